@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+# FindHDF5 needs the C language.
+project(weft VERSION 0.1.0 LANGUAGES C CXX)
+
+option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
+option(WEFT_TESTS "Build the tests" ON)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Folders.cmake)
+
+find_package(fmt 9 REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(src/core)
+add_subdirectory(src/cpu)
+add_subdirectory(src/check)
+add_subdirectory(io)
+
+if(WEFT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,101 @@
+#include "core/allocator.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.hpp"
+#include "core/range.hpp"
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+
+struct PurposeText {
+  const char* name;
+  const char* cure;
+};
+constexpr std::array<PurposeText, kPurposes> kPurposeTexts{{
+    {"weights", "a smaller model"},
+    {"gradients", "a smaller model"},
+    {"optimizer state", "a smaller model"},
+    {"activations", "a smaller train.micro_batch, or train.recompute=full"},
+    {"workspace", "a smaller train.micro_batch"},
+}};
+
+}  // namespace
+
+std::shared_ptr<void> Allocator::allocate(int64_t bytes, Purpose purpose) {
+  bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
+  if (free_by_size_.lower_bound({bytes, 0}) == free_by_size_.end()) grow(bytes, purpose);
+  const auto [size, address] = *free_by_size_.lower_bound({bytes, 0});
+  remove_free(address, size);
+  if (size > bytes) add_free(address + bytes, size - bytes);
+
+  int64_t& used = used_bytes_.at(static_cast<size_t>(purpose));
+  used += bytes;
+  const auto span = std::prev(spans_.upper_bound(address));
+  return {span->second + (address - span->first), [this, &used, begin = address, bytes](void*) {
+            used -= bytes;
+            add_free(begin, bytes);
+          }};
+}
+
+void Allocator::grow(int64_t bytes, Purpose purpose) {
+  int64_t lacking = bytes;
+  if (!source_->contiguous()) {
+    end_ += kAlignment;
+  } else if (!free_by_address_.empty()) {
+    const auto [begin, size] = *free_by_address_.rbegin();
+    if (begin + size == end_) lacking -= size;
+  }
+  const std::span<std::byte> span = source_->grow(lacking);
+  if (span.empty()) fail("{}", out_of_memory(bytes, purpose));
+  spans_[end_] = span.data();
+  add_free(end_, std::ssize(span));
+  end_ += std::ssize(span);
+  held_bytes_ += std::ssize(span);
+}
+
+void Allocator::add_free(Address begin, int64_t bytes) {
+  if (const auto after = free_by_address_.find(begin + bytes); after != free_by_address_.end()) {
+    bytes += after->second;
+    remove_free(after->first, after->second);
+  }
+  if (auto before = free_by_address_.lower_bound(begin); before != free_by_address_.begin()) {
+    const auto [other, size] = *--before;
+    if (other + size == begin) {
+      remove_free(other, size);
+      begin = other;
+      bytes += size;
+    }
+  }
+  free_by_address_[begin] = bytes;
+  free_by_size_.emplace(bytes, begin);
+}
+
+void Allocator::remove_free(Address begin, int64_t bytes) {
+  free_by_address_.erase(begin);
+  free_by_size_.erase({bytes, begin});
+}
+
+std::string Allocator::out_of_memory(int64_t bytes, Purpose purpose) const {
+  std::string message =
+      fmt::format("out of memory: {} more was needed for {}, with {} held.", format_bytes(bytes),
+                  kPurposeTexts.at(static_cast<size_t>(purpose)).name, format_bytes(held_bytes_));
+  std::array<int64_t, kPurposes> wanted = used_bytes_;
+  wanted.at(static_cast<size_t>(purpose)) += bytes;
+  std::array<size_t, kPurposes> order{};
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return wanted.at(a) > wanted.at(b); });
+  for (const size_t i : order) {
+    if (wanted.at(i) == 0) break;
+    message += fmt::format("\n  {}: {}; try {}", kPurposeTexts.at(i).name, format_bytes(wanted.at(i)),
+                           kPurposeTexts.at(i).cure);
+  }
+  return message;
+}
+
+}  // namespace weft

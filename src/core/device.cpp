@@ -1,0 +1,31 @@
+#include "core/device.hpp"
+
+#include "core/error.hpp"
+
+namespace weft {
+
+Tensor Device::allocate(DType dtype, int64_t rows, int64_t cols, Purpose purpose) {
+  WEFT_ASSERT(rows >= 0 && cols >= 0);
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(rows, cols * size_of(dtype), &bytes)) {
+    fail("a tensor of {} by {} elements is too large for any device", rows, cols);
+  }
+  std::shared_ptr<void> block = allocator_.allocate(bytes, purpose);
+  Tensor tensor = Tensor::borrow(block.get(), dtype, rows, cols);
+  tensor.owner = std::move(block);
+  return tensor;
+}
+
+Tensor Device::zeros(DType dtype, int64_t rows, int64_t cols, Purpose purpose) {
+  Tensor tensor = allocate(dtype, rows, cols, purpose);
+  zero(tensor);
+  return tensor;
+}
+
+Tensor Device::indices(const std::vector<int32_t>& values, int64_t cols) {
+  Tensor tensor = allocate(DType::i32, std::ssize(values) / cols, cols);
+  upload(values.data(), tensor);
+  return tensor;
+}
+
+}  // namespace weft

@@ -1,0 +1,76 @@
+// Memory and kernels on one processor. Calls come from one thread and take effect in order, but may return
+// before they have run: only `download` and `synchronize` make the host wait.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/allocator.hpp"
+#include "core/kernels.hpp"
+#include "core/tensor.hpp"
+
+namespace weft {
+
+// Sizes at which a device works well. They are constants, so that no default depends on a timing.
+struct DeviceHints {
+  int64_t micro_batch_tokens = 0;
+  int64_t logits_bytes = 0;  // For one slice of the head.
+};
+
+class Device {
+ public:
+  explicit Device(std::unique_ptr<MemorySource> source) : allocator_(std::move(source)) {}
+  virtual ~Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+
+  // For logs, such as "cpu (AVX2, 8 threads)".
+  virtual std::string description() const = 0;
+  virtual DeviceHints hints() const = 0;
+
+  // Dense, aligned to 256 bytes, and not initialised. The device must outlive it.
+  Tensor allocate(DType dtype, int64_t rows, int64_t cols, Purpose purpose = Purpose::activations);
+  Tensor allocate_like(const Tensor& other) { return allocate(other.dtype, other.rows, other.cols); }
+  Tensor zeros(DType dtype, int64_t rows, int64_t cols, Purpose purpose = Purpose::activations);
+  // i32 [values.size() / cols, cols]
+  Tensor indices(const std::vector<int32_t>& values, int64_t cols = 1);
+  const Allocator& allocator() const { return allocator_; }
+
+  // The host's side is dense and of the tensor's type, and is free again when the call returns.
+  virtual void upload(const void* host, const Tensor& to) = 0;
+  virtual void download(const Tensor& from, void* host) = 0;
+  virtual void synchronize() = 0;
+
+  virtual void zero(const Tensor& x) = 0;
+  // Between equal types, or between fp32 and a 16-bit float.
+  virtual void copy(const Tensor& from, const Tensor& to) = 0;
+  // sums[0, c] += the sum of column c. x: T [tokens, width]; sums: fp32 [1, width].
+  virtual void add_column_sums(const Tensor& x, const Tensor& sums) = 0;
+  // total += the sum of squares. x: fp32 [1, n]; total: fp64 [1, 1]. The result depends on the values and on
+  // n, not on the address.
+  virtual void add_squares(const Tensor& x, const Tensor& total) = 0;
+
+  virtual void matmul(const Matmul& call) = 0;
+  virtual void combine(const Combine& call) = 0;
+  virtual void norm(const Norm& call) = 0;
+  virtual void norm_backward(const NormBackward& call) = 0;
+  virtual void activate(const Activate& call) = 0;
+  virtual void activate_backward(const ActivateBackward& call) = 0;
+  virtual void rotary(const Rotary& call) = 0;
+  virtual void lookup(const Lookup& call) = 0;
+  virtual void lookup_backward(const LookupBackward& call) = 0;
+  virtual void attention(const Attention& call) = 0;
+  virtual void attention_delta(const AttentionDelta& call) = 0;
+  virtual void attention_backward(const AttentionBackward& call) = 0;
+  virtual void softmax_stats(const SoftmaxStats& call) = 0;
+  virtual void cross_entropy(const CrossEntropy& call) = 0;
+  virtual void fill_normal(const FillNormal& call) = 0;
+  virtual void gradient_factor(const GradientFactor& call) = 0;
+  virtual void adamw(const AdamW& call) = 0;
+
+ private:
+  Allocator allocator_;
+};
+
+}  // namespace weft

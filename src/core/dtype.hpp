@@ -1,0 +1,35 @@
+// Element types, and conversion between them on the host.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string_view>
+
+namespace weft {
+
+// Weights and activations are fp32, bf16 or fp16. i32 holds indices, and fp64 a step's few totals.
+enum class DType : uint8_t { fp32, bf16, fp16, fp64, i32 };
+
+constexpr int64_t size_of(DType dtype) {
+  if (dtype == DType::fp64) return 8;
+  return dtype == DType::bf16 || dtype == DType::fp16 ? 2 : 4;
+}
+
+std::string_view name_of(DType dtype);
+
+inline float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+float from_fp16(uint16_t bits);
+
+// Both round to nearest, ties to even, and keep infinities and NaNs.
+inline uint16_t to_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if ((bits & 0x7fffffffU) > 0x7f800000U) return static_cast<uint16_t>((bits >> 16) | 0x40U);
+  return static_cast<uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
+}
+uint16_t to_fp16(float value);
+
+// Between fp32 and `count` elements of fp32, bf16 or fp16, which need not be aligned.
+void widen(const void* from, DType dtype, float* to, int64_t count);
+void narrow(const float* from, void* to, DType dtype, int64_t count);
+
+}  // namespace weft

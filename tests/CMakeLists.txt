@@ -1,0 +1,24 @@
+find_package(GTest REQUIRED)
+
+add_subdirectory(support)
+
+# weft_test_program(NAME libs...): the program NAME_test, from the sources in the current folder.
+function(weft_test_program name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name}_test ${sources})
+  target_link_libraries(${name}_test PRIVATE weft_support ${ARGN})
+  # Parsing GoogleTest is most of the cost of a test file, and tests need no optimiser.
+  target_compile_options(${name}_test PRIVATE -O0)
+endfunction()
+
+# weft_unit_test(NAME libs...): a one-process test program and its CTest entry.
+function(weft_unit_test name)
+  weft_test_program(${name} GTest::gtest_main ${ARGN})
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS unit)
+endfunction()
+
+add_subdirectory(core)
+add_subdirectory(kernels)
+add_subdirectory(io)
+add_subdirectory(text)

@@ -1,0 +1,1 @@
+weft_folder(support PUBLIC weft_core GTest::gtest)
