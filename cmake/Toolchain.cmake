@@ -11,6 +11,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # Kernel arguments are structs whose optional members are left out on purpose.
 set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
+  list(APPEND warnings -Wno-restrict)  # False alarms inside std::string: GCC bug 105329.
+endif()
 if(WEFT_WERROR)
   list(APPEND warnings -Werror)
 endif()
