@@ -1,0 +1,58 @@
+// Text to token ids and back: plain bytes, or a Hugging Face byte-level BPE tokenizer.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weft {
+
+// File name to content: what a model folder or a checkpoint holds of its tokenizer.
+using TokenizerFiles = std::map<std::string, std::string>;
+
+// Immutable, so threads may share one.
+class Tokenizer {
+ public:
+  // Gives a text piece by piece, cut anywhere, and then an empty piece.
+  using TextSource = std::function<std::string_view()>;
+  using IdSink = std::function<void(std::span<const int32_t>)>;
+
+  virtual ~Tokenizer() = default;
+
+  // The ids of `text`, with the post-processor's special tokens and without the end token. Invalid UTF-8 is
+  // refused, with `origin` as the text's name, unless the tokenizer takes any bytes.
+  std::vector<int32_t> encode(std::string_view text, std::string_view origin = "the text") const;
+  // The same ids for a text of any size, in bounded memory.
+  virtual void encode_stream(const TextSource& source, std::string_view origin, const IdSink& sink) const = 0;
+  // The bytes that `ids` stand for, which may end inside a character. Special tokens give their text, and
+  // unknown ids nothing.
+  virtual std::string decode(std::span<const int32_t> ids) const = 0;
+
+  virtual bool takes_any_bytes() const = 0;
+  // The largest id plus 1.
+  virtual int64_t vocab_size() const = 0;
+  // The token that ends a document, if anything names one.
+  virtual std::optional<int32_t> end_token() const = 0;
+  // Hex digits that change with the rules, the vocabulary or the end token.
+  virtual const std::string& fingerprint() const = 0;
+  // From these `tokenizer_from_files` and `transformers` rebuild this tokenizer, end token included.
+  virtual const TokenizerFiles& files() const = 0;
+};
+
+// `name` is "bytes" (ids 0 to 255, and 256 ends a document), a tokenizer.json, or a folder that holds one.
+// `model_end_token` serves if no file beside tokenizer.json names an end token.
+std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& name,
+                                                std::optional<int32_t> model_end_token = {});
+
+// `origin` says in messages where the files came from.
+std::shared_ptr<const Tokenizer> tokenizer_from_files(TokenizerFiles files, std::string_view origin,
+                                                      std::optional<int32_t> model_end_token = {});
+
+}  // namespace weft
