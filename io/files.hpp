@@ -1,0 +1,108 @@
+// Reading and writing files with every result checked. A file that cannot be read is bad input
+// (InputError); one that cannot be written is a failure of the run.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace weft {
+
+constexpr int64_t kDefaultReadLimitBytes = int64_t{256} << 20;
+
+// The bytes of a file or a pipe. Refuses more than `limit_bytes`.
+std::string read_file(const std::filesystem::path& path, int64_t limit_bytes = kDefaultReadLimitBytes);
+
+// A file as people save it: a UTF-8 byte-order mark is dropped, and UTF-16 with a mark becomes UTF-8.
+// Line ends are kept, and other bytes are not validated.
+std::string read_text(const std::filesystem::path& path, int64_t limit_bytes = kDefaultReadLimitBytes);
+
+// A regular file, open for reads at any offset from any thread.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size() const { return size_; }
+  int descriptor() const { return descriptor_; }
+  // Refuses a file that ends before offset + bytes.
+  void read(int64_t offset, void* out, int64_t bytes) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+  int64_t size_ = 0;
+};
+
+// A regular file mapped read-only. Copies share the mapping.
+class MappedFile {
+ public:
+  MappedFile() = default;
+  explicit MappedFile(const std::filesystem::path& path);
+
+  const char* data() const { return mapping_.get(); }  // Null for an empty file.
+  int64_t size() const { return size_; }
+  std::string_view bytes() const { return {data(), static_cast<size_t>(size_)}; }
+
+ private:
+  std::shared_ptr<const char> mapping_;
+  int64_t size_ = 0;
+};
+
+// A file written from start to end, with no buffer: give it large blocks.
+class OutputFile {
+ public:
+  enum class Mode : uint8_t { replace, append };
+
+  OutputFile(std::filesystem::path path, Mode mode);
+  ~OutputFile();
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  void write(std::string_view bytes);
+  void sync();
+  // Syncs, and reports the errors that a network file system holds back until now.
+  void close();
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+};
+
+// A file that appears under its name, complete, on commit(). Without a commit it leaves nothing behind.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write(std::string_view bytes) { temporary_.write(bytes); }
+  void write(const void* data, int64_t bytes) {
+    write({static_cast<const char*>(data), static_cast<size_t>(bytes)});
+  }
+  // Puts the data on disk, still under the temporary name. Optional: commit() does it otherwise.
+  void close() { temporary_.close(); }
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  OutputFile temporary_;
+};
+
+void write_atomically(const std::filesystem::path& path, std::string_view bytes);
+
+// Puts a file's data, or a folder's list of names, on disk.
+void sync_path(const std::filesystem::path& path);
+// Renames, then syncs the folder that holds `to`.
+void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+// Creates the folder and those above it, unless they exist. Refuses a place where that cannot be done.
+void make_folders(const std::filesystem::path& path);
+
+}  // namespace weft

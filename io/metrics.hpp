@@ -1,0 +1,31 @@
+// metrics.jsonl: one JSON object a line, each with its "step".
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+#include "io/files.hpp"
+#include "io/json.hpp"
+
+namespace weft {
+
+class MetricsWriter {
+ public:
+  // Keeps the rows up to `resume_step` and drops later ones and a torn last line, atomically. A first start
+  // passes 0.
+  MetricsWriter(const std::filesystem::path& path, int64_t resume_step);
+
+  // Other processes see the row at once.
+  void append(const Json& row);
+  // Call before committing a checkpoint, so that its rows survive whatever it survives.
+  void sync() { file_.sync(); }
+
+ private:
+  OutputFile file_;
+};
+
+// The rows in file order, without a torn last line. None if the file does not exist.
+std::vector<Json> read_metrics(const std::filesystem::path& path);
+
+}  // namespace weft
