@@ -1,0 +1,1 @@
+weft_folder(check PUBLIC weft_core)

@@ -1,0 +1,349 @@
+// Cases for attention. A GPU rounds the probabilities and dS to the compute type before it multiplies them by
+// the next matrix, so the references allow for that rounding.
+#include "check/case_list.hpp"
+
+namespace weft::check {
+namespace {
+
+// The keys that a query sees, before they are cut to those that exist.
+using Mask = Range (*)(int64_t query);
+
+Range causal(int64_t query) { return {0, query + 1}; }
+Range everything(int64_t /*query*/) { return {0, std::numeric_limits<int32_t>::max()}; }
+Range nothing(int64_t /*query*/) { return {3, 3}; }
+Range window(int64_t query) { return {query - 36, query + 1}; }
+Range after_a_prefix(int64_t query) { return {0, query + 101}; }
+// As in a block of a ring: the first queries come before every key, and the last have left them all behind.
+Range passing_window(int64_t query) { return {query - 90, query - 69}; }
+// The first keys, the last, and those between the two groups have no reader.
+Range two_islands(int64_t query) { return query < 20 ? Range{70, 75} : Range{200, 210}; }
+Range documents(int64_t query) {
+  int64_t begin = 0;
+  for (const int64_t start : {1, 2, 50, 64, 129, 140}) begin = start <= query ? start : begin;
+  return {begin, query + 1};
+}
+
+struct Scene {
+  const char* name = "";
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int head_dim = 0;
+  Mask mask = causal;
+  int heads = 1;
+  int kv_heads = 1;
+  int group = 1;
+  int head_offset = 0;
+  float dropout_rate = 0;
+  double query_spread = 3;  // Scores then have a deviation of about 1.
+  double score_shift = 0;
+};
+
+constexpr std::array<Scene, 26> kScenes{{
+    {"no queries", 0, 5, 64},
+    {"no keys", 5, 0, 64},
+    {.name = "no query heads", .queries = 5, .keys = 5, .head_dim = 8, .heads = 0},
+    {"no visible keys", 5, 7, 64, nothing},
+    {"one token", 1, 1, 64},
+    {"causal", 261, 261, 8},
+    {.name = "causal", .queries = 67, .keys = 67, .head_dim = 20, .heads = 3, .kv_heads = 3},
+    {"causal", 128, 128, 64},
+    {"causal", 70, 70, 80},
+    {"causal", 131, 131, 128},
+    {"causal", 67, 67, 256},
+    {"many keys", 5, 600, 64, everything},
+    {"many queries", 270, 9, 64, everything},
+    {"after a prefix", 35, 135, 64, after_a_prefix},
+    {"documents", 200, 200, 64, documents},
+    {"window", 270, 270, 32, window},
+    {"queries without keys", 200, 40, 128, passing_window},
+    {"keys without queries", 40, 280, 64, two_islands},
+    {.name = "grouped", .queries = 67, .keys = 67, .head_dim = 64, .heads = 4, .kv_heads = 2, .group = 2},
+    {.name = "groups cut at both ends",
+     .queries = 35,
+     .keys = 35,
+     .head_dim = 20,
+     .heads = 5,
+     .kv_heads = 3,
+     .group = 3,
+     .head_offset = 2},
+    {.name = "unread key heads",
+     .queries = 35,
+     .keys = 35,
+     .head_dim = 128,
+     .heads = 2,
+     .kv_heads = 4,
+     .group = 2,
+     .head_offset = 3},
+    {.name = "dropout",
+     .queries = 135,
+     .keys = 135,
+     .head_dim = 64,
+     .mask = documents,
+     .heads = 2,
+     .group = 2,
+     .dropout_rate = 0.3F},
+    {.name = "dropout",
+     .queries = 35,
+     .keys = 135,
+     .head_dim = 20,
+     .mask = after_a_prefix,
+     .heads = 2,
+     .kv_heads = 2,
+     .group = 2,
+     .head_offset = 1,
+     .dropout_rate = 0.1F},
+    {.name = "dropout", .queries = 40, .keys = 40, .head_dim = 128, .dropout_rate = 0.5F},
+    {.name = "huge scores",
+     .queries = 70,
+     .keys = 170,
+     .head_dim = 64,
+     .mask = after_a_prefix,
+     .query_spread = 300},
+    {.name = "all scores far below zero", .queries = 70, .keys = 70, .head_dim = 64, .score_shift = -200},
+}};
+
+// A scene's inputs on the device, and the formulas that both passes share.
+struct Inputs {
+  Inputs(Trial& trial, const Scene& scene) {
+    const int64_t d = scene.head_dim;
+    const double scale = 1 / std::sqrt(static_cast<double>(d));
+    // A shift comes from a first feature that all queries and all keys have in common.
+    const auto with_first_feature = [&](const Fill& rest, double first) {
+      return [&, rest, first](int64_t row, int64_t col) {
+        return scene.score_shift != 0 && col % d == 0 ? first : rest(row, col);
+      };
+    };
+    q = trial.matrix(trial.type(), scene.queries, scene.heads * d,
+                     with_first_feature(trial.noise(scene.query_spread), scene.score_shift / scale));
+    k = trial.matrix(trial.type(), scene.keys, scene.kv_heads * d, with_first_feature(trial.noise(), 1));
+    v = trial.input(k.rows, k.cols);
+    visible = trial.dense(DType::i32, q.rows, 2, [&](int64_t query, int64_t col) {
+      return std::clamp<int64_t>(col == 0 ? scene.mask(query).begin : scene.mask(query).end, 0, k.rows);
+    });
+    if (scene.dropout_rate > 0) {
+      query_places = trial.places(q.rows, 111);
+      key_places = trial.places(k.rows, 13);
+    }
+    call = {.q = q,
+            .k = k,
+            .v = v,
+            .visible = visible,
+            .head_dim = scene.head_dim,
+            .group = scene.group,
+            .head_offset = scene.head_offset,
+            .scale = static_cast<float>(scale),
+            .dropout = {.rate = scene.dropout_rate, .key = 0x0123456789abcdef},
+            .first_global_head = 5,
+            .query_places = query_places,
+            .key_places = key_places};
+  }
+
+  Range keys_of(int64_t query) const { return {visible.index(query, 0), visible.index(query, 1)}; }
+  int64_t query_col(int64_t head) const { return head * call.head_dim; }
+  int64_t key_col(int64_t head) const { return (head + call.head_offset) / call.group * call.head_dim; }
+
+  // One head of a row shaped as q with its head of a row shaped as k.
+  Estimate dot(const Operand& left, int64_t query, const Operand& right, int64_t key, int64_t head) const {
+    const double* a = &left.values[query * left.cols + query_col(head)];
+    const double* b = &right.values[key * right.cols + key_col(head)];
+    Sum sum;
+    for (int i = 0; i < call.head_dim; ++i) sum.add(a[i] * b[i]);
+    return sum.total();
+  }
+
+  // For keys_of(query), in order.
+  std::vector<Estimate> scores(int64_t query, int64_t head) const {
+    std::vector<Estimate> row;
+    const Range keys = keys_of(query);
+    for (int64_t key = keys.begin; key < keys.end; ++key)
+      row.push_back(dot(q, query, k, key, head) * call.scale);
+    return row;
+  }
+
+  double dropout_factor(int64_t query, int64_t key, int64_t head) const {
+    if (!query_places) return 1;
+    const uint64_t row = call.dropout.row_key(query_places.index(query, 0), query_places.index(query, 1),
+                                              call.first_global_head + static_cast<int32_t>(head));
+    return call.dropout.keeps(row, key_places.index(key, 1)) ? call.dropout.gain() : 0;
+  }
+
+  Operand q, k, v, visible, query_places, key_places;
+  AttentionInputs call;
+};
+
+// Over a row of scores and the log-sum-exp of earlier key blocks.
+Estimate log_sum_exp(const std::vector<Estimate>& scores, double earlier) {
+  double peak = earlier;
+  for (const Estimate score : scores) peak = std::max(peak, score.value);
+  if (peak == -kInfinity) return peak;
+  Sum sum;
+  sum.add(exp(Estimate(earlier) - peak));
+  for (const Estimate score : scores) sum.add(exp(score - peak));
+  return peak + log(sum.total());
+}
+
+// Every fourth query saw no key in the earlier blocks.
+Fill earlier_lse(Trial& trial, const Scene& scene) {
+  return [noise = trial.noise(4, 2 + scene.score_shift)](int64_t query, int64_t head) {
+    return query % 4 == 1 ? -kInfinity : noise(query, head);
+  };
+}
+
+// The sums behind the elements of an output.
+class SumMatrix {
+ public:
+  explicit SumMatrix(const Tensor& shape) : cols_(shape.cols), sums_(shape.size()) {}
+
+  // Adds factor · from[from_row, from_col + i] to element [row, col + i], for i below `count`.
+  void add(int64_t row, int64_t col, Estimate factor, const Operand& from, int64_t from_row, int64_t from_col,
+           int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      const double value = from.at(from_row, from_col + i);
+      sums_[row * cols_ + col + i].add({factor.value * value, factor.error * std::abs(value)});
+    }
+  }
+  void start_from(const Operand& earlier) {
+    for (int64_t row = 0; row < earlier.rows; ++row) add(row, 0, 1, earlier, row, 0, cols_);
+  }
+  Estimate operator()(int64_t row, int64_t col) const { return sums_[row * cols_ + col].total(); }
+
+ private:
+  int64_t cols_;
+  std::vector<Sum> sums_;
+};
+
+// `extend` means merge in the forward pass, and accumulate in the backward pass.
+enum class Result : uint8_t { compute_type, fp32, extend };
+
+void check_forward(Trial& trial, const Scene& scene, Result result) {
+  const Inputs in(trial, scene);
+  const bool merge = result == Result::extend;
+  const int64_t d = scene.head_dim;
+  const Operand lse =
+      trial.dense(DType::fp32, in.q.rows, scene.heads, merge ? earlier_lse(trial, scene) : Fill{});
+  const Fill earlier_out = [&, noise = trial.noise()](int64_t query, int64_t col) {
+    return lse.at(query, col / d) == -kInfinity ? 0 : noise(query, col);
+  };
+  const Operand out = trial.matrix(result == Result::compute_type ? trial.type() : DType::fp32, in.q.rows,
+                                   in.q.cols, merge ? earlier_out : Fill{});
+  trial.run(&Device::attention, {.in = in.call, .out = out, .lse = lse, .merge = merge});
+
+  SumMatrix outputs(out);
+  std::vector<Estimate> totals;
+  for (int64_t query = 0; query < in.q.rows; ++query) {
+    const Range keys = in.keys_of(query);
+    for (int64_t head = 0; head < scene.heads; ++head) {
+      const std::vector<Estimate> scores = in.scores(query, head);
+      const double earlier = merge ? lse.at(query, head) : -kInfinity;
+      const Estimate total = totals.emplace_back(log_sum_exp(scores, earlier));
+      const int64_t col = in.query_col(head);
+      if (earlier != -kInfinity) outputs.add(query, col, exp(earlier - total), out, query, col, d);
+      for (int64_t key = keys.begin; key < keys.end; ++key) {
+        const Estimate probability = stored_as(trial.type(), exp(scores[key - keys.begin] - total));
+        outputs.add(query, col, probability * in.dropout_factor(query, key, head), in.v, key,
+                    in.key_col(head), d);
+      }
+    }
+  }
+  trial.expect("lse", lse, [&](int64_t query, int64_t head) { return totals[query * scene.heads + head]; });
+  trial.expect("out", out, std::cref(outputs));
+}
+
+void check_backward(Trial& trial, const Scene& scene, Result result) {
+  const Inputs in(trial, scene);
+  const bool accumulate = result == Result::extend;
+  const int64_t d = scene.head_dim;
+  const Operand dout = trial.input(in.q.rows, in.q.cols);
+  const Fill earlier = earlier_lse(trial, scene);
+  const Operand lse = trial.dense(DType::fp32, in.q.rows, scene.heads, [&](int64_t query, int64_t head) {
+    return log_sum_exp(in.scores(query, head), accumulate ? earlier(query, head) : -kInfinity).value;
+  });
+  // Other key blocks can make it anything.
+  const Operand delta = trial.dense(DType::fp32, in.q.rows, scene.heads, trial.noise());
+  const auto gradient_of = [&](const Tensor& input) {
+    return trial.matrix(result == Result::compute_type ? trial.type() : DType::fp32, input.rows, input.cols,
+                        accumulate ? trial.noise() : Fill{});
+  };
+  const Operand dq = gradient_of(in.q), dk = gradient_of(in.k), dv = gradient_of(in.v);
+  trial.run(&Device::attention_backward, {.in = in.call,
+                                          .dout = dout,
+                                          .lse = lse,
+                                          .delta = delta,
+                                          .dq = dq,
+                                          .dk = dk,
+                                          .dv = dv,
+                                          .accumulate = accumulate});
+
+  SumMatrix dq_sums(dq), dk_sums(dk), dv_sums(dv);
+  if (accumulate) {
+    dq_sums.start_from(dq);
+    dk_sums.start_from(dk);
+    dv_sums.start_from(dv);
+  }
+  for (int64_t query = 0; query < in.q.rows; ++query) {
+    const Range keys = in.keys_of(query);
+    for (int64_t head = 0; head < scene.heads; ++head) {
+      const std::vector<Estimate> scores = in.scores(query, head);
+      const int64_t query_col = in.query_col(head), key_col = in.key_col(head);
+      for (int64_t key = keys.begin; key < keys.end; ++key) {
+        const Estimate probability = exp(scores[key - keys.begin] - lse(query, head));
+        const double factor = in.dropout_factor(query, key, head);
+        const Estimate dprobability = in.dot(dout, query, in.v, key, head) * factor;
+        const Estimate dscore =
+            stored_as(trial.type(), probability * (dprobability - delta(query, head)) * in.call.scale);
+        dq_sums.add(query, query_col, dscore, in.k, key, key_col, d);
+        dk_sums.add(key, key_col, dscore, in.q, query, query_col, d);
+        dv_sums.add(key, key_col, stored_as(trial.type(), probability) * factor, dout, query, query_col, d);
+      }
+    }
+  }
+  trial.expect("dq", dq, std::cref(dq_sums));
+  trial.expect("dk", dk, std::cref(dk_sums));
+  trial.expect("dv", dv, std::cref(dv_sums));
+}
+
+void check_delta(Trial& trial, int64_t queries, int64_t heads, int64_t head_dim) {
+  const Operand out = trial.input(queries, heads * head_dim);
+  const Operand dout = trial.input(queries, heads * head_dim);
+  const Operand delta = trial.dense(DType::fp32, queries, heads);
+  trial.run(&Device::attention_delta, {.out = out, .dout = dout, .delta = delta});
+  trial.expect("delta", delta, [&](int64_t query, int64_t head) {
+    Sum sum;
+    for (int64_t col = head * head_dim; col < (head + 1) * head_dim; ++col)
+      sum.add(out(query, col) * dout(query, col));
+    return sum.total();
+  });
+}
+
+void add_scenes(CaseList& list, const char* kernel, const char* extending,
+                void (*body)(Trial&, const Scene&, Result)) {
+  constexpr std::array<Variant, 1> into_fp32{{{DType::bf16, Layout::padded}}};
+  constexpr std::array<Variant, 3> extended{
+      {{DType::fp32, Layout::dense}, {DType::bf16, Layout::padded}, {DType::fp16, Layout::misaligned}}};
+  for (const Scene& scene : kScenes) {
+    const auto add = [&](const char* ending, Variants variants, Result result) {
+      list.add(kernel,
+               fmt::format("{}, {} by {}, heads of {}{}", scene.name, scene.queries, scene.keys,
+                           scene.head_dim, ending),
+               variants, [=](Trial& trial) { body(trial, scene, result); });
+    };
+    add("", kMainVariants, Result::compute_type);
+    add(", into fp32", into_fp32, Result::fp32);
+    add(extending, extended, Result::extend);
+  }
+}
+
+}  // namespace
+
+void add_attention_cases(CaseList& list) {
+  add_scenes(list, "attention", ", merged", check_forward);
+  for (const int64_t head_dim : {8, 20, 64, 80, 128, 256}) {
+    list.add("attention_delta", fmt::format("heads of {}", head_dim), kEveryVariant,
+             [=](Trial& trial) { check_delta(trial, 19, 3, head_dim); });
+  }
+  list.add("attention_delta", "no queries", kMainVariants, [](Trial& trial) { check_delta(trial, 0, 2, 8); });
+  list.add("attention_delta", "no heads", kMainVariants, [](Trial& trial) { check_delta(trial, 3, 0, 8); });
+  add_scenes(list, "attention_backward", ", accumulated", check_backward);
+}
+
+}  // namespace weft::check

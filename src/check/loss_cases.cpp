@@ -1,0 +1,162 @@
+// Cases for cross entropy, over whole rows and over shards of the vocabulary.
+#include "check/case_list.hpp"
+
+namespace weft::check {
+namespace {
+
+constexpr float kGradientScale = 0.37F;
+
+struct Logits {
+  const char* name = "";
+  int64_t tokens = 0;
+  int64_t ids = 0;
+  double spread = 4;
+  double centre = 0;
+  // A NaN in the first row, away from its target, must reach the loss so that the step is skipped.
+  bool poisoned = false;
+};
+
+constexpr std::array<Logits, 9> kLogits{{
+    {"no tokens", 0, 9},
+    {"one id", 5, 1},
+    {"short rows", 261, 11},
+    {"whole vectors", 9, 384},
+    {"long rows", 6, 5003},
+    {"huge logits", 9, 131, 500},
+    {"logits far below zero", 9, 131, 4, -300},
+    {.name = "a NaN", .tokens = 5, .ids = 131, .poisoned = true},
+    {.name = "a NaN in a short row", .tokens = 1, .ids = 3, .poisoned = true},
+}};
+
+struct RowStats {
+  double peak = -kInfinity;
+  Estimate sum;
+  double target_logit = 0;
+};
+
+// The whole vocabulary's logits and targets, from which shards are cut.
+struct Inputs {
+  Inputs(Trial& trial, const Logits& kind) {
+    const Fill noise = trial.noise(kind.spread, kind.centre);
+    logits = trial.matrix(DType::fp32, kind.tokens, kind.ids, [&](int64_t token, int64_t id) {
+      return kind.poisoned && token == 0 && id == kind.ids - 1 ? kNaN : noise(token, id);
+    });
+    targets = trial.dense(DType::i32, kind.tokens, 1, [&](int64_t token, int64_t) -> int64_t {
+      if (token % 4 == 3) return token % 8 == 3 ? -1 : -100;
+      return token == 1 ? kind.ids - 1 : token * 1237 % kind.ids;
+    });
+  }
+
+  Operand shard(Trial& trial, Range ids) const {
+    return trial.matrix(DType::fp32, logits.rows, ids.size(),
+                        [&](int64_t token, int64_t col) { return logits.at(token, ids.begin + col); });
+  }
+
+  RowStats stats(int64_t token, Range ids) const {
+    RowStats row;
+    for (int64_t id = ids.begin; id < ids.end; ++id) row.peak = std::fmax(row.peak, logits.at(token, id));
+    Sum sum;
+    for (int64_t id = ids.begin; id < ids.end; ++id) sum.add(exp(logits(token, id) - row.peak));
+    row.sum = sum.total();
+    if (ids.contains(targets.index(token))) row.target_logit = logits.at(token, targets.index(token));
+    return row;
+  }
+
+  Estimate statistic(int64_t token, Range ids, int64_t col) const {
+    const RowStats row = stats(token, ids);
+    return std::array<Estimate, 3>{row.peak, row.sum, row.target_logit}.at(col);
+  }
+
+  Operand logits, targets;
+};
+
+// Uneven, with an empty one first, where it meets a running maximum of −∞, and another last.
+std::array<Range, 4> shards_of(int64_t ids) { return {{{0, 0}, {0, ids / 3}, {ids / 3, ids}, {ids, ids}}}; }
+
+// Returns fp32 [shards·tokens, 3].
+Operand run_softmax_stats(Trial& trial, const Inputs& in) {
+  const int64_t tokens = in.logits.rows;
+  const auto shards = shards_of(in.logits.cols);
+  Operand stats = trial.dense(DType::fp32, std::ssize(shards) * tokens, 3);
+  for (int64_t i = 0; i < std::ssize(shards); ++i) {
+    const SoftmaxStats call{.logits = in.shard(trial, shards.at(i)),
+                            .targets = in.targets,
+                            .first_id = shards.at(i).begin,
+                            .stats = stats.slice_rows({i * tokens, (i + 1) * tokens})};
+    trial.run(&Device::softmax_stats, call);
+    trial.read(call.stats);
+  }
+  return stats;
+}
+
+void check_softmax_stats(Trial& trial, const Logits& kind) {
+  const Inputs in(trial, kind);
+  trial.expect("stats", run_softmax_stats(trial, in), [&](int64_t row, int64_t col) {
+    return in.statistic(row % kind.tokens, shards_of(kind.ids).at(row / kind.tokens), col);
+  });
+}
+
+enum class Gradient : uint8_t { none, separate, in_place };
+
+void check_shard(Trial& trial, const Inputs& in, Range ids, const Tensor& stats, Gradient gradient) {
+  const Operand logits = in.shard(trial, ids);
+  const Operand loss = trial.matrix(DType::fp64, 1, 1, trial.noise());
+  Tensor dlogits;
+  if (gradient != Gradient::none)
+    dlogits = gradient == Gradient::in_place ? logits : trial.output(logits.rows, logits.cols);
+  trial.run(&Device::cross_entropy, {.logits = logits,
+                                     .targets = in.targets,
+                                     .first_id = ids.begin,
+                                     .stats = stats,
+                                     .loss = loss,
+                                     .dlogits = dlogits,
+                                     .scale = kGradientScale});
+
+  std::vector<Estimate> lse;
+  Sum total;
+  total.add(loss(0, 0));
+  for (int64_t token = 0; token < logits.rows; ++token) {
+    const RowStats row = in.stats(token, {0, in.logits.cols});
+    lse.push_back(row.peak + log(row.sum));
+    if (in.targets.index(token) >= 0) total.add(lse.back() - row.target_logit);
+  }
+  trial.expect("loss", loss, [&](int64_t, int64_t) { return total.total(); });
+  if (!dlogits) return;
+  trial.expect("dlogits", dlogits, [&](int64_t token, int64_t col) -> Estimate {
+    const int64_t target = in.targets.index(token);
+    if (target < 0) return 0;
+    return (exp(logits(token, col) - lse[token]) - (ids.begin + col == target ? 1 : 0)) * kGradientScale;
+  });
+}
+
+void check_cross_entropy(Trial& trial, const Logits& kind, bool sharded, Gradient gradient) {
+  const Inputs in(trial, kind);
+  if (!sharded) return check_shard(trial, in, {0, kind.ids}, {}, gradient);
+  const Operand stats = run_softmax_stats(trial, in);
+  for (const Range ids : shards_of(kind.ids)) check_shard(trial, in, ids, stats, gradient);
+}
+
+}  // namespace
+
+void add_loss_cases(CaseList& list) {
+  for (const Logits& kind : kLogits) {
+    // The maximum of a row with a NaN is not specified.
+    if (kind.poisoned) continue;
+    list.add("softmax_stats", kind.name, kFp32Variants,
+             [=](Trial& trial) { check_softmax_stats(trial, kind); });
+  }
+  for (const Logits& kind : kLogits) {
+    for (const bool sharded : {false, true}) {
+      const auto add = [&](const char* ending, Variants variants, Gradient gradient) {
+        list.add("cross_entropy", fmt::format("{}{}{}", kind.name, sharded ? ", sharded" : "", ending),
+                 variants, [=](Trial& trial) { check_cross_entropy(trial, kind, sharded, gradient); });
+      };
+      add(", loss alone", kFp32Variants, Gradient::none);
+      if (kind.poisoned) continue;
+      add("", kMainVariants, Gradient::separate);
+      add(", in place", kFp32Variants, Gradient::in_place);
+    }
+  }
+}
+
+}  // namespace weft::check

@@ -1,0 +1,165 @@
+// Cases for LayerNorm and RMSNorm, over rows and over heads.
+#include "check/case_list.hpp"
+
+namespace weft::check {
+namespace {
+
+constexpr float kNormEpsilon = 1e-3F;  // Large enough to show in every type's rstd.
+
+enum class Output : uint8_t { separate, over_input, over_addend };
+
+struct NormKind {
+  const char* name = "";
+  bool centred = false;
+  bool bias = false;
+  bool addend = false;  // Backward only.
+  Output output = Output::separate;
+};
+
+struct NormShape {
+  int64_t tokens = 0, groups = 0, width = 0;
+};
+
+constexpr std::array<NormKind, 6> kKinds{{
+    {.name = "LayerNorm", .centred = true, .bias = true},
+    {.name = "LayerNorm in place",
+     .centred = true,
+     .bias = true,
+     .addend = true,
+     .output = Output::over_input},
+    {.name = "LayerNorm without bias", .centred = true, .addend = true},
+    {.name = "RMSNorm"},
+    {.name = "RMSNorm in place", .output = Output::over_input},
+    {.name = "RMSNorm with bias", .bias = true, .addend = true, .output = Output::over_addend},
+}};
+constexpr std::array<NormShape, 9> kNormShapes{{{0, 1, 8},
+                                                {3, 0, 8},
+                                                {2, 1, 1},
+                                                {5, 1, 7},
+                                                {261, 1, 24},
+                                                {9, 1, 768},
+                                                {3, 1, 4099},
+                                                {37, 3, 20},
+                                                {6, 4, 128}}};
+
+struct Moments {
+  Estimate mean;
+  Estimate rstd;
+};
+
+// [tokens·groups]
+std::vector<Moments> moments_of(const Operand& x, int64_t width, bool centred) {
+  std::vector<Moments> moments;
+  for (int64_t first = 0; first < x.size(); first += width) {
+    Sum sum, squares;
+    for (int64_t i = 0; centred && i < width; ++i) sum.add(x.values[first + i]);
+    const Estimate mean = sum.total() / width;
+    for (int64_t i = 0; i < width; ++i)
+      squares.add((x.values[first + i] - mean) * (x.values[first + i] - mean));
+    moments.push_back({mean, 1 / sqrt(squares.total() / width + kNormEpsilon)});
+  }
+  return moments;
+}
+
+void check_norm(Trial& trial, NormShape shape, const NormKind& kind, double centre) {
+  const int64_t tokens = shape.tokens, groups = shape.groups, width = shape.width;
+  const Operand x = trial.matrix(trial.type(), tokens, groups * width, trial.noise(2, centre));
+  const Operand weight = trial.input(1, width);
+  const Operand bias = kind.bias ? trial.input(1, width) : Operand{};
+  const Norm call{.x = x,
+                  .weight = weight,
+                  .bias = bias,
+                  .y = kind.output == Output::over_input ? x : trial.output(x.rows, x.cols),
+                  .mean = kind.centred ? trial.dense(DType::fp32, tokens, groups) : Operand{},
+                  .rstd = trial.dense(DType::fp32, tokens, groups),
+                  .epsilon = kNormEpsilon};
+  trial.run(&Device::norm, call);
+
+  const std::vector<Moments> moments = moments_of(x, width, kind.centred);
+  const auto of = [&](int64_t token, int64_t group) { return moments[token * groups + group]; };
+  if (call.mean) trial.expect("mean", call.mean, [&](int64_t row, int64_t col) { return of(row, col).mean; });
+  trial.expect("rstd", call.rstd, [&](int64_t row, int64_t col) { return of(row, col).rstd; });
+  trial.expect("y", call.y, [&](int64_t row, int64_t col) {
+    const auto [mean, rstd] = of(row, col / width);
+    return (x(row, col) - mean) * rstd * weight(0, col % width) + bias.or_zero(0, col % width);
+  });
+}
+
+void check_norm_backward(Trial& trial, NormShape shape, const NormKind& kind) {
+  const int64_t tokens = shape.tokens, groups = shape.groups, width = shape.width;
+  const Operand x = trial.matrix(trial.type(), tokens, groups * width, trial.noise(2, 0.5));
+  const std::vector<Moments> moments = moments_of(x, width, kind.centred);
+  const auto saved = [&](Estimate Moments::* moment) {
+    return trial.dense(DType::fp32, tokens, groups,
+                       [&](int64_t row, int64_t col) { return (moments[row * groups + col].*moment).value; });
+  };
+  const Operand mean = kind.centred ? saved(&Moments::mean) : Operand{};
+  const Operand rstd = saved(&Moments::rstd);
+  const Operand weight = trial.input(1, width);
+  const Operand dy = trial.input(x.rows, x.cols);
+  const Operand addend = kind.addend ? trial.input(x.rows, x.cols) : Operand{};
+  const Operand dweight = trial.matrix(DType::fp32, 1, width, trial.noise());
+  const Operand dbias = kind.bias ? trial.matrix(DType::fp32, 1, width, trial.noise()) : Operand{};
+  Tensor dx = kind.output == Output::over_input ? dy : addend;
+  if (kind.output == Output::separate) dx = trial.output(x.rows, x.cols);
+  trial.run(&Device::norm_backward, {.x = x,
+                                     .weight = weight,
+                                     .mean = mean,
+                                     .rstd = rstd,
+                                     .dy = dy,
+                                     .addend = addend,
+                                     .dx = dx,
+                                     .dweight = dweight,
+                                     .dbias = dbias});
+
+  const auto normalised = [&](int64_t row, int64_t col) {
+    return (x(row, col) - mean.or_zero(row, col / width)) * rstd(row, col / width);
+  };
+  const auto weighted = [&](int64_t row, int64_t col) { return dy(row, col) * weight(0, col % width); };
+  std::vector<Sum> shifts(tokens * groups), stretches(tokens * groups), dweights(width), dbiases(width);
+  for (int64_t row = 0; row < x.rows; ++row) {
+    for (int64_t col = 0; col < x.cols; ++col) {
+      const int64_t run = row * groups + col / width;
+      if (kind.centred) shifts[run].add(weighted(row, col));
+      stretches[run].add(weighted(row, col) * normalised(row, col));
+      dweights[col % width].add(dy(row, col) * normalised(row, col));
+      dbiases[col % width].add(dy(row, col));
+    }
+  }
+  trial.expect("dx", dx, [&](int64_t row, int64_t col) {
+    const int64_t run = row * groups + col / width;
+    const Estimate through_moments =
+        (shifts[run].total() + normalised(row, col) * stretches[run].total()) / width;
+    return (weighted(row, col) - through_moments) * rstd(row, col / width) + addend.or_zero(row, col);
+  });
+  const auto expect_added = [&](const char* what, const Operand& gradient, std::vector<Sum>& sums) {
+    for (int64_t col = 0; col < width; ++col) sums[col].add(gradient(0, col));
+    trial.expect(what, gradient, [&](int64_t, int64_t col) { return sums[col].total(); });
+  };
+  expect_added("dweight", dweight, dweights);
+  if (dbias) expect_added("dbias", dbias, dbiases);
+}
+
+void add_kinds(CaseList& list, const char* kernel, void (*body)(Trial&, NormShape, const NormKind&)) {
+  for (const NormKind& kind : kKinds) {
+    for (const NormShape shape : kNormShapes) {
+      list.add(
+          kernel,
+          fmt::format("{}, {} tokens, {} runs of {}", kind.name, shape.tokens, shape.groups, shape.width),
+          kMainVariants, [=](Trial& trial) { body(trial, shape, kind); });
+    }
+  }
+}
+
+}  // namespace
+
+void add_norm_cases(CaseList& list) {
+  add_kinds(list, "norm",
+            [](Trial& trial, NormShape shape, const NormKind& kind) { check_norm(trial, shape, kind, 0.5); });
+  // The mean square less the squared mean would lose the variance here.
+  list.add("norm", "LayerNorm far from zero", kFp32Variants,
+           [](Trial& trial) { check_norm(trial, {9, 1, 72}, kKinds[0], 2000); });
+  add_kinds(list, "norm_backward", check_norm_backward);
+}
+
+}  // namespace weft::check

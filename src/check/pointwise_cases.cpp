@@ -1,0 +1,161 @@
+// Cases for bias, dropout and residual sums, activations, and rotary positions.
+#include <numbers>
+
+#include "check/case_list.hpp"
+
+namespace weft::check {
+namespace {
+
+enum class Output : uint8_t { separate, over_x, over_addend };
+
+struct Combination {
+  const char* name = "";
+  bool bias = false;
+  bool addend = false;
+  float dropout_rate = 0;
+  Output output = Output::separate;
+};
+
+constexpr std::array<Combination, 7> kCombinations{{
+    {.name = "x alone"},
+    {.name = "bias over x", .bias = true, .output = Output::over_x},
+    {.name = "addend", .addend = true},
+    {.name = "dropout", .dropout_rate = 0.5F},
+    {.name = "all terms", .bias = true, .addend = true, .dropout_rate = 0.1F},
+    {.name = "all terms over x",
+     .bias = true,
+     .addend = true,
+     .dropout_rate = 0.9F,
+     .output = Output::over_x},
+    {.name = "bias over addend", .bias = true, .addend = true, .output = Output::over_addend},
+}};
+
+void check_combine(Trial& trial, Shape shape, const Combination& terms) {
+  const Operand x = trial.input(shape.rows, shape.cols);
+  const Operand bias = terms.bias ? trial.input(1, shape.cols) : Operand{};
+  const Operand addend = terms.addend ? trial.input(shape.rows, shape.cols) : Operand{};
+  const Operand places = terms.dropout_rate > 0 ? trial.places(shape.rows, 11) : Operand{};
+  const Dropout dropout{.rate = terms.dropout_rate, .key = 0xfedcba9876543210};
+  Tensor y = terms.output == Output::over_x ? x : addend;
+  if (terms.output == Output::separate) y = trial.output(shape.rows, shape.cols);
+  trial.run(&Device::combine,
+            {.x = x, .y = y, .bias = bias, .addend = addend, .dropout = dropout, .places = places});
+  trial.expect("y", y, [&](int64_t row, int64_t col) {
+    const bool kept =
+        !places || dropout.keeps(dropout.row_key(places.index(row, 0), places.index(row, 1), 0), col);
+    return (x(row, col) + bias.or_zero(0, col)) * (kept ? dropout.gain() : 0) + addend.or_zero(row, col);
+  });
+}
+
+// Every activation is x·gate(x).
+struct Gate {
+  Estimate value;
+  Estimate slope;
+};
+
+Gate gate_of(Activation activation, Estimate x) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  if (activation == Activation::relu) return {x.value > 0 ? 1.0 : 0.0, 0.0};
+  if (activation == Activation::gelu_erf) {
+    return {0.5 * (1 + erf(x / sqrt2)), inv_sqrtpi / sqrt2 * exp(-0.5 * x * x)};
+  }
+  // The other two are (1 + tanh(u)) / 2, which is the logistic function of 2u.
+  const bool silu = activation == Activation::silu;
+  const Estimate u = silu ? 0.5 * x : sqrt2 * inv_sqrtpi * (x + 0.044715 * x * x * x);
+  const Estimate u_slope = silu ? 0.5 : sqrt2 * inv_sqrtpi * (1 + 3 * 0.044715 * x * x);
+  const Estimate t = tanh(u);
+  return {0.5 * (1 + t), 0.5 * (1 - t * t) * u_slope};
+}
+
+// Mostly where the functions bend, with some zeros and some values whose exponential overflows.
+Operand activation_input(Trial& trial, Shape shape, bool gated) {
+  const Fill noise = trial.noise(5);
+  return trial.matrix(trial.type(), shape.rows, (gated ? 2 : 1) * shape.cols, [&](int64_t row, int64_t col) {
+    const int64_t kind = (row + col) % 16;
+    if (kind == 3) return 0.0;
+    return noise(row, col) * (kind == 5 ? 30 : 1);
+  });
+}
+
+void check_activate(Trial& trial, Shape shape, Activation activation, bool gated) {
+  const Operand x = activation_input(trial, shape, gated);
+  const Operand y = trial.output(shape.rows, shape.cols);
+  trial.run(&Device::activate, {.activation = activation, .x = x, .y = y});
+  trial.expect("y", y, [&](int64_t row, int64_t col) {
+    return x(row, col) * gate_of(activation, x(row, col)).value * (gated ? x(row, y.cols + col) : 1);
+  });
+}
+
+void check_activate_backward(Trial& trial, Shape shape, Activation activation, bool gated) {
+  const Operand x = activation_input(trial, shape, gated);
+  const Operand dy = trial.input(shape.rows, shape.cols);
+  const Reference reference = [&](int64_t row, int64_t col) {
+    const int64_t feature = col % dy.cols;
+    const Estimate input = x(row, feature);
+    const Gate gate = gate_of(activation, input);
+    if (col >= dy.cols) return dy(row, feature) * input * gate.value;
+    return dy(row, feature) * (gate.value + input * gate.slope) * (gated ? x(row, dy.cols + feature) : 1);
+  };
+  const Operand dx = trial.output(x.rows, x.cols);
+  trial.run(&Device::activate_backward, {.activation = activation, .x = x, .dy = dy, .dx = dx});
+  trial.expect("dx", dx, reference);
+  trial.expect_nothing_else_written();
+  trial.run(&Device::activate_backward, {.activation = activation, .x = x, .dy = dy, .dx = x});
+  trial.expect("dx over x", x, reference);
+}
+
+void add_activations(CaseList& list, const char* kernel, void (*body)(Trial&, Shape, Activation, bool)) {
+  constexpr std::array names{"gelu_tanh", "gelu_erf", "silu", "relu"};
+  for (size_t i = 0; i < names.size(); ++i) {
+    for (const bool gated : {false, true}) {
+      for (const Shape shape : kShapes) {
+        list.add(kernel, fmt::format("{}{}, {}", gated ? "gated " : "", names.at(i), shape.name()),
+                 kMainVariants, [=](Trial& trial) { body(trial, shape, static_cast<Activation>(i), gated); });
+      }
+    }
+  }
+}
+
+void check_rotary(Trial& trial, int64_t tokens, int64_t heads, int64_t head_dim, bool inverse) {
+  const int64_t half = head_dim / 2;
+  const Operand x = trial.input(tokens, heads * head_dim);
+  const Operand table = trial.matrix(DType::fp32, 41, head_dim, trial.noise());
+  const Operand positions = trial.dense(
+      DType::i32, tokens, 1, [&](int64_t token, int64_t) { return (40 + 7 * token) % table.rows; });
+  trial.run(&Device::rotary, {.x = x, .table = table, .positions = positions, .inverse = inverse});
+  trial.expect("x", x, [&](int64_t row, int64_t col) {
+    const Estimate cosine = table(positions.index(row), col % half);
+    const Estimate sine = (inverse ? -1 : 1) * table.at(positions.index(row), half + col % half);
+    const Estimate partner = col % head_dim < half ? -x(row, col + half) : x(row, col - half);
+    return x(row, col) * cosine + partner * sine;
+  });
+}
+
+}  // namespace
+
+void add_pointwise_cases(CaseList& list) {
+  for (const Combination& terms : kCombinations) {
+    for (const Shape shape : kShapes) {
+      list.add("combine", fmt::format("{}, {}", terms.name, shape.name()), kMainVariants,
+               [=](Trial& trial) { check_combine(trial, shape, terms); });
+    }
+  }
+  add_activations(list, "activate", check_activate);
+  add_activations(list, "activate_backward", check_activate_backward);
+
+  struct Heads {
+    int64_t tokens, count, dim;
+  };
+  for (const Heads heads :
+       {Heads{0, 2, 8}, {3, 0, 8}, {5, 1, 2}, {67, 3, 20}, {9, 4, 64}, {7, 2, 80}, {5, 5, 256}}) {
+    for (const bool inverse : {false, true}) {
+      list.add("rotary",
+               fmt::format("{} tokens, {} heads of {}{}", heads.tokens, heads.count, heads.dim,
+                           inverse ? ", inverse" : ""),
+               kEveryVariant,
+               [=](Trial& trial) { check_rotary(trial, heads.tokens, heads.count, heads.dim, inverse); });
+    }
+  }
+}
+
+}  // namespace weft::check

@@ -1,0 +1,28 @@
+// The list of kernel cases, on every instruction set that this CPU has.
+#include <gtest/gtest.h>
+
+#include "check/kernel_cases.hpp"
+#include "cpu/cpu_device.hpp"
+
+namespace weft {
+namespace {
+
+void expect_every_case_to_pass(int threads) {
+  const std::vector<KernelCase> cases = kernel_cases();
+  ASSERT_FALSE(cases.empty());
+  ASSERT_FALSE(cpu_instruction_sets().empty());
+  for (const auto& instruction_set : cpu_instruction_sets()) {
+    const auto device = make_cpu_device(threads, instruction_set);
+    for (const KernelCase& each : cases) {
+      const std::string fault = each.run(*device);
+      EXPECT_TRUE(fault.empty()) << device->description() << ": " << each.kernel << ": " << each.name << ": "
+                                 << fault;
+    }
+  }
+}
+
+TEST(cpu_kernels, match_the_references_on_one_thread) { expect_every_case_to_pass(1); }
+TEST(cpu_kernels, match_the_references_on_three_threads) { expect_every_case_to_pass(3); }
+
+}  // namespace
+}  // namespace weft
