@@ -1,0 +1,294 @@
+// Tiled attention with an online softmax (Dao, FlashAttention-2, 2023).
+//
+// Scores are kept transposed, as [keys, queries]: each lane follows one query, so the softmax never sums
+// across lanes, and keys and values need no packing. A panel is one head of kTileCols queries. A task is a
+// few panels that read the same key/value head, and takes each tile of keys past all of them.
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <memory>
+#include <span>
+
+#include "cpu/dispatch.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/attention_panel-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+// One panel's softmax and output over the keys so far.
+class ForwardPanel : public Panel {
+ public:
+  static int64_t floats(int64_t d) { return 2 * d * kTileCols; }
+
+  // `rows` is room for [kTileCols, padded d].
+  void start(const Attention& call, PanelPlace place, float* memory, float* rows) {
+    const int64_t d = call.in.head_dim;
+    locate(call.in, place);
+    q_ = memory;
+    out_ = q_ + d * kTileCols;
+    read(call.in.q, call.in.scale, rows, q_);
+    maximum_.fill(kMinusInfinity);
+    sum_.fill(0);
+    if (!call.merge) {
+      std::fill_n(out_, d * kTileCols, 0.0F);
+      return;
+    }
+    read(call.out, 1, rows, out_);
+    read_statistic(call.lse, maximum_.data());
+    for (int64_t i = 0; i < count(); ++i) sum_[i] = maximum_[i] == kMinusInfinity ? 0 : 1;
+  }
+
+  // k and v start at the first of `keys`.
+  void extend(Range keys, const float* k, const float* v, float* scores) {
+    multiply_by_columns(k, keys.size(), q_, scores);
+    for (int64_t lane = 0; lane < count(); lane += kLanes) soften(keys, lane, scores);
+    add_weighted_rows(v, keys.size(), scores, out_);
+  }
+
+  void finish(const Attention& call, float* rows) {
+    float* lse = call.lse.as<float>() + queries().begin * call.lse.cols + head();
+    for (int64_t i = 0; i < count(); ++i) lse[i * call.lse.cols] = maximum_[i] + std::log(sum_[i]);
+    for (int64_t lane = 0; lane < count(); lane += kLanes) {
+      const Floats sum = load(&sum_[lane]);
+      scale_output(lane, hn::IfThenZeroElse(hn::Eq(sum, splat(0)), hn::Div(splat(1), sum)));
+    }
+    write(out_, 1, rows, call.out, false);
+  }
+
+ private:
+  void scale_output(int64_t lane, Floats factor) {
+    float* const end = out_ + head_dim() * kTileCols;
+    for (float* out = out_; out < end; out += kTileCols) store(hn::Mul(load(out + lane), factor), out + lane);
+  }
+
+  // Turns one vector's scores into weights relative to the new maximum.
+  void soften(Range keys, int64_t lane, float* tile) {
+    const Range seen = clear_unseen(keys, lane, tile);
+    float* const scores = tile + (seen.begin - keys.begin) * kTileCols + lane;
+    const int64_t count = seen.size();
+    if (!all_see(seen, lane)) {
+      for (int64_t j = 0; j < count; ++j) {
+        float* score = scores + j * kTileCols;
+        store(hn::IfThenElse(sees(seen.begin + j, lane), load(score), splat(kMinusInfinity)), score);
+      }
+    }
+    const Floats before = load(&maximum_[lane]);
+    Floats even = before, odd = before;
+    for (int64_t j = 0; j < count; j += 2) {
+      even = hn::Max(even, load(scores + j * kTileCols));
+      odd = hn::Max(odd, load(scores + std::min(j + 1, count - 1) * kTileCols));
+    }
+    const Floats maximum = hn::Max(even, odd);
+    const Floats shift = softmax_shift(maximum);
+    Floats sum = splat(0);
+    for (int64_t j = 0; j < count; ++j) {
+      const Floats weight = exponential(hn::Sub(load(scores + j * kTileCols), shift));
+      sum = hn::Add(sum, weight);
+      store(weight, scores + j * kTileCols);
+    }
+    if (drops()) {
+      const Dropper dropper(inputs().dropout);
+      for (int64_t j = 0; j < count; ++j) {
+        float* weight = scores + j * kTileCols;
+        store(hn::Mul(load(weight), dropper.factor(random(seen.begin + j, lane))), weight);
+      }
+    }
+    const Floats fade = exponential(hn::Sub(before, shift));
+    store(maximum, &maximum_[lane]);
+    store(hn::MulAdd(load(&sum_[lane]), fade, sum), &sum_[lane]);
+    if (!hn::AllTrue(kF32, hn::Eq(fade, splat(1)))) scale_output(lane, fade);
+  }
+
+  float* q_;    // [d, kTileCols], scaled
+  float* out_;  // [d, kTileCols]
+  std::array<float, kTileCols> maximum_, sum_;
+};
+
+void attention(Workers& workers, const Attention& call) {
+  const PanelTasks tasks(call.in);
+  const int64_t d = call.in.head_dim, stride = padded(d);
+  const int64_t floats = (2 * kTileKeys + kTileCols) * stride + kTileKeys * kTileCols +
+                         tasks.most_panels() * ForwardPanel::floats(d);
+  workers.run(tasks.count(), floats, [&](int64_t index, float* scratch) {
+    const PanelTask task = tasks[index];
+    float* k = carve(scratch, kTileKeys * stride);
+    float* v = carve(scratch, kTileKeys * stride);
+    float* scores = carve(scratch, kTileKeys * kTileCols);
+    float* rows = carve(scratch, kTileCols * stride);
+    std::array<ForwardPanel, kMostPanels> storage;
+    const std::span panels(storage.data(), task.panels.size());
+    for (int64_t i = 0; i < task.panels.size(); ++i) {
+      panels[i].start(call, task.place(i), carve(scratch, ForwardPanel::floats(d)), rows);
+    }
+    for (int64_t first = task.keys.begin; first < task.keys.end; first += kTileKeys) {
+      const Box tile{task.keys.overlap({first, first + kTileKeys}), task.kv_cols};
+      widen_box(call.in.k, tile, k, stride);
+      widen_box(call.in.v, tile, v, stride);
+      for (ForwardPanel& panel : panels) {
+        const Range keys = panel.keys().overlap(tile.rows);
+        const int64_t skipped = (keys.begin - first) * stride;
+        if (!keys.empty()) panel.extend(keys, k + skipped, v + skipped, scores);
+      }
+    }
+    for (ForwardPanel& panel : panels) panel.finish(call, rows);
+  });
+}
+
+// Rows of keys, values and their gradients, each [keys, padded d].
+struct KeyRows {
+  float *k, *v, *dk, *dv;
+
+  KeyRows skip(int64_t floats) const { return {k + floats, v + floats, dk + floats, dv + floats}; }
+};
+
+// One panel's share of the gradients, in five products for each tile of keys.
+class BackwardPanel : public Panel {
+ public:
+  static int64_t floats(int64_t d) { return (3 * d + 2 * padded(d)) * kTileCols; }
+
+  void start(const AttentionBackward& call, PanelPlace place, float* memory) {
+    const int64_t d = call.in.head_dim;
+    locate(call.in, place);
+    for (float** columns : {&q_, &dout_, &dq_}) *columns = carve(memory, d * kTileCols);
+    for (float** rows : {&q_rows_, &dout_rows_}) *rows = carve(memory, kTileCols * padded(d));
+    read(call.in.q, call.in.scale, q_rows_, q_);
+    read(call.dout, 1, dout_rows_, dout_);
+    std::fill_n(dq_, d * kTileCols, 0.0F);
+    lse_.fill(0);
+    delta_.fill(0);
+    read_statistic(call.lse, lse_.data());
+    read_statistic(call.delta, delta_.data());
+  }
+
+  // `rows` start at the first of `keys`. `weights` and `dscores` are room for [kTileKeys, kTileCols].
+  void extend(Range keys, const KeyRows& rows, float* weights, float* dscores) {
+    multiply_by_columns(rows.k, keys.size(), q_, weights);
+    multiply_by_columns(rows.v, keys.size(), dout_, dscores);
+    for (int64_t lane = 0; lane < count(); lane += kLanes) differentiate(keys, lane, weights, dscores);
+    add_weighted_queries(weights, keys.size(), dout_rows_, rows.dv);
+    add_weighted_queries(dscores, keys.size(), q_rows_, rows.dk);
+    add_weighted_rows(rows.k, keys.size(), dscores, dq_);
+  }
+
+  void finish(const AttentionBackward& call) const {
+    write(dq_, call.in.scale, q_rows_, call.dq, call.accumulate);
+  }
+
+ private:
+  // Turns one vector's scores into the weights of the values, and the gradient of those weights into that of
+  // the scores.
+  void differentiate(Range keys, int64_t lane, float* weights, float* dscores) const {
+    clear_unseen(keys, lane, weights);
+    const Range seen = clear_unseen(keys, lane, dscores);
+    const Floats lse = load(&lse_[lane]), delta = load(&delta_[lane]);
+    const bool masks = !all_see(seen, lane), dropping = drops();
+    const Dropper dropper(inputs().dropout);
+    for (int64_t key = seen.begin; key < seen.end; ++key) {
+      const int64_t at = (key - keys.begin) * kTileCols + lane;
+      Floats probability = exponential(hn::Sub(load(weights + at), lse));
+      if (masks) probability = hn::IfThenElseZero(sees(key, lane), probability);
+      Floats weight = probability, dprobability = load(dscores + at);
+      if (dropping) {
+        const Floats factor = dropper.factor(random(key, lane));
+        weight = hn::Mul(weight, factor);
+        dprobability = hn::Mul(dprobability, factor);
+      }
+      store(weight, weights + at);
+      store(hn::Mul(probability, hn::Sub(dprobability, delta)), dscores + at);
+    }
+  }
+
+  // sums [keys, padded d] += tile [keys, queries] · rows [queries, padded d]
+  void add_weighted_queries(const float* tile, int64_t keys, const float* rows, float* sums) const {
+    const int64_t stride = padded(head_dim());
+    multiply({.a = tile,
+              .a_row_step = kTileCols,
+              .b = rows,
+              .b_stride = stride,
+              .depth = count(),
+              .c = sums,
+              .c_stride = stride,
+              .addend = sums,
+              .addend_stride = stride},
+             keys, head_dim());
+  }
+
+  float *q_, *dout_, *dq_;      // [d, kTileCols]; q is scaled
+  float *q_rows_, *dout_rows_;  // [kTileCols, padded d]
+  std::array<float, kTileCols> lse_, delta_;
+};
+
+void add_to_box(const float* from, int64_t stride, const Tensor& to, const Box& box) {
+  for (int64_t row = box.rows.begin; row < box.rows.end; ++row, from += stride) {
+    const Row sums(to.as<float>() + row * to.stride + box.cols.begin);
+    for_lanes(box.cols.size(), [&](Lanes at) WEFT_INLINE { sums.add(at, load(from + at.first)); });
+  }
+}
+
+// A task has added its share to all keys before this one, and so have the earlier tasks of its head.
+struct alignas(64) Progress {
+  std::atomic<int64_t> key;
+};
+
+// A task owns its rows of dq, but shares those of dk and dv. To fix the order of the additions, it adds to a
+// tile of keys only after the previous task of its head has. Both walk the keys at the same pace, and the
+// previous one starts earlier and no further back, so there is seldom a wait.
+void add_attention_gradients(Workers& workers, const AttentionBackward& call) {
+  const PanelTasks tasks(call.in);
+  auto* progress = workers.partials<Progress>(tasks.count());
+  for (int64_t i = 0; i < tasks.count(); ++i) std::construct_at(progress + i)->key = tasks[i].keys.begin;
+
+  const int64_t d = call.in.head_dim, stride = padded(d);
+  const int64_t floats =
+      kTileKeys * (4 * stride + 2 * kTileCols) + tasks.most_panels() * BackwardPanel::floats(d);
+  workers.run(tasks.count(), floats, [&](int64_t index, float* scratch) {
+    const PanelTask task = tasks[index];
+    KeyRows rows{};
+    for (float** part : {&rows.k, &rows.v, &rows.dk, &rows.dv}) *part = carve(scratch, kTileKeys * stride);
+    float* weights = carve(scratch, kTileKeys * kTileCols);
+    float* dscores = carve(scratch, kTileKeys * kTileCols);
+    std::array<BackwardPanel, kMostPanels> storage;
+    const std::span panels(storage.data(), task.panels.size());
+    for (int64_t i = 0; i < task.panels.size(); ++i) {
+      panels[i].start(call, task.place(i), carve(scratch, BackwardPanel::floats(d)));
+    }
+    for (int64_t first = task.keys.begin; first < task.keys.end; first += kTileKeys) {
+      const Box tile{task.keys.overlap({first, first + kTileKeys}), task.kv_cols};
+      widen_box(call.in.k, tile, rows.k, stride);
+      widen_box(call.in.v, tile, rows.v, stride);
+      for (float* sums : {rows.dk, rows.dv}) std::fill_n(sums, tile.rows.size() * stride, 0.0F);
+      for (BackwardPanel& panel : panels) {
+        const Range keys = panel.keys().overlap(tile.rows);
+        if (!keys.empty()) panel.extend(keys, rows.skip((keys.begin - first) * stride), weights, dscores);
+      }
+      for (int64_t turn = 0; task.previous >= 0 && progress[task.previous].key < tile.rows.end; ++turn)
+        back_off(turn);
+      add_to_box(rows.dk, stride, call.dk, tile);
+      add_to_box(rows.dv, stride, call.dv, tile);
+      progress[index].key.store(tile.rows.end, std::memory_order_release);
+    }
+    for (const BackwardPanel& panel : panels) panel.finish(call);
+  });
+}
+
+}  // namespace
+
+void install_attention(Kernels& kernels) {
+  kernels.attention = attention;
+  kernels.add_attention_gradients = add_attention_gradients;
+}
+
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+WEFT_EXPORT_KERNELS(install_attention)
+}  // namespace weft::cpu
+#endif

@@ -1,0 +1,62 @@
+// Kernels are compiled once for each instruction set: Highway includes each kernel file again and again, in
+// the namespace HWY_NAMESPACE. A device picks one set of them when it is made. This header comes before
+// Highway's.
+#pragma once
+
+// Every further target costs build time, and adds nothing that these kernels use. Scalable vectors (SVE, RVV)
+// cannot be kept in arrays, as the register tiles are.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | WEFT_NEON_TARGETS | HWY_EMU128 | HWY_SCALAR))
+#define WEFT_NEON_TARGETS (HWY_NEON | HWY_NEON << 1)  // Since Highway 1.0.4 the next bit is NEON without AES.
+
+#include <array>
+#include <cstdint>
+
+#include "core/device.hpp"
+#include "cpu/workers.hpp"
+
+namespace weft::cpu {
+
+enum class InstructionSet : uint8_t { avx512, avx2, neon, baseline };
+
+// The members of Device, for one instruction set. Each is described there or in core/kernels.hpp.
+struct Kernels {
+  template <class... Args>
+  using Kernel = void (*)(Workers&, const Args&...);
+
+  Kernel<Tensor> zero;
+  Kernel<Tensor, Tensor> copy, add_column_sums, add_squares;
+  Kernel<Matmul> matmul;
+  Kernel<Combine> combine;
+  Kernel<Norm> norm;
+  Kernel<NormBackward> norm_backward;
+  Kernel<Activate> activate;
+  Kernel<ActivateBackward> activate_backward;
+  Kernel<Rotary> rotary;
+  Kernel<Lookup> lookup;
+  Kernel<LookupBackward> lookup_backward;
+  Kernel<Attention> attention;
+  Kernel<AttentionDelta> attention_delta;
+  Kernel<AttentionBackward> add_attention_gradients;  // dk and dv are fp32, and always added to.
+  Kernel<SoftmaxStats> softmax_stats;
+  Kernel<CrossEntropy> cross_entropy;
+  Kernel<FillNormal> fill_normal;
+  Kernel<AdamW> adamw;
+};
+
+// Each fills in the kernels of one file.
+void install_attention(InstructionSet set, Kernels& kernels);
+void install_elementwise(InstructionSet set, Kernels& kernels);
+void install_matmul(InstructionSet set, Kernels& kernels);
+void install_parameters(InstructionSet set, Kernels& kernels);
+void install_reductions(InstructionSet set, Kernels& kernels);
+
+}  // namespace weft::cpu
+
+// Defines one of the above, from the function of the same name in each HWY_NAMESPACE.
+#define WEFT_EXPORT_KERNELS(install)                                                                     \
+  void install(InstructionSet set, Kernels& kernels) {                                                   \
+    const std::array<void (*)(Kernels&), 4> versions{HWY_CHOOSE_AVX3(install), HWY_CHOOSE_AVX2(install), \
+                                                     HWY_CHOOSE_NEON(install),                           \
+                                                     &HWY_STATIC_DISPATCH(install)};                     \
+    versions.at(static_cast<size_t>(set))(kernels);                                                      \
+  }

@@ -1,0 +1,153 @@
+// Kernels in which each output depends on a few inputs: copies, dropout, activations, rotary positions and
+// table lookups.
+#include <cstring>
+
+#include "cpu/dispatch.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/elementwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+void zero(Workers& workers, const Tensor& x) {
+  workers.for_pieces(x.rows, x.cols, [&](int64_t row, Range cols) {
+    std::memset(Row(x, row, cols.begin).data(), 0, cols.size() * size_of(x.dtype));
+  });
+}
+
+void copy(Workers& workers, const Tensor& from, const Tensor& to) {
+  workers.for_pieces(from.rows, from.cols, [&](int64_t row, Range cols) {
+    const Row source(from, row, cols.begin);
+    const Row target(to, row, cols.begin);
+    if (from.dtype == to.dtype) {
+      std::memmove(target.data(), source.data(), cols.size() * size_of(to.dtype));
+    } else {
+      copy_row(source, target, cols.size());
+    }
+  });
+}
+
+void combine(Workers& workers, const Combine& call) {
+  workers.for_pieces(call.x.rows, call.x.cols, [&](int64_t row, Range cols) {
+    const Row x(call.x, row, cols.begin), y(call.y, row, cols.begin);
+    const Row bias(call.bias, 0, cols.begin), addend(call.addend, row, cols.begin);
+    const bool drops = call.dropout.rate > 0;
+    const int32_t* places = call.places.as<int32_t>();
+    const uint64_t key = drops ? call.dropout.row_key(places[2 * row], places[2 * row + 1], 0) : 0;
+    const Dropper dropper(call.dropout);
+    for_lanes(cols.size(), [&](Lanes at) WEFT_INLINE {
+      Floats value = x[at];
+      if (bias) value = hn::Add(value, bias[at]);
+      if (drops)
+        value = hn::Mul(value, dropper.factor(random_words(key, counting_from(cols.begin + at.first))));
+      y.set(at, addend ? hn::Add(value, addend[at]) : value);
+    });
+  });
+}
+
+void activate(Workers& workers, const Activate& call) {
+  const int64_t width = call.y.cols;
+  workers.for_pieces(call.y.rows, width, [&](int64_t row, Range cols) {
+    const Row up = call.x.cols > width ? Row(call.x, row, width + cols.begin) : Row(nullptr);
+    activate_row(call.activation, Row(call.x, row, cols.begin), up, Row(call.y, row, cols.begin),
+                 cols.size());
+  });
+}
+
+void activate_backward(Workers& workers, const ActivateBackward& call) {
+  const int64_t width = call.dy.cols;
+  workers.for_pieces(call.dy.rows, width, [&](int64_t row, Range cols) {
+    const bool gated = call.x.cols > width;
+    const int64_t up_col = cols.begin + (gated ? width : 0);
+    const Row x(call.x, row, cols.begin), up(call.x, row, up_col), dy(call.dy, row, cols.begin);
+    const Row dx(call.dx, row, cols.begin), dup(call.dx, row, up_col);
+    const Activation activation = call.activation;
+    for_lanes(cols.size(), [&](Lanes at) WEFT_INLINE {
+      const Tangent f = activation_at(activation, x[at]);
+      const Floats incoming = dy[at];
+      Floats gradient = hn::Mul(incoming, f.slope);
+      if (gated) {
+        gradient = hn::Mul(gradient, up[at]);
+        dup.set(at, hn::Mul(incoming, f.value));
+      }
+      dx.set(at, gradient);
+    });
+  });
+}
+
+void rotary(Workers& workers, const Rotary& call) {
+  const int64_t half = call.table.cols / 2;
+  workers.for_rows(call.x.rows, call.x.cols, [&](int64_t row) {
+    const int64_t position = call.positions.as<int32_t>()[row];
+    const Row cosines(call.table, position), sines(call.table, position, half);
+    for_lanes(half, [&](Lanes at) WEFT_INLINE {
+      const Floats cosine = cosines[at];
+      const Floats sine = call.inverse ? hn::Neg(sines[at]) : sines[at];
+      for (int64_t head = 0; head < call.x.cols; head += 2 * half) {
+        const Row low(call.x, row, head), high(call.x, row, head + half);
+        const Floats first = low[at], second = high[at];
+        low.set(at, hn::NegMulAdd(second, sine, hn::Mul(first, cosine)));
+        high.set(at, hn::MulAdd(first, sine, hn::Mul(second, cosine)));
+      }
+    });
+  });
+}
+
+void add_row(Row from, Row to, int64_t count) {
+  for_lanes(count, [&](Lanes at) WEFT_INLINE { to.add(at, from[at]); });
+}
+
+void lookup(Workers& workers, const Lookup& call) {
+  const int64_t width = call.y.cols;
+  workers.for_rows(call.y.rows, width, [&](int64_t token) {
+    const int64_t row = call.ids.as<int32_t>()[token] - call.first_id;
+    const Row y(call.y, token);
+    if (row >= 0 && row < call.table.rows) {
+      (call.accumulate ? add_row : copy_row)(Row(call.table, row), y, width);
+    } else if (!call.accumulate) {
+      std::memset(y.data(), 0, width * size_of(call.y.dtype));
+    }
+  });
+}
+
+void lookup_backward(Workers& workers, const LookupBackward& call) {
+  const int32_t* ids = call.ids.as<int32_t>();
+  const int32_t* order = call.order.as<int32_t>();
+  const int64_t tokens = call.dy.rows;
+  workers.for_rows(tokens, call.dy.cols, [&](int64_t first) {
+    // Whoever has an id's first token adds them all.
+    const int32_t id = ids[order[first]];
+    const int64_t row = id - call.first_id;
+    if (row < 0 || row >= call.dtable.rows || (first > 0 && ids[order[first - 1]] == id)) return;
+    for (int64_t i = first; i < tokens && ids[order[i]] == id; ++i) {
+      add_row(Row(call.dy, order[i]), Row(call.dtable, row), call.dy.cols);
+    }
+  });
+}
+
+}  // namespace
+
+void install_elementwise(Kernels& kernels) {
+  kernels.zero = zero;
+  kernels.copy = copy;
+  kernels.combine = combine;
+  kernels.activate = activate;
+  kernels.activate_backward = activate_backward;
+  kernels.rotary = rotary;
+  kernels.lookup = lookup;
+  kernels.lookup_backward = lookup_backward;
+}
+
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+WEFT_EXPORT_KERNELS(install_elementwise)
+}  // namespace weft::cpu
+#endif

@@ -1,0 +1,70 @@
+// Address space is reserved and opened with mmap and mprotect; pages become resident when first written.
+#include "cpu/host_memory.hpp"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include "core/error.hpp"
+#include "core/range.hpp"
+
+namespace weft::cpu {
+namespace {
+
+constexpr int64_t kHugePage = int64_t{2} << 20;
+
+// Empty if the system refuses.
+std::span<std::byte> map(int64_t bytes, int protection) {
+  void* data = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) return {};
+  return {static_cast<std::byte*>(data), static_cast<size_t>(bytes)};
+}
+
+// The aligned part of a mapping that was made one huge page longer than needed.
+std::span<std::byte> huge_pages_of(std::span<std::byte> mapping) {
+  const auto address = reinterpret_cast<intptr_t>(mapping.data());
+  const auto pages = mapping.subspan(round_up(address, kHugePage) - address, mapping.size() - kHugePage);
+  madvise(pages.data(), pages.size(), MADV_HUGEPAGE);  // Only advice: small pages work too.
+  return pages;
+}
+
+int64_t machine_bytes() {
+  struct sysinfo info{};
+  if (sysinfo(&info) != 0) return int64_t{1} << 40;
+  return static_cast<int64_t>((info.totalram + info.totalswap) * info.mem_unit);
+}
+
+}  // namespace
+
+HostMemory::HostMemory() {
+  for (int64_t pages = ceil_div(machine_bytes(), kHugePage); mapping_.empty(); pages /= 2) {
+    if (pages == 0) fail("the system grants no address space for tensors; raise `ulimit -v`");
+    mapping_ = map((pages + 1) * kHugePage, PROT_NONE);
+  }
+  usable_ = huge_pages_of(mapping_);
+}
+
+HostMemory::~HostMemory() { munmap(mapping_.data(), mapping_.size()); }
+
+std::span<std::byte> HostMemory::grow(int64_t bytes) {
+  if (bytes > std::ssize(usable_) - given_bytes_) return {};
+  bytes = round_up(bytes, 256);
+  const int64_t open = round_up(given_bytes_, kHugePage);
+  const int64_t lacking = round_up(given_bytes_ + bytes, kHugePage) - open;
+  if (lacking > 0 && mprotect(usable_.data() + open, lacking, PROT_READ | PROT_WRITE) != 0) return {};
+  given_bytes_ += bytes;
+  return usable_.subspan(given_bytes_ - bytes, bytes);
+}
+
+void Scratch::reserve_bytes(int64_t bytes) {
+  if (bytes <= bytes_) return;
+  // A block that is meant to fill much of the L2 cache only fits there if its pages are contiguous.
+  const bool huge = bytes >= kHugePage / 8;
+  bytes = round_up(bytes, huge ? kHugePage : kHugePage / 32);
+  const auto mapping = map(huge ? bytes + kHugePage : bytes, PROT_READ | PROT_WRITE);
+  if (mapping.empty()) fail("out of memory: a kernel needed {} bytes of scratch space", bytes);
+  data_ = {huge ? huge_pages_of(mapping).data() : mapping.data(),
+           [mapping](void*) { munmap(mapping.data(), mapping.size()); }};
+  bytes_ = bytes;
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,146 @@
+// Vector forms of the exponential, the activations and the random words. A NaN that goes in comes out.
+#if defined(WEFT_CPU_MATH_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_CPU_MATH_INL
+#undef WEFT_CPU_MATH_INL
+#else
+#define WEFT_CPU_MATH_INL
+#endif
+
+#include <limits>
+#include <numbers>
+
+#include "core/kernels.hpp"
+#include "cpu/rows-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+
+// e^x for x up to 88, to two units in the last place; 0 where the result would be subnormal.
+// With x = n·ln 2 + r, it is 2^n times the Taylor series of e^r.
+HWY_INLINE Floats exponential(Floats x) {
+  // Adding this rounds to a whole number, and leaves that number's exponent field in the lowest bits.
+  const Floats shifter = splat(0x1.8p23F + 127);
+  const Floats shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), shifter);
+  const Floats n = hn::Sub(shifted, shifter);
+  constexpr float kLn2High = 0x1.63p-1F;  // Short enough that its product with n is exact.
+  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+  const Floats r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
+  Floats series = hn::MulAdd(r, splat(1.0F / 720), splat(1.0F / 120));
+  series = hn::MulAdd(series, r, splat(1.0F / 24));
+  series = hn::MulAdd(series, r, splat(1.0F / 6));
+  series = hn::MulAdd(series, r, splat(0.5F));
+  series = hn::MulAdd(series, r, splat(1));
+  series = hn::MulAdd(series, r, splat(1));
+  const Floats power = hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kU32, shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87.3F)), hn::Mul(series, power));
+}
+
+// What to subtract before exponentiating: the maximum, unless there was nothing to take it over.
+HWY_INLINE Floats softmax_shift(Floats maximum) {
+  return hn::IfThenZeroElse(hn::Eq(maximum, splat(kMinusInfinity)), maximum);
+}
+
+// A function's value and derivative. The compiler drops whichever is not used.
+struct Tangent {
+  Floats value;
+  Floats slope;
+};
+
+HWY_INLINE Tangent sigmoid(Floats x) {
+  const Floats small = exponential(hn::Neg(hn::Abs(x)));
+  const Floats upper = hn::Div(splat(1), hn::Add(splat(1), small));
+  const Floats lower = hn::Mul(small, upper);
+  return {hn::IfThenElse(hn::Lt(x, splat(0)), lower, upper), hn::Mul(lower, upper)};
+}
+
+// The normal distribution function, within 7.5e-8: Abramowitz and Stegun, formula 26.2.17.
+HWY_INLINE Tangent normal_cdf(Floats x) {
+  constexpr auto kPeak = static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  const Floats density = hn::Mul(splat(kPeak), exponential(hn::Mul(hn::Mul(x, x), splat(-0.5F))));
+  const Floats t = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.2316419F), splat(1)));
+  Floats series = hn::MulAdd(t, splat(1.330274429F), splat(-1.821255978F));
+  series = hn::MulAdd(series, t, splat(1.781477937F));
+  series = hn::MulAdd(series, t, splat(-0.356563782F));
+  series = hn::MulAdd(series, t, splat(0.319381530F));
+  const Floats tail = hn::Mul(hn::Mul(series, t), density);
+  return {hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)), density};
+}
+
+// (1 + tanh u) / 2 = sigmoid(2u), with u = sqrt(2/π)·(x + 0.044715·x³).
+HWY_INLINE Tangent tanh_cdf(Floats x) {
+  constexpr auto kLinear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  constexpr float kCubic = 0.044715F * kLinear;
+  const Floats square = hn::Mul(x, x);
+  const Tangent outer = sigmoid(hn::Mul(x, hn::MulAdd(square, splat(kCubic), splat(kLinear))));
+  return {outer.value, hn::Mul(outer.slope, hn::MulAdd(square, splat(3 * kCubic), splat(kLinear)))};
+}
+
+// Every activation is x times a gate that rises from 0 to 1.
+HWY_INLINE Tangent activation_at(Activation activation, Floats x) {
+  Tangent gate{splat(0), splat(0)};
+  switch (activation) {
+    case Activation::gelu_tanh:
+      gate = tanh_cdf(x);
+      break;
+    case Activation::gelu_erf:
+      gate = normal_cdf(x);
+      break;
+    case Activation::silu:
+      gate = sigmoid(x);
+      break;
+    case Activation::relu: {
+      const Mask off = hn::Le(x, splat(0));
+      return {hn::IfThenZeroElse(off, x), hn::IfThenZeroElse(off, splat(1))};
+    }
+  }
+  return {hn::Mul(x, gate.value), hn::MulAdd(x, gate.slope, gate.value)};
+}
+
+// y = f(x), times `up` if that is present.
+inline void activate_row(Activation activation, Row x, Row up, Row y, int64_t count) {
+  for_lanes(count, [&](Lanes at) WEFT_INLINE {
+    const Floats value = activation_at(activation, x[at]).value;
+    y.set(at, up ? hn::Mul(value, up[at]) : value);
+  });
+}
+
+// mix32 and random_word of core/random.hpp, with a row key, in two halves, and a column in each lane.
+HWY_INLINE Words mix_words(Words x) {
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(kU32, 0x7feb352dU));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(kU32, 0x846ca68bU));
+  return hn::Xor(x, hn::ShiftRight<16>(x));
+}
+HWY_INLINE Words random_words(Words key_low, Words key_high, Words columns) {
+  return mix_words(hn::Xor(mix_words(hn::Add(columns, key_low)), key_high));
+}
+HWY_INLINE Words random_words(uint64_t row_key, Words columns) {
+  return random_words(hn::Set(kU32, static_cast<uint32_t>(row_key)),
+                      hn::Set(kU32, static_cast<uint32_t>(row_key >> 32)), columns);
+}
+
+HWY_INLINE Words counting_from(int64_t first) {
+  return hn::Add(hn::Iota(kU32, 0), hn::Set(kU32, static_cast<uint32_t>(first)));
+}
+
+// Dropout on vectors.
+class Dropper {
+ public:
+  HWY_INLINE explicit Dropper(const Dropout& dropout)
+      : threshold_(hn::Set(kU32, dropout.threshold())), gain_(splat(dropout.gain())) {}
+
+  // The gain where a value is kept, else 0.
+  HWY_INLINE Floats factor(Words random) const {
+    return hn::IfThenZeroElse(hn::RebindMask(kF32, hn::Lt(random, threshold_)), gain_);
+  }
+
+ private:
+  Words threshold_;
+  Floats gain_;
+};
+
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,304 @@
+// Matrix products, after Goto and van de Geijn (2008). Each task owns a box of c and shares nothing. It packs
+// a block of b, which stays in the L2 cache, and sweeps strips of a past it. The depth is cut by its length
+// alone, so an element's bits depend neither on the threads nor on the other rows and columns.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "cpu/dispatch.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/matmul.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/math-inl.hpp"
+#include "cpu/tile-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBandRows =
+    8 * kTileRows;  // Rows of a that are packed at once; whole cache lines if transposed.
+constexpr int64_t kStagedRows = 8 * kBandRows;
+constexpr int64_t kLineBytes = 64;
+constexpr int64_t kTaskMultiplies = int64_t{1} << 18;  // The least that is worth another thread.
+
+// As many columns of b as fill half of the L2 cache.
+int64_t block_cols() {
+  static const int64_t cols = [] {
+    int64_t cache_bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return std::clamp<int64_t>(cache_bytes / 2 / (kBlockDepth * int64_t{sizeof(float)}) / 64 * 64, 256, 512);
+  }();
+  return cols;
+}
+
+// How c is cut into tasks, along the edges of tiles.
+struct Grid {
+  int64_t strips = 0, panels = 0;  // Tiles down and across.
+  int64_t row_parts = 1, col_parts = 1;
+
+  int64_t tasks() const { return row_parts * col_parts; }
+  int64_t most_rows() const { return ceil_div(strips, row_parts) * kTileRows; }
+  int64_t most_cols() const { return ceil_div(panels, col_parts) * kTileCols; }
+
+  // Fetching and packing b costs about as much as 24 more rows, and a as much as 12 more columns.
+  int64_t cost(int64_t threads) const {
+    return ceil_div(tasks(), threads) * (most_rows() + 24) * (most_cols() + 12);
+  }
+
+  Box box(int64_t task, const Tensor& c) const {
+    const Range down = part_of(strips, row_parts, task % row_parts);
+    const Range across = part_of(panels, col_parts, task / row_parts);
+    return {{down.begin * kTileRows, std::min(c.rows, down.end * kTileRows)},
+            {across.begin * kTileCols, std::min(c.cols, across.end * kTileCols)}};
+  }
+};
+
+Grid choose_grid(const Matmul& call, int64_t threads) {
+  Grid best{.strips = ceil_div(call.c.rows, kTileRows), .panels = ceil_div(call.c.cols, kTileCols)};
+  best.col_parts = ceil_div(call.c.cols, block_cols());
+  threads =
+      std::clamp<int64_t>(best.strips * kTileRows * call.c.cols * call.depth() / kTaskMultiplies, 1, threads);
+  const int64_t most_parts = std::min(best.panels, best.col_parts + threads - 1);
+  for (Grid grid = best; grid.col_parts <= most_parts; ++grid.col_parts) {
+    // Either one task for each thread at most, or the same number for all.
+    for (const int64_t row_parts : {threads / grid.col_parts, threads / std::gcd(threads, grid.col_parts)}) {
+      grid.row_parts = std::clamp<int64_t>(row_parts, 1, grid.strips);
+      if (grid.cost(threads) < best.cost(threads)) best = grid;
+    }
+  }
+  return best;
+}
+
+// Asks for a box's cache lines a few at a time, so that they arrive while the multipliers are busy.
+class Prefetcher {
+ public:
+  Prefetcher(const Tensor& tensor, const Box& box, int64_t turns) {
+    if (box.rows.empty() || box.cols.empty()) return;
+    row_ = Row(tensor, box.rows.begin, box.cols.begin).data();
+    stride_bytes_ = tensor.stride * size_of(tensor.dtype);
+    row_bytes_ = box.cols.size() * size_of(tensor.dtype) + reinterpret_cast<intptr_t>(row_) % kLineBytes;
+    rows_left_ = box.rows.size();
+    lines_per_turn_ = ceil_div(rows_left_ * ceil_div(row_bytes_, kLineBytes), turns);
+  }
+
+  HWY_INLINE void turn() {
+    for (int64_t line = 0; line < lines_per_turn_ && rows_left_ > 0; ++line) {
+      __builtin_prefetch(row_ + offset_, 0, 2);
+      offset_ += kLineBytes;
+      if (offset_ < row_bytes_) continue;
+      offset_ = 0;
+      row_ += stride_bytes_;
+      --rows_left_;
+    }
+  }
+
+ private:
+  const std::byte* row_ = nullptr;
+  int64_t stride_bytes_ = 0, row_bytes_ = 0, offset_ = 0, rows_left_ = 0, lines_per_turn_ = 0;
+};
+
+// One box of c, no wider than a block.
+class BoxProduct {
+ public:
+  // The tiles cannot sum into c itself if it has 16 bits, or if the box ends inside a vector.
+  static bool needs_stage(const Tensor& c, int64_t cols) {
+    return c.dtype != DType::fp32 || cols % kLanes != 0;
+  }
+
+  static int64_t scratch_floats(const Matmul& call, const Grid& grid) {
+    const int64_t stage_rows = needs_stage(call.c, call.c.cols) ? std::min(kStagedRows, grid.most_rows()) : 0;
+    return kBandRows * kBlockDepth +
+           (1 + std::min(call.depth(), kBlockDepth) + stage_rows) * grid.most_cols();
+  }
+
+  BoxProduct(const Matmul& call, const Box& box, float* scratch)
+      : call_(call),
+        box_(box),
+        width_(round_up(box.cols.size(), kTileCols)),
+        packed_a_(scratch),
+        bias_(packed_a_ + kBandRows * kBlockDepth),
+        packed_b_(bias_ + width_),
+        stage_(needs_stage(call.c, box.cols.size()) ? packed_b_ + std::min(call.depth(), kBlockDepth) * width_
+                                                    : nullptr) {}
+
+  void run() const {
+    if (call_.bias) widen_row(Row(call_.bias, 0, box_.cols.begin), bias_, box_.cols.size());
+    if (stage_ != nullptr && call_.addend) widen_box(call_.addend, box_, stage_, width_);
+    const int64_t blocks = std::max<int64_t>(ceil_div(call_.depth(), kBlockDepth), 1);
+    const int64_t step = round_up(ceil_div(call_.depth(), blocks), 16);
+    for (int64_t block = 0; block < blocks; ++block) {
+      const Range depth = Range{block * step, (block + 1) * step}.overlap({0, call_.depth()});
+      pack_b(depth);
+      for (int64_t row = box_.rows.begin; row < box_.rows.end; row += kBandRows) {
+        multiply_band(band_at(row), depth, block == 0, block == blocks - 1);
+      }
+    }
+  }
+
+ private:
+  Range band_at(int64_t row) const { return box_.rows.overlap({row, row + kBandRows}); }
+  Box box_of_a(Range rows, Range depth) const {
+    return call_.transpose_a ? Box{depth, rows} : Box{rows, depth};
+  }
+
+  // Into panels of [depth, kTileCols].
+  void pack_b(Range depth) const {
+    const int64_t cols = box_.cols.size();
+    const auto place = [&](int64_t col) {
+      return packed_b_ + col / kTileCols * kTileCols * depth.size() + col % kTileCols;
+    };
+    if (!call_.transpose_b) {
+      for (int64_t p = 0; p < depth.size(); ++p) {
+        const Row from(call_.b, depth.begin + p, box_.cols.begin);
+        for_lanes(cols, [&](Lanes at) WEFT_INLINE { store(from[at], place(at.first) + p * kTileCols); });
+      }
+      return;
+    }
+    for (int64_t col = 0; col < cols; col += kLanes) {
+      const Range rows = Range{col, std::min(cols, col + kLanes)}.shifted(box_.cols.begin);
+      if (call_.b.dtype == DType::fp32 && rows.size() == kLanes) {
+        const float* from = call_.b.as<float>() + rows.begin * call_.b.stride + depth.begin;
+        transpose(from, call_.b.stride, kLanes, depth.size(), place(col), kTileCols);
+      } else {
+        std::fill(packed_a_ + rows.size() * kBlockDepth, packed_a_ + kLanes * kBlockDepth, 0.0F);
+        widen_box(call_.b, {rows, depth}, packed_a_, kBlockDepth);
+        transpose(packed_a_, kBlockDepth, kLanes, depth.size(), place(col), kTileCols);
+      }
+    }
+  }
+
+  // Points `product` at the band's first strip, and returns the distance to the next.
+  int64_t prepare_a(Range rows, Range depth, Product& product) const {
+    const Tensor& a = call_.a;
+    product.a = packed_a_;
+    if (call_.transpose_a) {
+      pack_transposed_a(rows, depth);
+      product.a_row_step = 1;
+      product.a_depth_step = kTileRows;
+      return kTileRows * depth.size();
+    }
+    if (a.dtype == DType::fp32) {
+      product.a = a.as<float>() + rows.begin * a.stride + depth.begin;
+      product.a_row_step = a.stride;
+    } else {
+      widen_box(a, {rows, depth}, packed_a_, kBlockDepth);
+      product.a_row_step = kBlockDepth;
+    }
+    return kTileRows * product.a_row_step;
+  }
+
+  // Into strips of [depth, kTileRows].
+  void pack_transposed_a(Range rows, Range depth) const {
+    const bool in_place = call_.a.dtype == DType::fp32 && rows.size() == kBandRows;
+    const int64_t strip_floats = kTileRows * depth.size();
+    float widened[kBandRows] = {};
+    for (int64_t p = 0; p < depth.size(); ++p) {
+      const Row row(call_.a, depth.begin + p, rows.begin);
+      if (!in_place) widen_row(row, widened, rows.size());
+      const float* from = in_place ? reinterpret_cast<const float*>(row.data()) : widened;
+      float* to = packed_a_ + p * kTileRows;
+#pragma GCC unroll 8
+      for (int64_t first = 0; first < kBandRows; first += kTileRows, to += strip_floats) {
+        std::memcpy(to, from + first, kTileRows * sizeof(float));
+      }
+    }
+  }
+
+  // Points `product` at the sums of a strip, and at what is added to them.
+  void prepare_c(int64_t row, bool first_block, Product& product) const {
+    product.c = stage_ != nullptr ? stage_ + (row - box_.rows.begin) * width_
+                                  : call_.c.as<float>() + row * call_.c.stride + box_.cols.begin;
+    product.c_stride = stage_ != nullptr ? width_ : call_.c.stride;
+    product.addend = product.c;
+    product.addend_stride = product.c_stride;
+    product.bias = first_block && call_.bias ? bias_ : nullptr;
+    if (first_block && (stage_ == nullptr || !call_.addend)) {
+      product.addend = reinterpret_cast<const float*>(Row(call_.addend, row, box_.cols.begin).data());
+      product.addend_stride = call_.addend.stride;
+    }
+  }
+
+  void multiply_band(Range band, Range depth, bool first_block, bool last_block) const {
+    const int64_t cols = box_.cols.size();
+    Product product{.depth = depth.size()};
+    const int64_t strip_step = prepare_a(band, depth, product);
+    Prefetcher next_band(call_.a, box_of_a(band_at(band.end), depth),
+                         kBandRows / kTileRows * width_ / kTileCols);
+    for (int64_t row = band.begin; row < band.end; row += kTileRows, product.a += strip_step) {
+      const int64_t rows = std::min(kTileRows, band.end - row);
+      prepare_c(row, first_block, product);
+      product.b = packed_b_;
+      for (int64_t col = 0; col < cols; col += kTileCols) {
+        next_band.turn();
+        for (int64_t r = 0; r < rows; ++r) {
+          for (int64_t i = 0; i < kTileCols; i += 16)
+            __builtin_prefetch(product.c + r * product.c_stride + i, 1, 2);
+        }
+        multiply_tile(product, rows, std::min(kTileCols, cols - col));
+        product.b += kTileCols * depth.size();
+        product.c += kTileCols;
+        if (product.addend != nullptr) product.addend += kTileCols;
+        if (product.bias != nullptr) product.bias += kTileCols;
+      }
+      if (last_block) finish({row, row + rows});
+    }
+  }
+
+  // Rounds and activates finished rows while they are in the cache.
+  void finish(Range rows) const {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const Row c(call_.c, row, box_.cols.begin), activated(call_.activated, row, box_.cols.begin);
+      if (stage_ != nullptr) copy_row(Row(stage_ + (row - box_.rows.begin) * width_), c, box_.cols.size());
+      if (activated) activate_row(call_.activation, c, Row(nullptr), activated, box_.cols.size());
+    }
+  }
+
+  const Matmul& call_;
+  Box box_;
+  int64_t width_;  // Of the box, in whole tiles.
+  float *packed_a_, *bias_, *packed_b_, *stage_;
+};
+
+void matmul(Workers& workers, const Matmul& call) {
+  if (call.c.size() == 0) return;
+  const Grid grid = choose_grid(call, workers.threads());
+  workers.run(grid.tasks(), BoxProduct::scratch_floats(call, grid), [&](int64_t task, float* scratch) {
+    const auto [rows, cols] = grid.box(task, call.c);
+    const int64_t pieces =
+        BoxProduct::needs_stage(call.c, cols.size()) ? ceil_div(rows.size(), kStagedRows) : 1;
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      BoxProduct(call, {part_of(rows.size(), pieces, piece).shifted(rows.begin), cols}, scratch).run();
+    }
+  });
+}
+
+template <int... kShapes>
+constexpr auto tile_shapes(std::integer_sequence<int, kShapes...> /*shapes*/) {
+  return std::array{&multiply_registers<kShapes / kTileVectors + 1, kShapes % kTileVectors + 1>...};
+}
+
+}  // namespace
+
+void multiply_tile(const Product& product, int64_t rows, int64_t cols) {
+  static constexpr auto kShapes = tile_shapes(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  kShapes[(rows - 1) * kTileVectors + (cols - 1) / kLanes](product);
+}
+
+void install_matmul(Kernels& kernels) { kernels.matmul = matmul; }
+
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+WEFT_EXPORT_KERNELS(install_matmul)
+}  // namespace weft::cpu
+#endif
