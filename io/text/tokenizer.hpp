@@ -29,8 +29,9 @@ class Tokenizer {
   // The ids of `text`, with the post-processor's special tokens and without the end token. Invalid UTF-8 is
   // refused, with `origin` as the text's name, unless the tokenizer takes any bytes.
   std::vector<int32_t> encode(std::string_view text, std::string_view origin = "the text") const;
-  // The same ids for a text of any size, in bounded memory.
-  virtual void encode_stream(const TextSource& source, std::string_view origin, const IdSink& sink) const = 0;
+  // The same ids for a text of any size, in bounded memory. It begins at `first_byte` of `origin`.
+  virtual void encode_stream(const TextSource& source, std::string_view origin, int64_t first_byte,
+                             const IdSink& sink) const = 0;
   // The bytes that `ids` stand for, which may end inside a character. Special tokens give their text, and
   // unknown ids nothing.
   virtual std::string decode(std::span<const int32_t> ids) const = 0;

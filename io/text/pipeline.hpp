@@ -1,0 +1,39 @@
+// The rules of one tokenizer.json: added tokens, normalizer, pre-tokenizer, model and post-processor.
+#pragma once
+
+#include "io/json.hpp"
+#include "io/text/bpe.hpp"
+#include "io/text/step.hpp"
+#include "io/text/tokenizer.hpp"
+
+namespace weft {
+
+class Pipeline {
+ public:
+  // Refuses by name whatever it does not implement.
+  explicit Pipeline(const Json& tokenizer);
+
+  // As in Tokenizer.
+  void encode(const Tokenizer::TextSource& source, std::string_view origin, int64_t first_byte,
+              const Tokenizer::IdSink& sink) const;
+  std::string decode(std::span<const int32_t> ids) const;
+  int64_t vocab_size() const { return std::ssize(bytes_of_id_); }
+
+  // An added token's content, or a spelling in the model's vocabulary.
+  std::optional<int32_t> find(std::string_view token) const;
+  std::optional<std::string> added_content(int32_t id) const;
+
+ private:
+  void set_bytes(int32_t id, std::string bytes);
+  void read_added_tokens(const Json& tokenizer);
+  void read_post_processor(const Json& processor);
+  void read_template(const Json& processor);
+
+  Bpe model_;
+  Steps steps_;
+  TextMap<int32_t> added_;
+  std::vector<int32_t> ids_before_, ids_after_;  // What the post-processor puts around a text.
+  std::vector<std::string> bytes_of_id_;
+};
+
+}  // namespace weft

@@ -1,0 +1,198 @@
+// The two tokenizers, the files that they are made from, and the search for the end token.
+#include "io/text/tokenizer.hpp"
+
+#include <utility>
+
+#include "core/error.hpp"
+#include "io/files.hpp"
+#include "io/text/digest.hpp"
+#include "io/text/pipeline.hpp"
+#include "io/text/unicode.hpp"
+
+namespace weft {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kRulesFile = "tokenizer.json";
+constexpr const char* kConfigFile = "tokenizer_config.json";
+constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
+// Our own key in kConfigFile. Naming an ordinary token `eos_token` would make `transformers` split text at
+// it.
+constexpr const char* kEndIdKey = "weft_end_token_id";
+
+class ByteTokenizer final : public Tokenizer {
+ public:
+  ByteTokenizer() {
+    Json vocab = Json::object();
+    for (int byte = 0; byte < kEndId; ++byte) vocab.set(spell_byte(byte), byte);
+    Json end = Json::object().set("id", kEndId).set("content", kEndText).set("special", true);
+    for (const char* key : {"single_word", "lstrip", "rstrip", "normalized"}) end.set(key, false);
+    Json byte_level = Json::object().set("type", "ByteLevel");
+    for (const char* key : {"add_prefix_space", "trim_offsets", "use_regex"}) byte_level.set(key, false);
+
+    Json rules = Json::object().set("version", "1.0").set("added_tokens", Json::array().push(end));
+    rules.set("pre_tokenizer", byte_level).set("decoder", byte_level);
+    rules.set("model", Json::object().set("type", "BPE").set("vocab", vocab).set("merges", Json::array()));
+    Json config = Json::object().set("tokenizer_class", "PreTrainedTokenizerFast");
+    config.set("eos_token", kEndText).set("clean_up_tokenization_spaces", false);
+    files_ = {{kRulesFile, rules.dump(2) + "\n"}, {kConfigFile, config.dump(2) + "\n"}};
+  }
+
+  void encode_stream(const TextSource& source, std::string_view /*origin*/, int64_t /*first_byte*/,
+                     const IdSink& sink) const override {
+    std::vector<int32_t> ids;
+    for (std::string_view text = source(); !text.empty(); text = source()) {
+      const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+      ids.assign(bytes, bytes + text.size());
+      sink(ids);
+    }
+  }
+
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::string bytes;
+    for (const int32_t id : ids) {
+      if (id >= 0 && id < kEndId) bytes += static_cast<char>(id);
+      if (id == kEndId) bytes += kEndText;
+    }
+    return bytes;
+  }
+
+  bool takes_any_bytes() const override { return true; }
+  int64_t vocab_size() const override { return kEndId + 1; }
+  std::optional<int32_t> end_token() const override { return kEndId; }
+  const std::string& fingerprint() const override { return fingerprint_; }
+  const TokenizerFiles& files() const override { return files_; }
+
+ private:
+  static constexpr int32_t kEndId = 256;
+  static constexpr const char* kEndText = "<|endoftext|>";
+
+  TokenizerFiles files_;
+  std::string fingerprint_ = Digest().add("bytes").hex();
+};
+
+class BpeTokenizer final : public Tokenizer {
+ public:
+  // `folder` holds the files, of which kRulesFile is there called `rules_name`. The first of `fallback_ends`
+  // that is in the vocabulary serves if the files name no end token.
+  BpeTokenizer(TokenizerFiles files, fs::path folder, const fs::path& rules_name,
+               const std::vector<int64_t>& fallback_ends)
+      : files_(std::move(files)),
+        folder_(std::move(folder)),
+        pipeline_(Json::parse(files_.at(kRulesFile), (folder_ / rules_name).string())),
+        end_token_(named_end_token()) {
+    for (const int64_t id : fallback_ends) {
+      if (!end_token_ && id >= 0 && id < pipeline_.vocab_size()) record_end_token(static_cast<int32_t>(id));
+    }
+    fingerprint_ = Digest().add(files_.at(kRulesFile)).add(std::to_string(end_token_.value_or(-1))).hex();
+  }
+
+  void encode_stream(const TextSource& source, std::string_view origin, int64_t first_byte,
+                     const IdSink& sink) const override {
+    pipeline_.encode(source, origin, first_byte, sink);
+  }
+  std::string decode(std::span<const int32_t> ids) const override { return pipeline_.decode(ids); }
+  bool takes_any_bytes() const override { return false; }
+  int64_t vocab_size() const override { return pipeline_.vocab_size(); }
+  std::optional<int32_t> end_token() const override { return end_token_; }
+  const std::string& fingerprint() const override { return fingerprint_; }
+  const TokenizerFiles& files() const override { return files_; }
+
+ private:
+  Json parse_if_present(const char* name) const {
+    const auto file = files_.find(name);
+    return file == files_.end() ? Json::object() : Json::parse(file->second, (folder_ / name).string());
+  }
+
+  std::optional<int32_t> named_end_token() const {
+    for (const char* name : {kConfigFile, kSpecialTokensFile}) {
+      const Json token = parse_if_present(name)["eos_token"];
+      if (token.is_null()) continue;
+      const std::string content = token.is_object() ? token.get_string("content") : token.as_string();
+      if (const std::optional<int32_t> id = pipeline_.find(content)) return id;
+      refuse("{} is \"{}\", which is not a token of the {} beside it", token.where(), content, kRulesFile);
+    }
+    const int64_t id = parse_if_present(kConfigFile).get_int(kEndIdKey, -1);
+    if (id < 0 || id >= pipeline_.vocab_size()) return std::nullopt;
+    return static_cast<int32_t>(id);
+  }
+
+  // Puts it in the files too, since they must rebuild this tokenizer without the model's config.
+  void record_end_token(int32_t id) {
+    end_token_ = id;
+    Json config = parse_if_present(kConfigFile);
+    if (const std::optional<std::string> content = pipeline_.added_content(id)) {
+      config.set("eos_token", *content);
+    } else {
+      config.set(kEndIdKey, id);
+    }
+    files_[kConfigFile] = config.dump(2) + "\n";
+  }
+
+  TokenizerFiles files_;
+  fs::path folder_;
+  Pipeline pipeline_;
+  std::optional<int32_t> end_token_;
+  std::string fingerprint_;
+};
+
+std::shared_ptr<const Tokenizer> make_tokenizer(TokenizerFiles files, const fs::path& folder,
+                                                const fs::path& rules_name,
+                                                const std::vector<int64_t>& fallback_ends) {
+  auto bytes = std::make_shared<ByteTokenizer>();
+  if (files.at(kRulesFile) == bytes->files().at(kRulesFile)) return bytes;
+  return std::make_shared<BpeTokenizer>(std::move(files), folder, rules_name, fallback_ends);
+}
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+// `eos_token_id` is one id or a list.
+std::vector<int64_t> configured_ends(const fs::path& model_config) {
+  if (!is_present(model_config)) return {};
+  const Json ends = Json::read(model_config)["eos_token_id"];
+  if (ends.is_number()) return {ends.as_int()};
+  std::vector<int64_t> ids;
+  for (const Json& id : ends.items()) ids.push_back(id.as_int());
+  return ids;
+}
+
+}  // namespace
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text, std::string_view origin) const {
+  std::vector<int32_t> ids;
+  encode_stream([&] { return std::exchange(text, {}); }, origin, 0,
+                [&](std::span<const int32_t> more) { ids.insert(ids.end(), more.begin(), more.end()); });
+  return ids;
+}
+
+std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& name,
+                                                std::optional<int32_t> model_end_token) {
+  if (name == "bytes") return std::make_shared<ByteTokenizer>();
+  std::error_code ignored;
+  const fs::path rules = fs::is_directory(name, ignored) ? name / kRulesFile : name;
+  if (!is_present(rules)) {
+    refuse("there is no tokenizer at {}; give a tokenizer.json, a folder that holds one, or \"bytes\"",
+           rules.string());
+  }
+  const fs::path folder = rules.parent_path();
+  TokenizerFiles files{{kRulesFile, read_text(rules)}};
+  for (const char* file :
+       {kConfigFile, kSpecialTokensFile, "vocab.json", "merges.txt", "chat_template.jinja"}) {
+    if (is_present(folder / file)) files[file] = read_text(folder / file);
+  }
+  std::vector<int64_t> ends = configured_ends(folder / "config.json");
+  ends.push_back(model_end_token.value_or(-1));
+  return make_tokenizer(std::move(files), folder, rules.filename(), ends);
+}
+
+std::shared_ptr<const Tokenizer> tokenizer_from_files(TokenizerFiles files, std::string_view origin,
+                                                      std::optional<int32_t> model_end_token) {
+  if (!files.contains(kRulesFile)) refuse("{} holds no {}", origin, kRulesFile);
+  return make_tokenizer(std::move(files), origin, kRulesFile, {model_end_token.value_or(-1)});
+}
+
+}  // namespace weft

@@ -1,0 +1,25 @@
+// Single characters in UTF-8, and the alphabet in which byte-level vocabularies are spelled.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace weft {
+
+struct Character {
+  int32_t code = -1;
+  int bytes = 0;  // 0 if the text does not begin with a whole, valid character.
+};
+
+constexpr bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
+Character first_character(std::string_view text);
+void append_character(int32_t code, std::string& text);
+
+// GPT-2 spells each byte with one visible character, so that a space is "Ġ".
+std::string spell_byte(uint8_t byte);
+// The bytes that `spelling` stands for, unless it has a character outside that alphabet.
+std::optional<std::string> spelled_bytes(std::string_view spelling);
+
+}  // namespace weft
