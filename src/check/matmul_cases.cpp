@@ -75,6 +75,7 @@ void check_matmul(Trial& trial, const Product& product) {
   if (!call.activated) return;
 
   // Recomputation relies on this.
+  trial.read(call.activated);
   const Activate apart{.activation = call.activation, .x = call.c, .y = trial.output(m, n)};
   trial.run(&Device::activate, apart);
   trial.expect_same("activated", call.activated, apart.y);

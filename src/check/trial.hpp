@@ -56,7 +56,8 @@ class Trial {
   // i32 [tokens, 2]: samples of 50 tokens, none starting at zero.
   Operand places(int64_t tokens, int64_t first_offset);
 
-  // Makes the call twice from the same memory, and expects the same bits.
+  // Makes the call twice from the same memory, and expects the same bits. The outputs of earlier calls
+  // must have been read by now, or they are put back as they started.
   void run(const std::function<void()>& call);
   template <class Call>
   void run(void (Device::*kernel)(const Call&), const Call& call) {
