@@ -50,7 +50,7 @@ class ShardWriter {
   std::unique_ptr<State> state_;
 };
 
-// `shard_tables` has what each rank's finish() returned. Fails unless they cover every element of every
+// `shard_tables` has what finish() returned, in rank order. Fails unless they cover every element of every
 // tensor exactly once, in `model` and in each other section that has any piece.
 void write_checkpoint_index(const std::filesystem::path& folder, const std::vector<TensorInfo>& tensors,
                             const std::vector<std::string>& shard_tables, int64_t step,

@@ -1,0 +1,268 @@
+// Reading a checkpoint. HDF5 opens the index alone. Pieces are read straight from their offsets in the
+// shards, because a virtual dataset would hide a missing shard and verify nothing.
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "io/checkpoint.hpp"
+#include "io/checkpoint_format.hpp"
+#include "io/json.hpp"
+
+namespace weft {
+namespace fs = std::filesystem;
+using checkpoint::Piece;
+using hdf5::Handle;
+
+namespace {
+
+[[noreturn]] void report_damage(const fs::path& file, std::string_view what) {
+  throw DamagedCheckpoint(fmt::format("{} is damaged: {}", file.string(), what));
+}
+
+// A file that is there but may not be read is not damage, so that nobody falls back past it.
+std::unique_ptr<InputFile> open_part(const fs::path& path) {
+  std::error_code error;
+  if (fs::status(path, error).type() == fs::file_type::not_found) {
+    throw DamagedCheckpoint(fmt::format("{} is missing, so its checkpoint is damaged", path.string()));
+  }
+  return std::make_unique<InputFile>(path);
+}
+
+struct Index {
+  int64_t step = 0;
+  std::vector<TensorInfo> tensors;
+  std::vector<checkpoint::Shard> shards;
+  std::vector<Piece> pieces;
+  Documents documents;
+};
+
+class IndexParser {
+ public:
+  IndexParser(fs::path path, int64_t file_bytes)
+      : path_(std::move(path)), file_bytes_(file_bytes), file_(hdf5::open_file(path_)) {}
+
+  Index parse() const {
+    const int64_t version = hdf5::read_attribute(file_, "format_version");
+    if (version > kCheckpointFormatVersion) {
+      refuse("{} has format_version {}, and this weft reads up to {}; use a newer weft", path_.string(),
+             version, kCheckpointFormatVersion);
+    }
+    Index index{.step = hdf5::read_attribute(file_, "step"),
+                .tensors = read_tensors(),
+                .shards = read<std::vector<checkpoint::Shard>>("/layout/shards", checkpoint::shard_type()),
+                .pieces = read<std::vector<Piece>>("/layout/pieces", checkpoint::piece_type())};
+    for (const std::string& name : hdf5::list_group(Handle(H5Gopen2(file_, "documents", H5P_DEFAULT)))) {
+      index.documents[name] = read<std::string>("/documents/" + name, H5T_STD_U8LE);
+    }
+    validate(index);
+    return index;
+  }
+
+ private:
+  template <class Records>
+  Records read(const std::string& name, hid_t type) const {
+    constexpr int64_t kRecordBytes = sizeof(typename Records::value_type);
+    const Handle dataset(H5Dopen2(file_, name.c_str(), H5P_DEFAULT));
+    const int64_t count = hdf5::check(H5Sget_simple_extent_npoints(Handle(H5Dget_space(dataset))));
+    if (count > file_bytes_ / kRecordBytes) report_damage(path_, name + " is larger than the file");
+    Records records(count, typename Records::value_type{});
+    hdf5::check(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, records.data()));
+    if (checkpoint::checksum(records.data(), count * kRecordBytes) !=
+        hdf5::read_attribute(dataset, "checksum")) {
+      report_damage(path_, name + " does not match its checksum");
+    }
+    return records;
+  }
+
+  std::vector<TensorInfo> read_tensors() const {
+    std::vector<TensorInfo> tensors;
+    const Json list = Json::parse(read<std::string>("/layout/tensors", H5T_STD_U8LE), path_.string());
+    for (const Json& entry : list.items()) {
+      TensorInfo& tensor = tensors.emplace_back(TensorInfo{.name = entry.get_string("name")});
+      for (const Json& extent : entry.at("shape").items()) tensor.shape.push_back(extent.as_int());
+    }
+    return tensors;
+  }
+
+  void validate(Index& index) const {
+    checkpoint::sort_pieces(index.pieces);
+    const std::string fault = checkpoint::find_coverage_fault(index.pieces, index.tensors);
+    if (!fault.empty()) report_damage(path_, fault);
+    for (const Piece& piece : index.pieces) {
+      const bool in_a_shard = Range{0, std::ssize(index.shards)}.contains(piece.shard) &&
+                              piece.box.size() <= kPieceElements &&
+                              piece.bytes().overlap({0, index.shards[piece.shard].bytes}) == piece.bytes();
+      if (!in_a_shard) report_damage(path_, "a piece lies outside the shards");
+    }
+  }
+
+  fs::path path_;
+  int64_t file_bytes_;
+  Handle file_;
+};
+
+Index read_index(const fs::path& path) {
+  try {
+    return IndexParser(path, open_part(path)->size()).parse();
+  } catch (const hdf5::Error& error) {
+    report_damage(path, error.what());
+  }
+}
+
+// Reads pieces, with one shard open at a time.
+class PieceStore {
+ public:
+  explicit PieceStore(fs::path folder)
+      : folder_(std::move(folder)),
+        index_(read_index(folder_ / checkpoint::kIndexFile)),
+        verified_(index_.pieces.size()) {}
+
+  const fs::path& folder() const { return folder_; }
+  const Index& index() const { return index_; }
+
+  std::unique_ptr<InputFile> open_shard(int64_t shard) const {
+    std::unique_ptr<InputFile> file = open_part(folder_ / checkpoint::shard_name(shard));
+    const int64_t expected = index_.shards[shard].bytes;
+    if (file->size() != expected) {
+      report_damage(file->path(), fmt::format("it has {} bytes, and was written with {}",
+                                              format_count(file->size()), format_count(expected)));
+    }
+    return file;
+  }
+
+  void read_verified(const InputFile& file, const Piece& piece, std::vector<float>& buffer) const {
+    buffer.resize(piece.box.size());
+    file.read(piece.offset, buffer.data(), piece.bytes().size());
+    if (checkpoint::checksum(buffer.data(), piece.bytes().size()) == piece.checksum) return;
+    report_damage(file.path(),
+                  fmt::format("a piece of {}/{} does not match its checksum",
+                              checkpoint::kSectionGroups[piece.section], index_.tensors[piece.tensor].name));
+  }
+
+  // The given rows of a piece, in its full width, held in `buffer`. A piece is read whole only the first
+  // time: a reader with another layout may come back to it for many small parts.
+  const float* read_rows(const Piece& piece, Range rows, std::vector<float>& buffer) {
+    if (open_shard_ != piece.shard) {
+      open_file_ = open_shard(piece.shard);
+      open_shard_ = piece.shard;
+    }
+    const int64_t skipped = (rows.begin - piece.box.rows.begin) * piece.box.cols.size();
+    const int64_t position = &piece - index_.pieces.data();
+    if (!verified_[position]) {
+      read_verified(*open_file_, piece, buffer);
+      verified_[position] = true;
+      return buffer.data() + skipped;
+    }
+    constexpr int64_t kFloatBytes = sizeof(float);
+    buffer.resize(rows.size() * piece.box.cols.size());
+    open_file_->read(piece.offset + skipped * kFloatBytes, buffer.data(), std::ssize(buffer) * kFloatBytes);
+    return buffer.data();
+  }
+
+ private:
+  fs::path folder_;
+  Index index_;
+  std::vector<bool> verified_;
+  int64_t open_shard_ = -1;
+  std::unique_ptr<InputFile> open_file_;
+};
+
+class SectionSource final : public TensorSource {
+ public:
+  SectionSource(PieceStore& store, int64_t section) : store_(store), section_(section) {}
+
+  const std::vector<TensorInfo>& tensors() const override { return store_.index().tensors; }
+
+  void read(std::string_view name, const Box& box, float* dense_out) const override {
+    const int64_t tensor = &locate(name, box) - tensors().data();
+    std::vector<float> buffer;
+    for (const Piece& piece : checkpoint::pieces_of(store_.index().pieces, section_, tensor)) {
+      const Box common = piece.box.overlap(box);
+      if (common.size() == 0) continue;
+      const float* from =
+          store_.read_rows(piece, common.rows, buffer) + (common.cols.begin - piece.box.cols.begin);
+      float* to = dense_out + (common.rows.begin - box.rows.begin) * box.cols.size() +
+                  (common.cols.begin - box.cols.begin);
+      for (int64_t row = 0; row < common.rows.size(); ++row) {
+        std::copy_n(from + row * piece.box.cols.size(), common.cols.size(), to + row * box.cols.size());
+      }
+    }
+  }
+
+ private:
+  PieceStore& store_;
+  int64_t section_;
+};
+
+void check_seal(const fs::path& path) {
+  const std::unique_ptr<InputFile> file = open_part(path);
+  checkpoint::Seal seal;
+  const Range tail{file->size() - int64_t{sizeof seal}, file->size()};
+  file->read(tail.begin, &seal, tail.size());
+  if (seal != checkpoint::Seal{.checksum = checkpoint::checksum_around(*file, {tail})}) {
+    report_damage(path, "it does not match its checksum");
+  }
+}
+
+}  // namespace
+
+struct CheckpointReader::State {
+  explicit State(const fs::path& folder) : store(folder) {}
+
+  PieceStore store;
+  std::array<SectionSource, checkpoint::kSectionCount> sources{{{store, 0}, {store, 1}, {store, 2}}};
+};
+
+CheckpointReader::CheckpointReader(const fs::path& folder) : state_(std::make_unique<State>(folder)) {}
+CheckpointReader::~CheckpointReader() = default;
+CheckpointReader::CheckpointReader(CheckpointReader&&) noexcept = default;
+CheckpointReader& CheckpointReader::operator=(CheckpointReader&&) noexcept = default;
+
+const fs::path& CheckpointReader::folder() const { return state_->store.folder(); }
+int64_t CheckpointReader::step() const { return state_->store.index().step; }
+int64_t CheckpointReader::shard_count() const { return std::ssize(state_->store.index().shards); }
+const std::vector<TensorInfo>& CheckpointReader::tensors() const { return state_->store.index().tensors; }
+const Documents& CheckpointReader::documents() const { return state_->store.index().documents; }
+
+const std::string& CheckpointReader::document(const std::string& name) const {
+  if (!documents().contains(name)) refuse("the checkpoint {} holds no {}", folder().string(), name);
+  return documents().at(name);
+}
+
+bool CheckpointReader::has(Section section) const {
+  return checkpoint::has_section(state_->store.index().pieces, static_cast<int64_t>(section));
+}
+
+const TensorSource& CheckpointReader::source(Section section) const {
+  const auto number = static_cast<size_t>(section);
+  if (!has(section)) {
+    refuse("the checkpoint {} holds no {}", folder().string(), checkpoint::kSectionGroups[number]);
+  }
+  return state_->sources[number];
+}
+
+void CheckpointReader::check_sizes() const {
+  for (int64_t shard = 0; shard < shard_count(); ++shard) state_->store.open_shard(shard);
+}
+
+void CheckpointReader::check() const {
+  const PieceStore& store = state_->store;
+  check_seal(folder() / checkpoint::kIndexFile);
+  check_sizes();
+  std::vector<std::vector<const Piece*>> by_shard(shard_count());
+  for (const Piece& piece : store.index().pieces) by_shard[piece.shard].push_back(&piece);
+  std::vector<float> buffer;
+  for (int64_t shard = 0; shard < shard_count(); ++shard) {
+    const std::unique_ptr<InputFile> file = store.open_shard(shard);
+    std::ranges::sort(by_shard[shard], {}, &Piece::offset);
+    std::vector<Range> data;
+    for (const Piece* piece : by_shard[shard]) {
+      store.read_verified(*file, *piece, buffer);
+      data.push_back(piece->bytes());
+    }
+    if (checkpoint::checksum_around(*file, std::move(data)) != store.index().shards[shard].frame_checksum) {
+      report_damage(file->path(), "its HDF5 structures do not match their checksum");
+    }
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,219 @@
+// Checked file access over POSIX calls.
+#include "io/files.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace weft {
+namespace fs = std::filesystem;
+namespace {
+
+// Linux moves under 2 GiB in one call, and other systems reject more.
+constexpr int64_t kLargestTransferBytes = int64_t{1} << 30;
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
+
+ private:
+  int number_;
+};
+
+int open_to_read(const fs::path& path, int flags, struct stat& status) {
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | flags));
+  if (file.get() < 0 && errno == ENOENT) refuse("{} does not exist", path.string());
+  if (file.get() < 0 || ::fstat(file.get(), &status) != 0) {
+    refuse("cannot read {}: {}", path.string(), last_error());
+  }
+  if (S_ISDIR(status.st_mode)) refuse("{} is a folder; a file is needed", path.string());
+  return file.release();
+}
+
+void sync_descriptor(int descriptor, const fs::path& path) {
+  // Some file systems cannot sync a folder, and say so with EINVAL.
+  if (::fsync(descriptor) != 0 && errno != EINVAL && errno != ENOTSUP) {
+    fail("cannot write {}: {}", path.string(), last_error());
+  }
+}
+
+std::string utf16_to_utf8(std::string_view bytes, bool big_endian, const fs::path& path) {
+  const auto unit_at = [&](size_t at) -> int32_t {
+    if (at + 2 > bytes.size()) refuse("{} is UTF-16 and ends inside a character", path.string());
+    const auto first = static_cast<uint8_t>(bytes[at]);
+    const auto second = static_cast<uint8_t>(bytes[at + 1]);
+    return big_endian ? first << 8 | second : second << 8 | first;
+  };
+  std::string text;
+  for (size_t at = 2; at < bytes.size(); at += 2) {
+    int32_t point = unit_at(at);
+    if ((point & 0xfc00) == 0xd800 && (unit_at(at + 2) & 0xfc00) == 0xdc00) {
+      at += 2;
+      point = 0x10000 + ((point & 0x3ff) << 10) + (unit_at(at) & 0x3ff);
+    } else if ((point & 0xf800) == 0xd800) {
+      refuse("{} is not valid UTF-16 at byte {}; save it as UTF-8", path.string(), at);
+    }
+    std::array<utf8proc_uint8_t, 4> encoded{};
+    text.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(point, encoded.data()));
+  }
+  return text;
+}
+
+// Random, because jobs on different nodes may write the same file at once.
+fs::path temporary_beside(const fs::path& path) {
+  return path.parent_path() /
+         fmt::format(".{}.partial-{:08x}", path.filename().string(), std::random_device()());
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path, int64_t limit_bytes) {
+  struct stat status{};
+  const Descriptor file(open_to_read(path, 0, status));
+  const auto check_size = [&](int64_t bytes) {
+    if (bytes > limit_bytes) {
+      refuse("{} is larger than {}, the limit for such a file", path.string(), format_bytes(limit_bytes));
+    }
+  };
+  check_size(status.st_size);
+  std::string bytes;
+  bytes.reserve(status.st_size);
+  std::array<char, 1 << 16> block;
+  while (const ssize_t count = ::read(file.get(), block.data(), block.size())) {
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) refuse("cannot read {}: {}", path.string(), last_error());
+    check_size(std::ssize(bytes) + count);
+    bytes.append(block.data(), count);
+  }
+  return bytes;
+}
+
+std::string read_text(const fs::path& path, int64_t limit_bytes) {
+  std::string bytes = read_file(path, limit_bytes);
+  const bool big_endian = bytes.starts_with("\xfe\xff");
+  if (big_endian || bytes.starts_with("\xff\xfe")) return utf16_to_utf8(bytes, big_endian, path);
+  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
+  return bytes;
+}
+
+InputFile::InputFile(fs::path path) : path_(std::move(path)) {
+  struct stat status{};
+  // Without O_NONBLOCK, opening a pipe would wait for a writer before it could be refused.
+  Descriptor file(open_to_read(path_, O_NONBLOCK, status));
+  if (!S_ISREG(status.st_mode)) refuse("{} is a pipe or a device; a regular file is needed", path_.string());
+  size_ = status.st_size;
+  descriptor_ = file.release();
+}
+
+InputFile::~InputFile() { ::close(descriptor_); }
+
+void InputFile::read(int64_t offset, void* out, int64_t bytes) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = ::pread(descriptor_, static_cast<char*>(out) + done,
+                                  std::min(bytes - done, kLargestTransferBytes), offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) refuse("cannot read {}: {}", path_.string(), last_error());
+    if (count == 0) refuse("{} is truncated: it ends before byte {}", path_.string(), offset + bytes);
+    done += count;
+  }
+}
+
+MappedFile::MappedFile(const fs::path& path) {
+  const InputFile file(path);
+  size_ = file.size();
+  if (size_ == 0) return;
+  void* address = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (address == MAP_FAILED) fail("cannot map {}: {}", path.string(), last_error());
+  mapping_.reset(static_cast<char*>(address), [bytes = size_](char* start) { ::munmap(start, bytes); });
+}
+
+OutputFile::OutputFile(fs::path path, Mode mode) : path_(std::move(path)) {
+  const int placement = mode == Mode::append ? O_APPEND : O_TRUNC;
+  descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | placement, 0666);
+  if (descriptor_ < 0) fail("cannot write {}: {}", path_.string(), last_error());
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void OutputFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        ::write(descriptor_, bytes.data(), std::min<int64_t>(std::ssize(bytes), kLargestTransferBytes));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("cannot write {}: {}", path_.string(), last_error());
+    bytes.remove_prefix(count);
+  }
+}
+
+void OutputFile::sync() { sync_descriptor(descriptor_, path_); }
+
+void OutputFile::close() {
+  if (descriptor_ < 0) return;
+  sync();
+  if (::close(std::exchange(descriptor_, -1)) != 0) fail("cannot write {}: {}", path_.string(), last_error());
+}
+
+AtomicFile::AtomicFile(fs::path path)
+    : path_(std::move(path)), temporary_(temporary_beside(path_), OutputFile::Mode::replace) {}
+
+AtomicFile::~AtomicFile() { ::unlink(temporary_.path().c_str()); }
+
+void AtomicFile::commit() {
+  temporary_.close();
+  rename_durably(temporary_.path(), path_);
+}
+
+void write_atomically(const fs::path& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+void sync_path(const fs::path& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.get() < 0) fail("cannot sync {}: {}", path.string(), last_error());
+  sync_descriptor(file.get(), path);
+}
+
+void rename_durably(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) fail("cannot rename {} to {}: {}", from.string(), to.string(), error.message());
+  sync_path(to.has_parent_path() ? to.parent_path() : ".");
+}
+
+void make_folders(const fs::path& path) {
+  if (path.empty()) return;
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (!error) return;
+  const std::string message = fmt::format("cannot create the folder {}: {}", path.string(), error.message());
+  if (error.value() == ENOSPC || error.value() == EDQUOT) fail("{}", message);
+  refuse("{}", message);
+}
+
+}  // namespace weft

@@ -1,0 +1,252 @@
+// Checkpoints: any layout in and out, what other HDF5 readers see, damage, and the folder of a run.
+#include "io/checkpoint.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "fixtures.hpp"
+#include "io/checkpoint_folder.hpp"
+#include "io/files.hpp"
+#include "io/hdf5.hpp"
+#include "support/scratch.hpp"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+using Steps = std::vector<int64_t>;
+
+const std::vector<TensorInfo> kTensors{
+    {"matrix", {5, 7}}, {"bias", {2}}, {"experts", {2, 3, 2, 4}}, {"scalar", {}}};
+const Documents kDocuments{{"config.json", "{\"hidden_size\": 7}"}, {"binary", "\0\xff"s}, {"empty", ""}};
+
+// Splits the weights by rows and the first moments, which are 0.5 greater, by columns.
+void save(const fs::path& folder, int64_t ranks, const std::vector<TensorInfo>& tensors = kTensors) {
+  make_folders(folder);
+  std::vector<std::string> tables;
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    ShardWriter writer(folder, rank);
+    for (int64_t number = 0; number < std::ssize(tensors); ++number) {
+      const TensorInfo& tensor = tensors[number];
+      const Box by_rows{part_of(tensor.rows(), ranks, rank), tensor.whole().cols};
+      const Box by_cols{tensor.whole().rows, part_of(tensor.cols(), ranks, rank)};
+      writer.write(number, by_rows, Section::model,
+                   values_of(CountingSource(tensors), tensor.name, by_rows).data());
+      writer.write(number, by_cols, Section::exp_avg,
+                   values_of(CountingSource(tensors, 0.5), tensor.name, by_cols).data());
+    }
+    tables.push_back(writer.finish());
+  }
+  write_checkpoint_index(folder, tensors, tables, 100, kDocuments);
+}
+
+void flip_byte(const fs::path& path, size_t offset) {
+  std::string bytes = read_file(path);
+  bytes.at(offset) ^= 1;
+  OutputFile(path, OutputFile::Mode::replace).write(bytes);
+}
+
+void expect_damage(const std::function<void()>& action, std::string_view expected) {
+  EXPECT_THROW(action(), DamagedCheckpoint);
+  expect_refusal(action, expected);
+}
+
+std::vector<float> read_view(const fs::path& folder, const std::string& group, const TensorInfo& tensor) {
+  const hdf5::Handle file = hdf5::open_file(folder / "index.h5");
+  const hdf5::Handle dataset(H5Dopen2(file, (group + tensor.name).c_str(), H5P_DEFAULT));
+  EXPECT_GT(H5Sextent_equal(hdf5::Handle(H5Dget_space(dataset)), hdf5::create_space(tensor.shape)), 0);
+  std::vector<float> values(tensor.size());
+  hdf5::check(H5Dread(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()));
+  return values;
+}
+
+TEST(Checkpoint, any_box_reads_back_whatever_layout_saved_it) {
+  for (const int64_t ranks : {1, 3, 8}) {
+    const Scratch scratch;
+    save(scratch.path(), ranks);
+    const CheckpointReader reader(scratch.path());
+    reader.check();
+    EXPECT_EQ(reader.step(), 100);
+    EXPECT_EQ(reader.shard_count(), ranks);
+    EXPECT_EQ(reader.tensors(), kTensors);
+    EXPECT_EQ(reader.documents(), kDocuments);
+    for (const TensorInfo& tensor : kTensors) {
+      const Box corner{part_of(tensor.rows(), 2, 1), part_of(tensor.cols(), 2, 1)};
+      for (const Box& box : {corner, tensor.whole(), corner}) {
+        EXPECT_EQ(values_of(reader.source(Section::model), tensor.name, box),
+                  values_of(CountingSource(kTensors), tensor.name, box));
+        EXPECT_EQ(values_of(reader.source(Section::exp_avg), tensor.name, box),
+                  values_of(CountingSource(kTensors, 0.5), tensor.name, box));
+      }
+    }
+    expect_refusal([&] { reader.source(Section::exp_avg_sq); }, "holds no /optimizer/exp_avg_sq");
+    expect_refusal([&] { reader.document("run.toml"); }, "holds no run.toml");
+  }
+}
+
+TEST(Checkpoint, box_larger_than_a_piece_is_cut) {
+  const Scratch scratch;
+  const CountingSource model({{"wide", {1, kPieceElements + 5}}});
+  save(scratch.path(), 1, model.tensors());
+  const Box across{{0, 1}, {kPieceElements - 2, kPieceElements + 5}};
+  EXPECT_EQ(values_of(CheckpointReader(scratch.path()).source(Section::model), "wide", across),
+            values_of(model, "wide", across));
+}
+
+TEST(Checkpoint, hdf5_shows_whole_tensors_after_a_move_and_nan_for_a_lost_shard) {
+  for (const int64_t ranks : {2, 3, 5}) {
+    const Scratch scratch;
+    save(scratch / "first", ranks);
+    fs::rename(scratch / "first", scratch / "moved");
+    for (const TensorInfo& tensor : kTensors) {
+      EXPECT_EQ(read_view(scratch / "moved", "/model/", tensor),
+                values_of(CountingSource(kTensors), tensor.name, tensor.whole()));
+      EXPECT_EQ(read_view(scratch / "moved", "/optimizer/exp_avg/", tensor),
+                values_of(CountingSource(kTensors, 0.5), tensor.name, tensor.whole()));
+    }
+    fs::remove(scratch / "moved/shard-00000.h5");
+    EXPECT_TRUE(std::isnan(read_view(scratch / "moved", "/model/", kTensors[0]).front()));
+  }
+}
+
+TEST(Checkpoint, index_needs_each_element_exactly_once) {
+  const auto failure_with = [](const std::vector<Box>& boxes) -> std::string {
+    const Scratch scratch;
+    ShardWriter writer(scratch.path(), 0);
+    for (const Box& box : boxes) writer.write(0, box, Section::model, std::vector<float>(box.size()).data());
+    try {
+      write_checkpoint_index(scratch.path(), {{"w", {2, 2}}}, {writer.finish()}, 1, {});
+    } catch (const std::runtime_error& error) {
+      return error.what();
+    }
+    return "";
+  };
+  const Box top{{0, 1}, {0, 2}};
+  EXPECT_EQ(failure_with({top, {{1, 2}, {0, 2}}}), "");
+  EXPECT_TRUE(failure_with({top}).ends_with("/model/w: row 1, column 0 is written 0 times"));
+  EXPECT_TRUE(failure_with({top, {{0, 2}, {1, 2}}}).ends_with("row 0, column 1 is written 2 times"));
+  EXPECT_TRUE(failure_with({top, {{1, 3}, {0, 2}}}).ends_with("lies outside it"));
+}
+
+TEST(Checkpoint, lost_cut_or_altered_shard_is_damage) {
+  const Scratch scratch;
+  save(scratch.path(), 2);
+  const fs::path shard = scratch / "shard-00001.h5";
+  const auto restore = [&] {
+    values_of(CheckpointReader(scratch.path()).source(Section::model), "matrix", {{3, 4}, {0, 1}});
+  };
+  const float last_weight = 34;
+  flip_byte(shard, read_file(shard).find(reinterpret_cast<const char*>(&last_weight), 0, sizeof(float)));
+  expect_damage(restore, "shard-00001.h5 is damaged: a piece of /model/matrix does not match");
+  fs::resize_file(shard, 1000);
+  expect_damage(restore, "shard-00001.h5 is damaged: it has 1,000 bytes");
+  fs::remove(shard);
+  expect_damage(restore, "shard-00001.h5 is missing");
+  expect_damage([&] { CheckpointReader(scratch.path()).check_sizes(); }, "shard-00001.h5 is missing");
+}
+
+TEST(Checkpoint, lost_cut_or_altered_index_is_damage) {
+  const Scratch scratch;
+  save(scratch.path(), 2);
+  const fs::path index = scratch / "index.h5";
+  const auto open = [&] { CheckpointReader{scratch.path()}; };
+  flip_byte(index, read_file(index).find("hidden_size"));
+  expect_damage(open, "index.h5 is damaged: /documents/config.json does not match");
+  fs::resize_file(index, 1000);
+  expect_damage(open, "index.h5 is damaged");
+  fs::remove(index);
+  expect_damage(open, "index.h5 is missing");
+}
+
+TEST(Checkpoint, check_finds_a_flipped_bit_anywhere_without_hdf5_noise) {
+  const Scratch scratch;
+  save(scratch.path(), 1);
+  testing::internal::CaptureStderr();
+  for (const char* name : {"index.h5", "shard-00000.h5"}) {
+    for (size_t offset = 0; offset < fs::file_size(scratch / name); offset += 61) {
+      flip_byte(scratch / name, offset);
+      expect_damage([&] { CheckpointReader(scratch.path()).check(); }, name);
+      flip_byte(scratch / name, offset);
+    }
+  }
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+  CheckpointReader(scratch.path()).check();
+}
+
+TEST(Checkpoint, newer_format_is_refused_and_is_not_damage) {
+  const Scratch scratch;
+  hdf5::write_attribute(hdf5::create_file(scratch / "index.h5"), "format_version", 2);
+  expect_refusal([&] { CheckpointReader{scratch.path()}; },
+                 "has format_version 2, and this weft reads up to 1");
+}
+
+TEST(Checkpoint, full_disk_fails_clearly_and_leaves_the_last_checkpoint_loadable) {
+  const Scratch scratch;
+  const CheckpointFolder folder(scratch.path());
+  save(folder.staging_of(1), 1);
+  folder.commit(1);
+  const auto index_bytes = static_cast<int64_t>(fs::file_size(folder.path_of(1) / "index.h5"));
+  for (int64_t room = index_bytes - 1; room > 0; room -= 997) {
+    folder.begin(2);
+    const std::string failure = failure_on_full_disk(room, [&] { save(folder.staging_of(2), 1); });
+    EXPECT_TRUE(failure.starts_with("cannot write " + folder.staging_of(2).string())) << failure;
+    EXPECT_TRUE(failure.ends_with("File too large")) << failure;
+  }
+  ASSERT_EQ(resolve_checkpoint(scratch.path()), folder.path_of(1));
+  CheckpointReader(folder.path_of(1)).check();
+}
+
+TEST(CheckpointFolder, lists_only_committed_steps_in_numeric_order) {
+  const Scratch scratch;
+  const CheckpointFolder folder(scratch.path());
+  EXPECT_TRUE(folder.list().empty());
+  for (const int64_t step : {1000000, 999999, 5, 6, 7}) folder.begin(step);
+  folder.commit(1000000);
+  folder.commit(999999, true);
+  folder.commit(5);
+  folder.commit(6);
+  folder.pin(5);
+  folder.remove(6);
+  scratch.write("checkpoints/step-000005.backup/index.h5", "");
+  scratch.write("checkpoints/.removing-000004/index.h5", "");
+  EXPECT_EQ(folder.list(), (std::vector<SavedStep>{{5, true}, {999999, true}, {1000000, false}}));
+  folder.remove_leftovers();
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.root()), {}), 4);
+}
+
+TEST(CheckpointFolder, commit_replaces_a_checkpoint_of_the_same_step) {
+  const Scratch scratch;
+  const CheckpointFolder folder(scratch.path());
+  scratch.write("checkpoints/step-000003/old", "");
+  folder.begin(3);
+  write_atomically(folder.staging_of(3) / "new", "");
+  folder.commit(3);
+  EXPECT_TRUE(fs::exists(folder.path_of(3) / "new"));
+  EXPECT_FALSE(fs::exists(folder.path_of(3) / "old"));
+}
+
+TEST(CheckpointFolder, keeps_the_newest_the_pinned_and_the_first_of_each_span) {
+  const std::vector<SavedStep> saved{{40}, {80}, {100}, {120, true}, {160}, {210}, {240}, {280}, {290}};
+  EXPECT_EQ(expired_checkpoints(saved, 2, 100), (Steps{80, 160, 240}));
+  EXPECT_EQ(expired_checkpoints(saved, 3, 0), (Steps{40, 80, 100, 160, 210}));
+  EXPECT_EQ(expired_checkpoints({{2}, {1}}, 0, 0), (Steps{1}));
+  EXPECT_EQ(expired_checkpoints(saved, 20, 0), Steps{});
+}
+
+TEST(CheckpointFolder, resolves_the_ways_to_name_a_checkpoint) {
+  const Scratch scratch;
+  const fs::path older = scratch.write("run/checkpoints/step-000009/index.h5", "").parent_path();
+  const fs::path newer = scratch.write("run/checkpoints/step-000010/index.h5", "").parent_path();
+  EXPECT_EQ(resolve_checkpoint(scratch / "run"), newer);
+  EXPECT_EQ(resolve_checkpoint(scratch / "run/checkpoints/"), newer);
+  EXPECT_EQ(resolve_checkpoint(older / ""), older);
+  EXPECT_EQ(resolve_checkpoint(older / "index.h5"), older);
+  EXPECT_FALSE(resolve_checkpoint(scratch.write("model/config.json", "{}")));
+  EXPECT_FALSE(resolve_checkpoint(scratch / "model"));
+  EXPECT_FALSE(resolve_checkpoint(scratch / "absent"));
+}
+
+}  // namespace
+}  // namespace weft::test

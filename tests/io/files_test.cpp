@@ -1,0 +1,118 @@
+// Plain files, JSON and metrics.jsonl.
+#include "io/files.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "fixtures.hpp"
+#include "io/json.hpp"
+#include "io/metrics.hpp"
+#include "support/scratch.hpp"
+
+namespace weft::test {
+namespace {
+
+using namespace std::string_literals;
+
+TEST(Files, text_is_utf8_however_it_was_saved) {
+  const Scratch scratch;
+  const std::string text = "\u00e9\r\n\U0001F600";
+  EXPECT_EQ(read_text(scratch.write("plain", text)), text);
+  EXPECT_EQ(read_text(scratch.write("marked", "\xef\xbb\xbf" + text)), text);
+  EXPECT_EQ(read_text(scratch.write("little", "\xff\xfe\xe9\0\r\0\n\0\x3d\xd8\0\xde"s)), text);
+  EXPECT_EQ(read_text(scratch.write("big", "\xfe\xff\0\xe9\0\r\0\n\xd8\x3d\xde\0"s)), text);
+  expect_refusal([&] { read_text(scratch.write("odd", "\xff\xfez")); }, "ends inside a character");
+  expect_refusal([&] { read_text(scratch.write("lone", "\xff\xfe\0\xde"s)); }, "not valid UTF-16 at byte 2");
+}
+
+TEST(Files, what_cannot_be_read_is_refused_by_name) {
+  const Scratch scratch;
+  EXPECT_EQ(read_file(scratch.write("four", "1234"), 4), "1234");
+  expect_refusal([&] { read_file(scratch / "four", 3); }, "four is larger than");
+  expect_refusal([&] { read_file(scratch / "absent"); }, "absent does not exist");
+  expect_refusal([&] { MappedFile{scratch / "absent"}; }, "absent does not exist");
+  expect_refusal([&] { MappedFile{scratch.path()}; }, "is a folder");
+  expect_refusal([&] { make_folders(scratch / "four/below"); }, "cannot create the folder");
+}
+
+TEST(Files, mapping_shows_the_bytes_even_of_an_empty_file) {
+  const Scratch scratch;
+  EXPECT_EQ(MappedFile(scratch.write("some", "a\0b"s)).bytes(), "a\0b"s);
+  EXPECT_EQ(MappedFile(scratch.write("none", "")).bytes(), "");
+}
+
+TEST(Files, failed_atomic_write_leaves_the_old_content_and_nothing_else) {
+  const Scratch scratch;
+  write_atomically(scratch / "file", "old");
+  const std::string failure = failure_on_full_disk(4, [&] { write_atomically(scratch / "file", "longer"); });
+  EXPECT_TRUE(failure.starts_with("cannot write")) << failure;
+  EXPECT_EQ(read_file(scratch / "file"), "old");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path()), {}), 1);
+}
+
+TEST(Json, getters_take_null_as_absent_and_name_file_and_key) {
+  const Json config = Json::parse(R"({"n": 1e4, "none": null, "rope": {"list": [1, 2.5]}})", "config.json");
+  EXPECT_EQ(config.get_int("n", 7), 10000);
+  EXPECT_EQ(config.get_int("none", 7), 7);
+  EXPECT_EQ(config["absent"].get_string("deeper", "fallback"), "fallback");
+  EXPECT_TRUE(config.has_null("none"));
+  EXPECT_FALSE(config.has("none") || config.has_null("absent") || config.has_null("n"));
+  expect_refusal([&] { config.get_int("absent"); }, "config.json: absent is missing");
+  expect_refusal([&] { config.get_bool("rope", true); }, "rope is an object, but must be true or false");
+  expect_refusal([&] { config["rope"]["list"].items()[1].as_int(); },
+                 "config.json: rope.list[1] is 2.5, but must be a whole number");
+  expect_refusal([] { Json::parse("9223372036854775808", "big").as_int(); }, "fits in 64 bits");
+}
+
+TEST(Json, bad_text_is_refused_with_its_line) {
+  expect_refusal([] { Json::parse("{\n\"a\": 1,\n}", "x.json"); }, "x.json, line 3: not valid JSON");
+  expect_refusal([] { Json::parse("{} {}", "x.jsonl", 40); }, "x.jsonl, line 40");
+  expect_refusal([] { Json::parse("", "x.json"); }, "unexpected end of input");
+  expect_refusal([] { Json::parse("1e999", "x.json"); }, "number overflow");
+  expect_refusal([] { Json::parse(std::string(100000, '['), "x.json"); }, "deeper than 128 levels");
+}
+
+TEST(Json, changes_keep_key_order_and_leave_copies_alone) {
+  const Json original = Json::parse(R"({"z": 1, "a": null, "m": []})", "text");
+  Json changed = original;
+  changed.set("z", true).erase("a").set("m", changed["m"].push("x")).set("b", Json::object());
+  EXPECT_EQ(original.dump(), R"({"z":1,"a":null,"m":[]})");
+  EXPECT_EQ(changed.dump(2), "{\n  \"z\": true,\n  \"m\": [\n    \"x\"\n  ],\n  \"b\": {}\n}");
+  EXPECT_TRUE(original == Json::parse(R"({"m": [], "a": null, "z": 1.0})", "text"));
+  EXPECT_FALSE(original == Json::parse(R"({"m": [], "b": null, "z": 1})", "text"));
+}
+
+TEST(Json, dump_round_trips_numbers_and_is_always_valid) {
+  for (const double value : {0.1, 1.0 / 3, 5e-324, 1.7976931348623157e308, double{3e-4F}}) {
+    EXPECT_EQ(Json::parse(Json(value).dump(), "text").as_double(), value);
+  }
+  EXPECT_EQ(Json::array().push(INT64_MAX).push(2.0).push(std::nan("")).push(-HUGE_VAL).push("\xff\n").dump(),
+            "[9223372036854775807,2.0,null,null,\"\uFFFD\\n\"]");
+}
+
+TEST(Metrics, resume_drops_later_rows_and_a_torn_line) {
+  const Scratch scratch;
+  const std::string kept = "{\"step\":1,\"loss\":null}\n{\"step\":2}\n{\"step\":2,\"valid_loss\":0.5}\n";
+  const auto path = scratch.write("metrics.jsonl", kept + "{\"step\":3}\n{\"step\":4,\"lo");
+  EXPECT_EQ(read_metrics(path).size(), 4);
+  MetricsWriter writer(path, 2);
+  writer.append(Json::object().set("step", 3).set("loss", 0.25));
+  EXPECT_EQ(read_file(path), kept + "{\"step\":3,\"loss\":0.25}\n");
+}
+
+TEST(Metrics, first_start_begins_an_empty_file) {
+  const Scratch scratch;
+  EXPECT_TRUE(read_metrics(scratch / "absent").empty());
+  const MetricsWriter writer(scratch.write("metrics.jsonl", "{\"step\":1}\n"), 0);
+  EXPECT_EQ(read_file(scratch / "metrics.jsonl"), "");
+}
+
+TEST(Metrics, bad_line_before_the_end_is_refused_and_not_dropped) {
+  const Scratch scratch;
+  const auto path = scratch.write("metrics.jsonl", "{\"step\":1}\noops\n{\"step\":2}\n");
+  expect_refusal([&] { MetricsWriter(path, 2); }, "metrics.jsonl, line 2");
+}
+
+}  // namespace
+}  // namespace weft::test
