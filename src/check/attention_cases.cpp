@@ -320,6 +320,10 @@ void add_scenes(CaseList& list, const char* kernel, const char* extending,
   constexpr std::array<Variant, 1> into_fp32{{{DType::bf16, Layout::padded}}};
   constexpr std::array<Variant, 3> extended{
       {{DType::fp32, Layout::dense}, {DType::bf16, Layout::padded}, {DType::fp16, Layout::misaligned}}};
+  // The largest scenes run once in each type, which keeps the list quick on a simulated device.
+  constexpr int64_t most_multiplies = 1'100'000;
+  constexpr std::array<Variant, 2> large{{{DType::fp32, Layout::misaligned}, {DType::bf16, Layout::dense}}};
+  constexpr std::array<Variant, 1> large_extended{{{DType::fp16, Layout::padded}}};
   for (const Scene& scene : kScenes) {
     const auto add = [&](const char* ending, Variants variants, Result result) {
       list.add(kernel,
@@ -327,6 +331,11 @@ void add_scenes(CaseList& list, const char* kernel, const char* extending,
                            scene.head_dim, ending),
                variants, [=](Trial& trial) { body(trial, scene, result); });
     };
+    if (scene.queries * scene.keys * scene.heads * scene.head_dim > most_multiplies) {
+      add("", large, Result::compute_type);
+      add(extending, large_extended, Result::extend);
+      continue;
+    }
     add("", kMainVariants, Result::compute_type);
     add(", into fp32", into_fp32, Result::fp32);
     add(extending, extended, Result::extend);
