@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <tuple>
 
 #include "io/text/step.hpp"
 
@@ -11,7 +12,7 @@ namespace {
 class TokenFinder final : public Step {
  public:
   explicit TokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
-    std::ranges::stable_sort(tokens_, {}, &AddedToken::content);
+    std::ranges::sort(tokens_, {}, [](const AddedToken& token) { return std::tie(token.content, token.id); });
     for (const AddedToken& token : tokens_) begins_token_[static_cast<uint8_t>(token.content[0])] = true;
   }
 

@@ -2,6 +2,8 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <map>
+#include <span>
 
 #include "core/error.hpp"
 #include "io/text/step.hpp"
@@ -75,13 +77,21 @@ class Nfc final : public Step {
     run.insert(run.end(), parts, parts + count);
   }
 
-  // Empties `run` into `result`. utf8proc's own ordering of marks takes quadratic time.
+  // By class, and within a class as they came. utf8proc's own ordering takes quadratic time.
+  static void order_marks(std::span<int32_t> marks) {
+    std::map<int, std::vector<int32_t>> by_class;
+    for (const int32_t code : marks) by_class[combining_class(code)].push_back(code);
+    auto out = marks.begin();
+    for (const auto& entry : by_class) out = std::ranges::copy(entry.second, out).out;
+  }
+
+  // Empties `run` into `result`.
   static void compose(std::vector<int32_t>& run, std::string& result) {
     if (run.size() > 1) {
       for (auto marks = run.begin(); marks != run.end();) {
         const auto end =
             std::find_if(marks, run.end(), [](int32_t code) { return combining_class(code) == 0; });
-        if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, combining_class);
+        if (end - marks > 1) order_marks({marks, end});
         marks = end == run.end() ? end : end + 1;
       }
       run.resize(utf8proc_normalize_utf32(run.data(), std::ssize(run), kOptions));

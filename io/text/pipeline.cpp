@@ -211,9 +211,7 @@ void Pipeline::encode(const Tokenizer::TextSource& source, std::string_view orig
   Words words(model_, ids, origin);
   std::deque<Link> links;
   PieceSink* chain = &words;
-  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-    chain = &links.emplace_back(**step, *chain, origin);
-  }
+  for (size_t i = steps_.size(); i-- > 0;) chain = &links.emplace_back(*steps_[i], *chain, origin);
 
   constexpr size_t kLongestCharacterBytes = 4;
   std::string text;  // Between rounds: the start of a character that the source has cut.
