@@ -135,7 +135,7 @@ std::optional<fs::path> resolve_checkpoint(const fs::path& path) {
     if (path.filename() != "index.h5" || !is_file(path)) return std::nullopt;
     return path.has_parent_path() ? path.parent_path() : ".";
   }
-  const fs::path folder = path.has_filename() ? path : path.parent_path();
+  fs::path folder = path.has_filename() ? path : path.parent_path();
   // One that has lost its index is still what the user means, and the reader will say what is wrong.
   if (is_file(folder / "index.h5") || is_file(folder / "shard-00000.h5")) return folder;
   for (const fs::path& root : {folder / "checkpoints", folder}) {

@@ -35,7 +35,7 @@ void for_each_row(const fs::path& path, const RowVisitor& visit) {
   }
 }
 
-const fs::path& cut_back(const fs::path& path, int64_t last_step) {
+fs::path cut_back(const fs::path& path, int64_t last_step) {
   std::string lines;
   if (last_step > 0 && fs::exists(path)) {
     for_each_row(path, [&](const Json& row, std::string_view line) {

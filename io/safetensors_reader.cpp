@@ -107,8 +107,8 @@ std::vector<StoredTensor> read_header(const fs::path& path) {
     if (name == "__metadata__") continue;
     stored.push_back(parse_tensor(name, header[name], file, kLengthBytes + std::ssize(text)));
   }
-  std::ranges::stable_sort(stored, {},
-                           [](const StoredTensor& one) { return std::pair(one.bytes.begin, one.bytes.end); });
+  std::ranges::sort(stored, {},
+                    [](const StoredTensor& one) { return std::pair(one.bytes.begin, one.bytes.end); });
   for (size_t next = 1; next < stored.size(); ++next) {
     if (stored[next].bytes.begin < stored[next - 1].bytes.end) {
       refuse("{} is inconsistent: {} and {} share bytes", path.string(), stored[next - 1].info.name,
