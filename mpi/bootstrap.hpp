@@ -1,0 +1,13 @@
+// Joining the other ranks of a launch.
+#pragma once
+
+#include <memory>
+
+#include "core/job.hpp"
+
+namespace weft {
+
+// Once per process. Without a launcher MPI is never started, and the job is this process alone.
+std::unique_ptr<Job> join_job();
+
+}  // namespace weft

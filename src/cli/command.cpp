@@ -1,0 +1,109 @@
+#include "cli/command.hpp"
+
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/parsers.hpp>
+
+#include <charconv>
+#include <cmath>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+namespace po = boost::program_options;
+
+std::string usage(const Command& command) {
+  std::string line = "weft " + command.name;
+  for (const std::string& operand : command.operands) line += " " + operand;
+  if (!command.flags.empty()) line += " [options]";
+  return command.takes_overrides ? line + " [--section.key=value ...]" : line;
+}
+
+template <class Number>
+Number parse_number(const Arguments& arguments, const std::string& flag, Number value,
+                    std::string_view wanted) {
+  if (!arguments.has(flag)) return value;
+  const std::string& text = arguments.flags.at(flag);
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !(value >= 0 && value < 1e18)) {
+    refuse("--{} is \"{}\"; it must be {} of at least 0", flag, text, wanted);
+  }
+  return value;
+}
+
+// Takes "--section.key=value" and "--section.key value" out of the words.
+std::vector<std::string> take_overrides(std::vector<std::string>& words) {
+  std::vector<std::string> overrides;
+  std::vector<std::string> rest;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    if (!word.starts_with("--") || word.find('.') >= word.find('=')) {
+      rest.push_back(word);
+    } else if (word.find('=') == std::string::npos && i + 1 < words.size() &&
+               !words[i + 1].starts_with("--")) {
+      overrides.push_back(word.substr(2) + "=" + words[++i]);
+    } else {
+      overrides.push_back(word.substr(2));
+    }
+  }
+  words = rest;
+  return overrides;
+}
+
+}  // namespace
+
+double Arguments::number(const std::string& flag, double fallback) const {
+  return parse_number(*this, flag, fallback, "a number");
+}
+
+int64_t Arguments::count(const std::string& flag, int64_t fallback) const {
+  return parse_number(*this, flag, fallback, "a whole number");
+}
+
+Arguments parse_arguments(const Command& command, const std::vector<std::string>& words) {
+  Arguments arguments;
+  std::vector<std::string> rest = words;
+  if (command.takes_overrides) arguments.overrides = take_overrides(rest);
+
+  po::options_description known;
+  known.add_options()("help,h", "");
+  for (const Flag& flag : command.flags) {
+    known.add_options()(flag.name.c_str(), new po::untyped_value(flag.value_name.empty()), "");
+  }
+  // No abbreviations: a script that used one would break when a similar flag is added.
+  const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+  try {
+    for (const po::option& option : po::command_line_parser(rest).options(known).style(style).run().options) {
+      const std::string value = option.value.empty() ? "" : option.value.front();
+      if (option.position_key >= 0) {
+        arguments.operands.push_back(value);
+      } else {
+        arguments.flags[option.string_key] = value;
+      }
+    }
+  } catch (const po::error& error) {
+    refuse("{}\nusage: {}   (weft {} --help says more)", error.what(), usage(command), command.name);
+  }
+  if (!arguments.has("help") && arguments.operands.size() != command.operands.size()) {
+    const size_t given = arguments.operands.size();
+    refuse("{}\nusage: {}",
+           given < command.operands.size()
+               ? command.operands[given] + " is missing"
+               : fmt::format("\"{}\" is one word too many", arguments.operands.back()),
+           usage(command));
+  }
+  return arguments;
+}
+
+std::string help_text(const Command& command) {
+  std::string text = fmt::format("usage: {}\n\n{}\n", usage(command), command.summary);
+  if (!command.flags.empty()) text += '\n';
+  for (const Flag& flag : command.flags) {
+    text += fmt::format("  {:<24}{}\n", fmt::format("--{} {}", flag.name, flag.value_name), flag.help);
+  }
+  return command.takes_overrides ? text + "\n" + describe_options() : text;
+}
+
+}  // namespace weft

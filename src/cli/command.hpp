@@ -1,0 +1,50 @@
+// A subcommand: how it is called, and what it is given.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "cli/runtime.hpp"
+
+namespace weft {
+
+struct Flag {
+  std::string name;
+  std::string value_name;  // Empty for a switch.
+  std::string help;
+};
+
+struct Arguments {
+  std::vector<std::string> operands;
+  std::map<std::string, std::string> flags;
+  std::vector<std::string> overrides;  // "section.key=value"
+
+  bool has(const std::string& flag) const { return flags.contains(flag); }
+  // Both refuse a negative value, and one that is not a number.
+  double number(const std::string& flag, double fallback) const;
+  int64_t count(const std::string& flag, int64_t fallback) const;
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::vector<std::string> operands;
+  std::vector<Flag> flags;
+  bool takes_overrides = false;
+  bool collective = false;  // Otherwise only rank 0 runs it.
+  // Returns the exit status.
+  int (*run)(const Arguments&, Runtime&) = nullptr;
+};
+
+Arguments parse_arguments(const Command& command, const std::vector<std::string>& words);
+std::string help_text(const Command& command);
+
+Command train_command();
+Command eval_command();
+Command export_command();
+Command inspect_command();
+Command generate_command();
+
+}  // namespace weft

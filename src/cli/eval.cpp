@@ -1,0 +1,32 @@
+// weft eval
+#include <cmath>
+
+#include "cli/command.hpp"
+#include "train/run.hpp"
+#include "train/run_file.hpp"
+
+namespace weft {
+namespace {
+
+int run(const Arguments& arguments, Runtime& runtime) {
+  Options options = read_run_file(arguments.operands[0], arguments.overrides);
+  const Machine machine = runtime.open_machine(options.train);
+  const auto [loss, tokens] = evaluate(options, machine);
+  const Json result =
+      Json::object().set("valid_loss", loss).set("valid_tokens", tokens).set("perplexity", std::exp(loss));
+  if (runtime.job().leads()) fmt::print("{}\n", result.dump());
+  return 0;
+}
+
+}  // namespace
+
+Command eval_command() {
+  return {.name = "eval",
+          .summary = "Score data.valid with the run's newest checkpoint, or else with model.from.",
+          .operands = {"RUN.toml"},
+          .takes_overrides = true,
+          .collective = true,
+          .run = run};
+}
+
+}  // namespace weft

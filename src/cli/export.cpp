@@ -1,0 +1,26 @@
+// weft export
+#include "cli/command.hpp"
+#include "train/layout.hpp"
+#include "train/model_export.hpp"
+
+namespace weft {
+namespace {
+
+int run(const Arguments& arguments, Runtime& /*runtime*/) {
+  std::optional<DType> dtype;
+  if (arguments.has("dtype")) dtype = parse_precision(arguments.flags.at("dtype"));
+  export_model(arguments.operands[0], arguments.operands[1], dtype);
+  return 0;
+}
+
+}  // namespace
+
+Command export_command() {
+  return {.name = "export",
+          .summary = "Write a checkpoint as a Hugging Face model folder.",
+          .operands = {"RUN_DIR|CHECKPOINT", "OUT_DIR"},
+          .flags = {{"dtype", "TYPE", "fp32, bf16 or fp16 (default: the run's precision)"}},
+          .run = run};
+}
+
+}  // namespace weft

@@ -1,0 +1,115 @@
+// weft inspect
+#include "cli/command.hpp"
+
+#include "core/text.hpp"
+#include "io/checkpoint_folder.hpp"
+#include "io/metrics.hpp"
+#include "io/text/corpus.hpp"
+#include "train/model_source.hpp"
+#include "train/run_state.hpp"
+#include "train/weights.hpp"
+
+namespace weft {
+namespace {
+
+namespace fs = std::filesystem;
+
+void describe_model(const ModelSource& model, Json& facts) {
+  int64_t parameters = 0;
+  for (const TensorInfo& tensor : model.weights()->tensors()) {
+    if (!is_buffer(tensor.name)) parameters += tensor.size();
+  }
+  const DecoderConfig& config = model.config();
+  facts.set("model_type", config.family)
+      .set("parameters", parameters)
+      .set("tensors", model.weights()->tensors().size());
+  facts.set("layers", config.layers()).set("width", config.width).set("heads", config.heads);
+  facts.set("kv_heads", config.kv_heads)
+      .set("vocab_size", config.vocab_size)
+      .set("max_positions", config.max_positions);
+  facts.set("has_tokenizer", model.companions().contains("tokenizer.json"));
+}
+
+void describe_checkpoint(const fs::path& folder, bool reads_all, Json& facts) {
+  const ModelSource model = ModelSource::open(folder);
+  const CheckpointReader& checkpoint = *model.checkpoint();
+  reads_all ? checkpoint.check() : checkpoint.check_sizes();
+  const RunState state = read_run_state(checkpoint);
+  facts.set("checkpoint", folder.string())
+      .set("step", checkpoint.step())
+      .set("total_steps", state.total_steps);
+  facts.set("precision", state.precision).set("shards", checkpoint.shard_count());
+  describe_model(model, facts);
+  if (reads_all) facts.set("check", "every byte is intact");
+}
+
+void describe_run(const fs::path& folder, Json& facts) {
+  Json steps = Json::array();
+  for (const SavedStep& saved : CheckpointFolder(folder).list()) steps.push(saved.step);
+  facts.set("checkpoints", steps);
+  for (const Json& row : read_metrics(folder / "metrics.jsonl")) {
+    facts.set("last_step", row["step"]);
+    for (const char* key : {"loss", "valid_loss", "tokens_per_s"}) {
+      if (row.has(key) || row.has_null(key)) facts.set(key, row[key]);
+    }
+  }
+}
+
+Json describe(const fs::path& path, bool checks) {
+  Json facts = Json::object();
+  const std::optional<fs::path> checkpoint = resolve_checkpoint(path);
+  if (checks && !checkpoint) refuse("--check needs a checkpoint, and {} holds none", path.string());
+  if (fs::exists(path / "metrics.jsonl")) {
+    describe_run(path, facts.set("kind", "run"));
+  } else if (checkpoint) {
+    facts.set("kind", "checkpoint");
+  } else if (fs::is_directory(path)) {
+    describe_model(ModelSource::open(path), facts.set("kind", "model"));
+  } else {
+    const auto no_text = [&]() -> std::shared_ptr<const Tokenizer> {
+      refuse("{} is raw text; inspect takes a run folder, checkpoint, model folder or token file",
+             path.string());
+    };
+    const std::unique_ptr<Corpus> corpus = open_corpus(path, {.vocab_size = INT32_MAX, .tokenizer = no_text});
+    facts.set("kind", "tokens")
+        .set("tokens", corpus->token_count())
+        .set("documents", corpus->document_count());
+  }
+  if (checkpoint) describe_checkpoint(*checkpoint, checks, facts);
+  return facts;
+}
+
+std::string for_people(const Json& value) {
+  if (value.is_string()) return value.as_string();
+  if (value.is_int()) return format_count(value.as_int());
+  return value.is_number() ? fmt::format("{:.6g}", value.as_double()) : value.dump();
+}
+
+int run(const Arguments& arguments, Runtime& /*runtime*/) {
+  Json facts;
+  try {
+    facts = describe(arguments.operands[0], arguments.has("check"));
+  } catch (const DamagedCheckpoint& damage) {
+    if (!arguments.has("check")) throw;
+    fail("{}", damage.what());  // Finding damage is the check's result, not bad input.
+  }
+  if (arguments.has("json")) {
+    fmt::print("{}\n", facts.dump());
+  } else {
+    for (const std::string& key : facts.keys()) fmt::print("{:<15}{}\n", key, for_people(facts[key]));
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command inspect_command() {
+  return {.name = "inspect",
+          .summary = "Describe a run folder, checkpoint, model folder or token file.",
+          .operands = {"PATH"},
+          .flags = {{"json", "", "print one JSON object"},
+                    {"check", "", "read every byte of the checkpoint, and exit 1 if it is damaged"}},
+          .run = run};
+}
+
+}  // namespace weft

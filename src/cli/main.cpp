@@ -1,0 +1,59 @@
+// The weft program: finds the subcommand, and turns errors into one message and an exit status.
+#include <cstdio>
+
+#include "cli/command.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadInput = 2;
+
+std::string overview(const std::vector<Command>& commands) {
+  std::string text =
+      "weft trains transformer language models, alone or under mpiexec.\n\nusage: weft COMMAND "
+      "[arguments]\n\n";
+  for (const Command& command : commands) text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+  return text + "\nweft COMMAND --help describes a command, and weft --version names the release.\n";
+}
+
+int dispatch(const std::vector<std::string>& words, Runtime& runtime) {
+  const std::vector<Command> commands{train_command(), eval_command(), export_command(), inspect_command(),
+                                      generate_command()};
+  const auto print = [&](const std::string& text) {
+    if (runtime.job().leads()) fmt::print("{}", text);
+    return 0;
+  };
+  if (words.empty()) refuse("no command was given\n{}", overview(commands));
+  if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") return print(overview(commands));
+  if (words[0] == "--version") return print("weft " WEFT_VERSION "\n");
+
+  std::vector<std::string> names;
+  for (const Command& command : commands) {
+    names.push_back(command.name);
+    if (command.name != words[0]) continue;
+    const Arguments arguments = parse_arguments(command, {words.begin() + 1, words.end()});
+    if (arguments.has("help")) return print(help_text(command));
+    return command.collective || runtime.job().leads() ? command.run(arguments, runtime) : 0;
+  }
+  refuse("unknown command \"{}\"; did you mean {}? weft --help lists them", words[0],
+         nearest(words[0], names));
+}
+
+}  // namespace
+}  // namespace weft
+
+int main(int argc, char** argv) {
+  weft::Runtime runtime;
+  try {
+    const int status = weft::dispatch({argv + 1, argv + argc}, runtime);
+    if (std::fflush(stdout) != 0) weft::fail("standard output could not be written");
+    return status;
+  } catch (const weft::InputError& error) {
+    runtime.job().abort(weft::kBadInput, fmt::format("weft: {}", error.what()));
+  } catch (const std::exception& error) {
+    runtime.job().abort(weft::kFailed, fmt::format("weft: {}", error.what()));
+  }
+}

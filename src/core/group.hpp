@@ -1,0 +1,79 @@
+// Communication between ranks, in NCCL's shape. A group runs its calls one after another, each once the
+// device has done the work that was queued before it. All members make the same collective calls in the same
+// order. A send may hold up its group until the matching receive starts.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "core/tensor.hpp"
+
+namespace weft {
+
+// A call in flight. It holds the call's tensors, so their memory cannot be reused too early.
+class [[nodiscard]] Handle {
+ public:
+  class Pending {
+   public:
+    virtual ~Pending() = default;
+    virtual void wait() = 0;
+  };
+
+  Handle() = default;
+  Handle(std::unique_ptr<Pending> pending, std::vector<Tensor> tensors);
+  Handle(Handle&& other) noexcept = default;
+  Handle& operator=(Handle&& other) noexcept(false);
+  ~Handle() noexcept(false);
+
+  // Later work on the device sees the result. On a GPU it is the stream that waits, not the host.
+  void wait();
+
+ private:
+  struct State {
+    std::unique_ptr<Pending> pending;
+    std::vector<Tensor> tensors;
+  };
+  std::unique_ptr<State> state_;
+};
+
+struct Transfer {
+  Tensor tensor;  // Dense. Empty ones are legal, and both sides must agree on the size.
+  int peer = 0;   // Never this rank.
+};
+
+// Collectives work in place on dense tensors, and add in an order that is fixed for a given size.
+class Group {
+ public:
+  Group(int rank, int size) : rank_(rank), size_(size) {}
+  virtual ~Group() = default;
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  // This rank's part of a tensor whose element count is a multiple of the group's size, as [1, n / size].
+  Tensor own_part(const Tensor& whole) const;
+
+  // Every rank ends with the same bits.
+  virtual Handle all_reduce(const Tensor& x) = 0;
+  // Each rank's own part becomes the sum of that part. The other parts are left undefined.
+  virtual Handle reduce_scatter(const Tensor& x) = 0;
+  virtual Handle all_gather(const Tensor& x) = 0;
+  // One batch, so that crossing transfers cannot block each other. Those between one pair match in order.
+  virtual Handle exchange(const std::vector<Transfer>& sends, const std::vector<Transfer>& receives) = 0;
+
+ private:
+  int rank_;
+  int size_;
+};
+
+// A group of one, whose calls do nothing.
+std::unique_ptr<Group> make_solo_group();
+
+// Called by all ranks of the job together: those that give one `color` form a group, ordered by `key`.
+using GroupMaker = std::function<std::unique_ptr<Group>(int color, int key)>;
+
+std::vector<Tensor> tensors_of(const std::vector<Transfer>& sends, const std::vector<Transfer>& receives);
+
+}  // namespace weft

@@ -1,0 +1,35 @@
+#include "core/log.hpp"
+
+#include <cstdio>
+#include <mutex>
+#include <string>
+
+namespace weft {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\033[K";
+std::mutex mutex;
+bool live_line_shown = false;
+
+// File names and config values appear in messages, and must not be able to steer the terminal.
+std::string printable(std::string_view text) {
+  std::string safe(text);
+  for (char& letter : safe) {
+    if (static_cast<unsigned char>(letter) < ' ' && letter != '\n' && letter != '\t') letter = '?';
+  }
+  return safe;
+}
+
+void replace_live_line(const std::string& text, bool live) {
+  const std::lock_guard lock(mutex);
+  const std::string bytes = std::string(live_line_shown ? kEraseLine : "") + text;
+  std::fwrite(bytes.data(), 1, bytes.size(), stderr);
+  live_line_shown = live;
+}
+
+}  // namespace
+
+void log_line(std::string_view text) { replace_live_line(printable(text) + '\n', false); }
+void show_live_line(std::string_view text) { replace_live_line(printable(text), !text.empty()); }
+
+}  // namespace weft

@@ -1,0 +1,12 @@
+// Standard error: whole lines, above one live line that is drawn over in place.
+#pragma once
+
+#include <string_view>
+
+namespace weft {
+
+void log_line(std::string_view text);
+// For terminals only. An empty text removes the live line.
+void show_live_line(std::string_view text);
+
+}  // namespace weft

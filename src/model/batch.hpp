@@ -1,0 +1,62 @@
+// The tokens of one micro-batch, on the host and as the index tensors that kernels take.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "core/device.hpp"
+
+namespace weft {
+
+constexpr int32_t kNotScored = -1;
+
+// One sample: S inputs and their targets.
+struct Window {
+  int32_t sample = 0;  // Its number in the step, over all ranks.
+  std::vector<int32_t> ids;
+  std::vector<int32_t> targets;
+  // The offsets at which attention and positions restart, in rising order from 0.
+  std::vector<int32_t> document_starts{0};
+};
+
+using MicroBatch = std::vector<Window>;
+
+// Ids and the order in which to add their gradients, both i32 [tokens, 1].
+struct SortedIds {
+  Tensor ids, order;
+};
+
+// The windows' tokens one after another. A tensor is uploaded when a layer first asks for it.
+class DeviceBatch {
+ public:
+  DeviceBatch(Device& device, const MicroBatch& windows);
+
+  int64_t tokens() const { return std::ssize(ids_.host); }
+  const Tensor& ids() { return uploaded(ids_, 1); }
+  const Tensor& targets() { return uploaded(targets_, 1); }
+  const Tensor& positions() { return uploaded(positions_, 1); }
+  // [tokens, 2]: sample and window offset.
+  const Tensor& places() { return uploaded(places_, 2); }
+  // [tokens, 2], as attention takes it, for a sliding window of that many keys or 0 for none.
+  const Tensor& visible(int64_t window);
+
+  // For the embeddings' backward pass. `left_out` gets no gradient.
+  SortedIds sorted_ids(int64_t left_out) const { return sorted(ids_.host, left_out); }
+  SortedIds sorted_positions() const { return sorted(positions_.host, -1); }
+
+ private:
+  struct Column {
+    std::vector<int32_t> host;
+    Tensor on_device;
+  };
+
+  const Tensor& uploaded(Column& column, int64_t width);
+  SortedIds sorted(std::vector<int32_t> ids, int64_t left_out) const;
+
+  Device* device_;
+  Column ids_, targets_, positions_, places_;
+  std::map<int64_t, Tensor> visible_;
+};
+
+}  // namespace weft

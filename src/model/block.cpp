@@ -1,0 +1,52 @@
+#include "model/block.hpp"
+
+#include <utility>
+
+namespace weft {
+namespace {
+
+struct BlockRecord final : Saved {
+  Normalizer::Record attention_norm, mlp_norm;
+  Tensor attention_input, mlp_input;  // The norms' outputs; absent with selective recomputation.
+  SelfAttention::Record attention;
+  Mlp::Record mlp;
+};
+
+}  // namespace
+
+Block::Block(Context& context, UnitId unit, int layer)
+    : Layer(unit),
+      context_(context),
+      prefix_(context.config.names.blocks + "." + std::to_string(layer) + "."),
+      attention_(context, unit, layer, prefix_),
+      mlp_(context, unit, layer, prefix_),
+      attention_norm_(context, unit, prefix_ + context.config.names.attention_norm, context.config.width),
+      mlp_norm_(context, unit, prefix_ + context.config.names.mlp_norm, context.config.width) {}
+
+LayerOutput Block::forward(int micro_batch, const Tensor& x, Mode mode) {
+  auto record = std::make_unique<BlockRecord>();
+  Tensor normed = attention_norm_.forward(x, record->attention_norm);
+  record->attention_input = context_.kept_unless_cheap(normed);
+  const Tensor middle = attention_.forward(micro_batch, normed, x, mode, record->attention);
+
+  normed = mlp_norm_.forward(middle, record->mlp_norm);
+  record->mlp_input = context_.kept_unless_cheap(normed);
+  Tensor y = mlp_.forward(micro_batch, normed, middle, mode, record->mlp);
+  return {std::move(y), std::move(record)};
+}
+
+Tensor Block::backward(int micro_batch, Saved& saved, const Tensor& dy, WeightQueue& queue) {
+  auto& record = static_cast<BlockRecord&>(saved);
+  if (!record.mlp_input) record.mlp_input = mlp_norm_.repeat(record.mlp_norm);
+  const Tensor dmiddle =
+      mlp_.backward(micro_batch, std::exchange(record.mlp_input, {}), std::move(record.mlp), dy, queue);
+  mlp_norm_.backward(std::exchange(record.mlp_norm, {}), dmiddle, dy);
+
+  if (!record.attention_input) record.attention_input = attention_norm_.repeat(record.attention_norm);
+  Tensor dx =
+      attention_.backward(micro_batch, record.attention_input, std::move(record.attention), dmiddle, queue);
+  attention_norm_.backward(record.attention_norm, dx, dmiddle);
+  return dx;
+}
+
+}  // namespace weft

@@ -1,0 +1,49 @@
+// What the decoder's layers share: the rank, the settings, and the pass that is under way.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "model/batch.hpp"
+#include "model/config.hpp"
+#include "parallel/linear.hpp"
+
+namespace weft {
+
+enum class Recompute : uint8_t { none, selective, full };
+
+struct DecoderOptions {
+  int64_t seq_len = 0;  // The longest window.
+  Recompute recompute = Recompute::none;
+};
+
+// One trip of some micro-batches through the model.
+struct Pass {
+  uint64_t dropout_key = 0;  // A function of the seed and the step.
+  float gradient_scale = 1;  // The loss scale over the step's count of scored targets.
+  Tensor loss;               // fp64 [1, 1]. Over all ranks, each scored target's loss is added once.
+  // If set, the head scores nothing, and outputs the fp32 logits of each micro-batch from this token on.
+  std::optional<int64_t> logits_from;
+};
+
+enum class DropoutSite : uint8_t { embedding, attention, attention_out, mlp_out };
+
+struct Context : Site {
+  DecoderConfig config;
+  DecoderOptions options;
+  Tensor rotary_table;
+  Pass pass;
+  std::vector<DeviceBatch> batches;
+
+  Dropout dropout(DropoutSite site, int layer, Mode mode) const;
+  // Dropout on the residual stream, then the sum with `residual`.
+  Epilogue residual_epilogue(int micro_batch, const Dropout& dropout, const Tensor& residual);
+  // x with the dropout's mask and gain. It is x itself if there is no dropout.
+  Tensor dropped(int micro_batch, const Dropout& dropout, const Tensor& x);
+  // With selective recomputation, a tensor that is cheap to make again is not kept.
+  Tensor kept_unless_cheap(const Tensor& x) const {
+    return options.recompute == Recompute::selective ? Tensor{} : x;
+  }
+};
+
+}  // namespace weft

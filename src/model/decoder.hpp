@@ -1,0 +1,37 @@
+// The decoder on one rank: its layers, their parameters, and passes through them.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "model/context.hpp"
+#include "parallel/pipeline.hpp"
+
+namespace weft {
+
+class Decoder {
+ public:
+  // Collective. The weights are allocated, and still have to be filled through `store()`.
+  Decoder(Device& device, Mesh& mesh, DecoderConfig config, const DecoderOptions& options,
+          const StoreOptions& store_options);
+
+  const DecoderConfig& config() const { return context_.config; }
+  Device& device() const { return context_.device; }
+  Mesh& mesh() const { return context_.mesh; }
+  ParameterStore& store() { return store_; }
+
+  // Every rank gives the same number of micro-batches, some of which may be empty. `train` leaves the reduced
+  // gradients in the store. `evaluate` returns the logits, if the pass asks for them.
+  void train(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
+  std::vector<Tensor> evaluate(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
+
+ private:
+  void begin_pass(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
+
+  ParameterStore store_;
+  Context context_;
+  std::vector<std::unique_ptr<Layer>> layers_;
+  std::unique_ptr<Pipeline> pipeline_;
+};
+
+}  // namespace weft

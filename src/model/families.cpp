@@ -1,0 +1,279 @@
+#include "model/families.hpp"
+
+#include <array>
+#include <cmath>
+
+#include "core/text.hpp"
+#include "model/config_values.hpp"
+#include "model/rope.hpp"
+
+namespace weft {
+namespace {
+
+constexpr int64_t kMaxWidth = 1 << 20;
+constexpr int64_t kMaxVocabulary = 1 << 26;
+constexpr int64_t kMaxLayers = 4096;
+constexpr int64_t kMaxHeads = 4096;
+constexpr int64_t kMaxHeadDim = 256;
+constexpr int64_t kMaxPositions = INT32_MAX;
+
+// What `transformers` assumes where config.json is silent.
+struct Defaults {
+  int64_t vocab_size = 32000;
+  int64_t width = 4096;
+  int64_t mlp_width = 0;
+  int64_t layers = 32;
+  int64_t kv_heads = 0;  // 0: one for each query head.
+  int64_t head_dim = 0;  // 0: width / heads.
+  int64_t max_positions = 0;
+  double norm_epsilon = 1e-6;
+  double rope_theta = 10000;  // 0: learned positions.
+};
+
+struct Family {
+  std::string_view model_type;
+  std::string_view architecture;
+  Defaults defaults;
+  DecoderConfig (*read)(const Json&, const Defaults&);
+};
+
+Activation read_activation(const Json& config, std::string_view key, std::string_view fallback) {
+  const std::string name = config.get_string(key, fallback);
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::gelu_tanh;
+  if (name == "gelu") return Activation::gelu_erf;
+  if (name == "silu" || name == "swish") return Activation::silu;
+  if (name == "relu") return Activation::relu;
+  refuse("{}: \"{}\" is not implemented; weft has gelu, gelu_new, gelu_pytorch_tanh, relu and silu",
+         config[key].where(), name);
+}
+
+void check_heads(const Json& config, const DecoderConfig& model) {
+  if (model.heads % model.kv_heads != 0) {
+    refuse("{} is {}, which does not divide the {} attention heads; use {}",
+           config["num_key_value_heads"].where(), model.kv_heads, model.heads, list_divisors(model.heads));
+  }
+  if (model.head_dim < 1 || model.head_dim > kMaxHeadDim) {
+    refuse("{}: each attention head has {} features; weft takes 1 to {}", config.where(), model.head_dim,
+           kMaxHeadDim);
+  }
+}
+
+DecoderConfig read_gpt2(const Json& config, const Defaults& defaults) {
+  const auto size = [&](const char* key, const char* alias, int64_t fallback, int64_t limit) {
+    return size_setting(config, config.has(alias) ? alias : key, fallback, limit);
+  };
+  if (config.get_bool("add_cross_attention", false)) {
+    refuse("{} is not implemented; weft trains decoders alone", config["add_cross_attention"].where());
+  }
+  DecoderConfig model;
+  model.names = {.base = "transformer.",
+                 .token_embedding = "transformer.wte",
+                 .position_embedding = "transformer.wpe",
+                 .blocks = "transformer.h",
+                 .final_norm = "transformer.ln_f",
+                 .head = "lm_head",
+                 .attention_norm = "ln_1",
+                 .mlp_norm = "ln_2",
+                 .qkv = {"attn.c_attn"},
+                 .attention_out = "attn.c_proj",
+                 .mlp_up = {"mlp.c_fc"},
+                 .mlp_down = "mlp.c_proj"};
+  model.width = size("n_embd", "hidden_size", defaults.width, kMaxWidth);
+  model.mlp_width = size_setting(config, "n_inner", 4 * model.width, 4 * kMaxWidth);
+  model.heads = model.kv_heads = static_cast<int>(size("n_head", "num_attention_heads", 12, kMaxHeads));
+  if (model.width % model.heads != 0) {
+    refuse("{} is {}, which does not divide the width of {}; use {}", config["n_head"].where(), model.heads,
+           model.width, list_divisors(model.width));
+  }
+  model.head_dim = static_cast<int>(model.width / model.heads);
+  check_heads(config, model);
+  model.max_positions =
+      size("n_positions", "max_position_embeddings", defaults.max_positions, kMaxVocabulary);
+  model.blocks.resize(size("n_layer", "num_hidden_layers", defaults.layers, kMaxLayers));
+  const double scale = config.get_bool("scale_attn_weights", true) ? 1 / std::sqrt(model.head_dim) : 1;
+  const bool by_layer = config.get_bool("scale_attn_by_inverse_layer_idx", false);
+  for (int i = 0; i < model.layers(); ++i) {
+    model.blocks[i].attention_scale = static_cast<float>(by_layer ? scale / (i + 1) : scale);
+  }
+  model.layer_norm = model.input_major_weights = true;
+  model.qkv_bias = model.attention_out_bias = model.mlp_bias = true;
+  model.norm_epsilon = rate_setting(config, "layer_norm_epsilon", defaults.norm_epsilon);
+  model.activation = read_activation(config, "activation_function", "gelu_new");
+  model.tied_head = config.get_bool("tie_word_embeddings", true);
+  model.embedding_dropout = rate_setting(config, "embd_pdrop", 0.1);
+  model.attention_dropout = rate_setting(config, "attn_pdrop", 0.1);
+  model.residual_dropout = rate_setting(config, "resid_pdrop", 0.1);
+  model.deviation = static_cast<float>(positive_setting(config, "initializer_range", 0.02));
+  model.residual_deviation = static_cast<float>(model.deviation / std::sqrt(2.0 * model.layers()));
+  return model;
+}
+
+// What Llama and its descendants have in common.
+DecoderConfig read_llama_like(const Json& config, const Defaults& defaults) {
+  DecoderConfig model;
+  model.names = {.base = "model.",
+                 .token_embedding = "model.embed_tokens",
+                 .blocks = "model.layers",
+                 .final_norm = "model.norm",
+                 .head = "lm_head",
+                 .attention_norm = "input_layernorm",
+                 .mlp_norm = "post_attention_layernorm",
+                 .query_norm = "self_attn.q_norm",
+                 .key_norm = "self_attn.k_norm",
+                 .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+                 .attention_out = "self_attn.o_proj",
+                 .mlp_up = {"mlp.gate_proj", "mlp.up_proj"},
+                 .mlp_down = "mlp.down_proj"};
+  model.width = size_setting(config, "hidden_size", defaults.width, kMaxWidth);
+  model.mlp_width = size_setting(config, "intermediate_size", defaults.mlp_width, 4 * kMaxWidth);
+  model.heads = static_cast<int>(size_setting(config, "num_attention_heads", 32, kMaxHeads));
+  const bool ungrouped = defaults.kv_heads == 0 || config.has_null("num_key_value_heads");
+  model.kv_heads = static_cast<int>(
+      size_setting(config, "num_key_value_heads", ungrouped ? model.heads : defaults.kv_heads, kMaxHeads));
+  model.head_dim = static_cast<int>(
+      size_setting(config, "head_dim", defaults.head_dim > 0 ? defaults.head_dim : model.width / model.heads,
+                   kMaxHeadDim));
+  check_heads(config, model);
+  model.blocks.assign(size_setting(config, "num_hidden_layers", defaults.layers, kMaxLayers),
+                      {.attention_scale = static_cast<float>(1 / std::sqrt(model.head_dim))});
+  model.max_positions =
+      size_setting(config, "max_position_embeddings", defaults.max_positions, kMaxPositions);
+  model.rotary = read_rotary(config, model.head_dim, model.max_positions, defaults.rope_theta);
+  model.norm_epsilon = rate_setting(config, "rms_norm_eps", defaults.norm_epsilon);
+  model.activation = read_activation(config, "hidden_act", "silu");
+  model.tied_head = config.get_bool("tie_word_embeddings", false);
+  model.attention_dropout = rate_setting(config, "attention_dropout", 0);
+  model.deviation = model.residual_deviation =
+      static_cast<float>(positive_setting(config, "initializer_range", 0.02));
+  return model;
+}
+
+void read_padding_token(const Json& config, DecoderConfig& model) {
+  if (model.learned_positions() || !config.has("pad_token_id")) return;
+  const int64_t id = config.get_int("pad_token_id");
+  if (id < -model.vocab_size || id >= model.vocab_size) {
+    refuse("{} is {}, outside the vocabulary of {}", config["pad_token_id"].where(), id, model.vocab_size);
+  }
+  model.padding_token = id < 0 ? id + model.vocab_size : id;  // PyTorch counts a negative id from the end.
+}
+
+// An explicit null means no window, whatever the family's default.
+int64_t read_window(const Json& config, int64_t fallback) {
+  if (config.has_null("sliding_window")) return 0;
+  return config.has("sliding_window") ? size_setting(config, "sliding_window", 0, kMaxPositions) : fallback;
+}
+
+void read_qwen_windows(const Json& config, DecoderConfig& model) {
+  const int64_t window = config.get_bool("use_sliding_window", false) ? read_window(config, 4096) : 0;
+  const std::vector<Json> types = config["layer_types"].items();
+  if (config.has("layer_types") && std::ssize(types) != model.layers()) {
+    refuse("{} has {} entries for {} layers", config["layer_types"].where(), types.size(), model.layers());
+  }
+  for (int i = 0; i < model.layers(); ++i) {
+    bool slides = i >= config.get_int("max_window_layers", 28);
+    if (!types.empty()) {
+      const std::string type = types[i].as_string();
+      slides = type == "sliding_attention";
+      if (!slides && type != "full_attention") {
+        refuse("{}: \"{}\" is not implemented; weft has full_attention and sliding_attention",
+               types[i].where(), type);
+      }
+      if (slides && window == 0) refuse("{} needs use_sliding_window and a sliding_window", types[i].where());
+    }
+    model.blocks[i].window = slides ? window : 0;
+  }
+}
+
+DecoderConfig read_llama(const Json& config, const Defaults& defaults) {
+  DecoderConfig model = read_llama_like(config, defaults);
+  model.qkv_bias = model.attention_out_bias = config.get_bool("attention_bias", false);
+  model.mlp_bias = config.get_bool("mlp_bias", false);
+  return model;
+}
+
+DecoderConfig read_mistral(const Json& config, const Defaults& defaults) {
+  if (config.has("layer_types")) {
+    refuse("{} makes this a Ministral model, which is not implemented", config["layer_types"].where());
+  }
+  DecoderConfig model = read_llama_like(config, defaults);
+  for (BlockConfig& block : model.blocks) block.window = read_window(config, 4096);
+  return model;
+}
+
+DecoderConfig read_qwen2(const Json& config, const Defaults& defaults) {
+  DecoderConfig model = read_llama_like(config, defaults);
+  model.qkv_bias = true;
+  read_qwen_windows(config, model);
+  return model;
+}
+
+DecoderConfig read_qwen3(const Json& config, const Defaults& defaults) {
+  DecoderConfig model = read_llama_like(config, defaults);
+  model.qkv_bias = model.attention_out_bias = config.get_bool("attention_bias", false);
+  model.query_key_norm = true;
+  read_qwen_windows(config, model);
+  return model;
+}
+
+// clang-format off
+constexpr std::array kFamilies{
+    Family{"gpt2", "GPT2LMHeadModel",
+           {.vocab_size = 50257, .width = 768, .layers = 12, .max_positions = 1024, .norm_epsilon = 1e-5,
+            .rope_theta = 0}, read_gpt2},
+    Family{"llama", "LlamaForCausalLM", {.mlp_width = 11008, .max_positions = 2048}, read_llama},
+    Family{"mistral", "MistralForCausalLM",
+           {.mlp_width = 14336, .kv_heads = 8, .max_positions = 131072}, read_mistral},
+    Family{"qwen2", "Qwen2ForCausalLM",
+           {.vocab_size = 151936, .mlp_width = 22016, .kv_heads = 32, .max_positions = 32768}, read_qwen2},
+    Family{"qwen3", "Qwen3ForCausalLM",
+           {.vocab_size = 151936, .mlp_width = 22016, .kv_heads = 32, .head_dim = 128, .max_positions = 32768},
+           read_qwen3},
+};
+// clang-format on
+
+const Family& family_of(const Json& config) {
+  const std::string type = config.get_string("model_type");
+  std::vector<std::string> known;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == type) return family;
+    known.emplace_back(family.model_type);
+  }
+  refuse("{}: \"{}\" is not a family that weft trains; use {}", config["model_type"].where(), type,
+         list_choices(known));
+}
+
+}  // namespace
+
+DecoderConfig read_decoder_config(const Json& config) {
+  const Family& family = family_of(config);
+  if (config.has("quantization_config")) {
+    refuse("{}: quantized models are not implemented; use the model's fp32, bf16 or fp16 release",
+           config["quantization_config"].where());
+  }
+  if (config["pruned_heads"].size() > 0) refuse("{} is not implemented", config["pruned_heads"].where());
+  if (config["per_layer_config"].size() > 0)
+    refuse("{} is not implemented", config["per_layer_config"].where());
+  if (!config.get_bool("is_causal", true))
+    refuse("{}: weft's attention is always causal", config["is_causal"].where());
+
+  DecoderConfig model = family.read(config, family.defaults);
+  model.family = family.model_type;
+  model.vocab_size = size_setting(config, "vocab_size", family.defaults.vocab_size, kMaxVocabulary);
+  read_padding_token(config, model);
+  const Json end = config["eos_token_id"];
+  for (const Json& id : end.is_number() ? std::vector{end} : end.items()) {
+    model.end_tokens.push_back(static_cast<int32_t>(id.as_int()));
+  }
+  return model;
+}
+
+Json exported_config(const Json& config, DType dtype) {
+  const Family& family = family_of(config);
+  const double theta = family.defaults.rope_theta;
+  Json result = theta > 0 ? with_both_rope_spellings(config, theta) : config;
+  const char* type = dtype == DType::fp32 ? "float32" : dtype == DType::bf16 ? "bfloat16" : "float16";
+  result.set("architectures", Json::array().push(family.architecture));
+  return result.set("dtype", type).set("torch_dtype", type);
+}
+
+}  // namespace weft

@@ -1,0 +1,67 @@
+#include "model/mlp.hpp"
+
+namespace weft {
+namespace {
+
+LinearSpec up_spec(const DecoderConfig& config, const std::string& prefix) {
+  LinearSpec spec{.in_features = config.width,
+                  .has_bias = config.mlp_bias,
+                  .input_major = config.input_major_weights,
+                  .deviation = config.deviation};
+  for (const std::string& name : config.names.mlp_up)
+    spec.projections.push_back({prefix + name, config.mlp_width});
+  return spec;
+}
+
+LinearSpec down_spec(const DecoderConfig& config, const std::string& prefix) {
+  return {.projections = {{prefix + config.names.mlp_down, config.width}},
+          .in_features = config.mlp_width,
+          .has_bias = config.mlp_bias,
+          .input_major = config.input_major_weights,
+          .deviation = config.residual_deviation};
+}
+
+}  // namespace
+
+Mlp::Mlp(Context& context, UnitId unit, int layer, const std::string& prefix)
+    : context_(context),
+      layer_(layer),
+      up_(context, unit, up_spec(context.config, prefix)),
+      down_(context, unit, down_spec(context.config, prefix)) {}
+
+Tensor Mlp::activate(const Tensor& hidden) const {
+  Tensor activated = context_.activation(hidden.rows, hidden.cols / (context_.config.gated_mlp() ? 2 : 1));
+  context_.device.activate({.activation = context_.config.activation, .x = hidden, .y = activated});
+  return activated;
+}
+
+Tensor Mlp::forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode,
+                    Record& record) const {
+  Tensor activated;
+  if (context_.config.gated_mlp()) {
+    record.hidden = up_.forward(x);
+    activated = activate(record.hidden);
+  } else {
+    activated = context_.activation(x.rows, up_.out_features());
+    record.hidden = up_.forward(x, {.activated = activated, .activation = context_.config.activation});
+  }
+  record.activated = context_.kept_unless_cheap(activated);
+  if (mode == Mode::replay) return {};
+  const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, mode);
+  return down_.forward(activated, context_.residual_epilogue(micro_batch, dropout, residual));
+}
+
+Tensor Mlp::backward(int micro_batch, const Tensor& x, Record record, const Tensor& dy,
+                     WeightQueue& queue) const {
+  if (!record.activated) record.activated = activate(record.hidden);
+  const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, Mode::train);
+  context_.device.activate_backward(
+      {.activation = context_.config.activation,
+       .x = record.hidden,
+       .dy = down_.backward(record.activated, context_.dropped(micro_batch, dropout, dy), queue),
+       .dx = record.hidden});
+  record.activated = {};
+  return up_.backward(x, record.hidden, queue);
+}
+
+}  // namespace weft

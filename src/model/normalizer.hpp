@@ -1,0 +1,33 @@
+// LayerNorm or RMSNorm, over whole rows or over each head.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "model/context.hpp"
+
+namespace weft {
+
+class Normalizer {
+ public:
+  struct Record {
+    Tensor x, mean, rstd;
+  };
+
+  Normalizer(Context& context, UnitId unit, const std::string& name, int64_t width);
+
+  // x: [tokens, a multiple of the width]. Writes to y if one is given.
+  Tensor forward(const Tensor& x, Record& record, Tensor y = {}) const;
+  // The forward pass's output once more.
+  Tensor repeat(const Record& record) const;
+  // Turns dy into dx, in place, and adds `addend` to it.
+  void backward(const Record& record, const Tensor& dy, const Tensor& addend = {}) const;
+
+ private:
+  Context& context_;
+  int64_t width_;
+  ParameterId weight_;
+  std::optional<ParameterId> bias_;
+};
+
+}  // namespace weft

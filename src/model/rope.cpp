@@ -1,0 +1,140 @@
+#include "model/rope.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "model/config_values.hpp"
+
+namespace weft {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// Where both spellings are present, `transformers` lets the old one win.
+Json rope_settings(const Json& config) {
+  return config[config["rope_scaling"].size() > 0 ? "rope_scaling" : "rope_parameters"];
+}
+
+std::string rope_type(const Json& rope) {
+  return rope.get_string("rope_type", rope.get_string("type", "default"));
+}
+
+double rope_theta(const Json& config, double fallback) {
+  return positive_setting(rope_settings(config), "rope_theta",
+                          positive_setting(config, "rope_theta", fallback));
+}
+
+// Long wavelengths are stretched by `factor`, short ones stay, and those between are blended.
+void scale_llama3(RotaryConfig& rotary, const Json& rope, double trained_positions) {
+  const double factor = positive_setting(rope, "factor");
+  const double low = positive_setting(rope, "low_freq_factor");
+  const double high = positive_setting(rope, "high_freq_factor");
+  if (high < low)
+    refuse("{} is {}; it must not be below low_freq_factor", rope["high_freq_factor"].where(), high);
+  for (float& frequency : rotary.inverse_frequencies) {
+    const double turns = trained_positions * frequency / kTurn;
+    const double kept = turns <= low ? 0 : std::min(1.0, (turns - low) / (high - low));
+    frequency = static_cast<float>(frequency * (kept + (1 - kept) / factor));
+  }
+}
+
+// Peng et al., "YaRN", 2023: the blend runs over the dimensions, and attention is sharpened to match.
+void scale_yarn(RotaryConfig& rotary, const Json& rope, double theta, double trained_positions,
+                double positions) {
+  const double factor = positive_setting(rope, "factor", positions / trained_positions);
+  const auto sharpening = [&](double by) { return factor <= 1 ? 1 : 0.1 * by * std::log(factor) + 1; };
+  const double mscale = rope.get_double("mscale", 0);
+  const double mscale_all = rope.get_double("mscale_all_dim", 0);
+  const double derived =
+      mscale != 0 && mscale_all != 0 ? sharpening(mscale) / sharpening(mscale_all) : sharpening(1);
+  rotary.magnitude = static_cast<float>(positive_setting(rope, "attention_factor", derived));
+
+  const auto pairs = static_cast<double>(rotary.inverse_frequencies.size());
+  const auto pair_that_turns = [&](const char* key, double fallback) {
+    return pairs * std::log(trained_positions / (positive_setting(rope, key, fallback) * kTurn)) /
+           std::log(theta);
+  };
+  double low = pair_that_turns("beta_fast", 32);
+  double high = pair_that_turns("beta_slow", 1);
+  if (rope.get_bool("truncate", true)) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, 2 * pairs - 1);
+  const double span = high == low ? 0.001 : high - low;
+  double pair = 0;
+  for (float& frequency : rotary.inverse_frequencies) {
+    const double stretched = std::clamp((pair++ - low) / span, 0.0, 1.0);
+    frequency = static_cast<float>(frequency * (1 - stretched + stretched / factor));
+  }
+}
+
+}  // namespace
+
+RotaryConfig read_rotary(const Json& config, int head_dim, int64_t max_positions, double default_theta) {
+  const Json rope = rope_settings(config);
+  for (const Json& holder : {config, rope}) {
+    if (holder.get_double("partial_rotary_factor", 1) != 1) {
+      refuse("{} is not implemented; weft turns whole heads", holder["partial_rotary_factor"].where());
+    }
+  }
+  for (const std::string& key : rope.keys()) {
+    if (rope[key].is_object())
+      refuse("{}: rotary settings by layer type are not implemented", rope[key].where());
+  }
+  if (head_dim % 2 != 0)
+    refuse("{} is {}; rotary positions need an even size", config["head_dim"].where(), head_dim);
+
+  const double theta = rope_theta(config, default_theta);
+  RotaryConfig rotary;
+  for (int i = 0; i < head_dim; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
+    rotary.inverse_frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
+  }
+  const auto positions = static_cast<double>(max_positions);
+  const char* trained_key = "original_max_position_embeddings";
+  const double trained =
+      positive_setting(config, trained_key, positive_setting(rope, trained_key, positions));
+  if (const std::string type = rope_type(rope); type == "linear") {
+    for (float& frequency : rotary.inverse_frequencies)
+      frequency /= static_cast<float>(positive_setting(rope, "factor"));
+  } else if (type == "llama3") {
+    scale_llama3(rotary, rope, trained);
+  } else if (type == "yarn") {
+    scale_yarn(rotary, rope, theta, trained, positions);
+  } else if (type != "default") {
+    refuse("{}: the rotary type \"{}\" is not implemented; weft has default, linear, llama3 and yarn",
+           rope.where(), type);
+  }
+  return rotary;
+}
+
+Json with_both_rope_spellings(Json config, double default_theta) {
+  const double theta = rope_theta(config, default_theta);
+  Json rope = rope_settings(config).is_null() ? Json::object() : rope_settings(config);
+  const std::string type = rope_type(rope);
+  rope.set("rope_type", type).erase("rope_theta");
+  config.set("rope_scaling", type == "default" ? Json() : rope);
+  config.set("rope_theta", theta);
+  config.set("rope_parameters", rope.set("rope_theta", theta));
+  return config;
+}
+
+std::vector<float> rotary_table(const RotaryConfig& rotary, int64_t positions) {
+  const auto pairs = std::ssize(rotary.inverse_frequencies);
+  std::vector<float> table(positions * 2 * pairs);
+  for (int64_t position = 0; position < positions; ++position) {
+    float* row = &table[position * 2 * pairs];
+    for (int64_t i = 0; i < pairs; ++i) {
+      // Rounded to fp32 as in `transformers`: models were trained with these very angles.
+      const float angle = static_cast<float>(position) * rotary.inverse_frequencies[i];
+      row[i] = std::cos(angle) * rotary.magnitude;
+      row[pairs + i] = std::sin(angle) * rotary.magnitude;
+    }
+  }
+  return table;
+}
+
+}  // namespace weft

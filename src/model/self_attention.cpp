@@ -1,0 +1,117 @@
+#include "model/self_attention.hpp"
+
+namespace weft {
+namespace {
+
+LinearSpec qkv_spec(const DecoderConfig& config, const std::string& prefix) {
+  const int64_t queries = int64_t{config.heads} * config.head_dim;
+  const int64_t keys = int64_t{config.kv_heads} * config.head_dim;
+  const std::vector<std::string>& names = config.names.qkv;
+  LinearSpec spec{.in_features = config.width,
+                  .has_bias = config.qkv_bias,
+                  .input_major = config.input_major_weights,
+                  .deviation = config.deviation};
+  if (names.size() == 1) {
+    spec.projections = {{prefix + names[0], queries + 2 * keys}};
+  } else {
+    spec.projections = {{prefix + names[0], queries}, {prefix + names[1], keys}, {prefix + names[2], keys}};
+  }
+  return spec;
+}
+
+LinearSpec out_spec(const DecoderConfig& config, const std::string& prefix) {
+  return {.projections = {{prefix + config.names.attention_out, config.width}},
+          .in_features = int64_t{config.heads} * config.head_dim,
+          .has_bias = config.attention_out_bias,
+          .input_major = config.input_major_weights,
+          .deviation = config.residual_deviation};
+}
+
+}  // namespace
+
+SelfAttention::SelfAttention(Context& context, UnitId unit, int layer, const std::string& prefix)
+    : context_(context),
+      layer_(layer),
+      query_width_(int64_t{context.config.heads} * context.config.head_dim),
+      key_width_(int64_t{context.config.kv_heads} * context.config.head_dim),
+      qkv_(context, unit, qkv_spec(context.config, prefix)),
+      out_(context, unit, out_spec(context.config, prefix)) {
+  const DecoderConfig& config = context.config;
+  if (!config.query_key_norm) return;
+  query_norm_.emplace(context, unit, prefix + config.names.query_norm, config.head_dim);
+  key_norm_.emplace(context, unit, prefix + config.names.key_norm, config.head_dim);
+}
+
+void SelfAttention::rotate(int micro_batch, const Tensor& queries_and_keys, bool inverse) const {
+  if (context_.config.learned_positions()) return;
+  context_.device.rotary({.x = queries_and_keys,
+                          .table = context_.rotary_table,
+                          .positions = context_.batches[micro_batch].positions(),
+                          .inverse = inverse});
+}
+
+AttentionInputs SelfAttention::inputs(int micro_batch, const Record& record, Mode mode) const {
+  const DecoderConfig& config = context_.config;
+  DeviceBatch& batch = context_.batches[micro_batch];
+  AttentionInputs in{.q = record.q,
+                     .k = record.k,
+                     .v = record.v,
+                     .visible = batch.visible(config.blocks[layer_].window),
+                     .head_dim = config.head_dim,
+                     .group = config.heads / config.kv_heads,
+                     .scale = config.blocks[layer_].attention_scale,
+                     .dropout = context_.dropout(DropoutSite::attention, layer_, mode)};
+  if (in.dropout.rate > 0) in.query_places = in.key_places = batch.places();
+  return in;
+}
+
+Tensor SelfAttention::forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode,
+                              Record& record) const {
+  const Tensor qkv = qkv_.forward(x);
+  Tensor qk = qkv.slice_cols({0, key_columns().end});
+  if (query_norm_) {
+    qk = context_.device.allocate_like(qk);
+    query_norm_->forward(qkv.slice_cols(query_columns()), record.query_norm, qk.slice_cols(query_columns()));
+    key_norm_->forward(qkv.slice_cols(key_columns()), record.key_norm, qk.slice_cols(key_columns()));
+  }
+  rotate(micro_batch, qk, false);
+  record.q = qk.slice_cols(query_columns());
+  record.k = qk.slice_cols(key_columns());
+  record.v = qkv.slice_cols(value_columns());
+
+  const AttentionInputs in = inputs(micro_batch, record, mode);
+  record.out = context_.device.allocate_like(record.q);
+  record.lse = context_.device.allocate(DType::fp32, qkv.rows, in.heads());
+  context_.device.attention({.in = in, .out = record.out, .lse = record.lse});
+
+  const Dropout dropout = context_.dropout(DropoutSite::attention_out, layer_, mode);
+  return out_.forward(record.out, context_.residual_epilogue(micro_batch, dropout, residual));
+}
+
+Tensor SelfAttention::backward(int micro_batch, const Tensor& x, Record record, const Tensor& dy,
+                               WeightQueue& queue) const {
+  Device& device = context_.device;
+  const Dropout dropout = context_.dropout(DropoutSite::attention_out, layer_, Mode::train);
+  const Tensor dout = out_.backward(record.out, context_.dropped(micro_batch, dropout, dy), queue);
+  const Tensor delta = device.allocate_like(record.lse);
+  device.attention_delta({.out = record.out, .dout = dout, .delta = delta});
+  record.out = {};
+
+  const Tensor dqkv = context_.activation(dout.rows, value_columns().end);
+  device.attention_backward({.in = inputs(micro_batch, record, Mode::train),
+                             .dout = dout,
+                             .lse = record.lse,
+                             .delta = delta,
+                             .dq = dqkv.slice_cols(query_columns()),
+                             .dk = dqkv.slice_cols(key_columns()),
+                             .dv = dqkv.slice_cols(value_columns())});
+  rotate(micro_batch, dqkv.slice_cols({0, key_columns().end}), true);
+  if (query_norm_) {
+    query_norm_->backward(record.query_norm, dqkv.slice_cols(query_columns()));
+    key_norm_->backward(record.key_norm, dqkv.slice_cols(key_columns()));
+  }
+  record = {};
+  return qkv_.backward(x, dqkv, queue);
+}
+
+}  // namespace weft

@@ -1,0 +1,42 @@
+// A block's attention: projections, head norms, rotary positions, and attention itself.
+#pragma once
+
+#include <optional>
+
+#include "model/normalizer.hpp"
+
+namespace weft {
+
+class SelfAttention {
+ public:
+  struct Record {
+    Normalizer::Record query_norm, key_norm;
+    Tensor q, k, v;  // As attention saw them.
+    Tensor out, lse;
+  };
+
+  SelfAttention(Context& context, UnitId unit, int layer, const std::string& prefix);
+
+  // x, residual: [tokens, width]. Returns residual + the attention's projected output.
+  Tensor forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode, Record& record) const;
+  // Returns the gradient of x.
+  Tensor backward(int micro_batch, const Tensor& x, Record record, const Tensor& dy,
+                  WeightQueue& queue) const;
+
+ private:
+  // Column ranges of the joined projection.
+  Range query_columns() const { return {0, query_width_}; }
+  Range key_columns() const { return {query_width_, query_width_ + key_width_}; }
+  Range value_columns() const { return key_columns().shifted(key_width_); }
+  void rotate(int micro_batch, const Tensor& queries_and_keys, bool inverse) const;
+  AttentionInputs inputs(int micro_batch, const Record& record, Mode mode) const;
+
+  Context& context_;
+  int layer_;
+  int64_t query_width_;
+  int64_t key_width_;
+  Linear qkv_, out_;
+  std::optional<Normalizer> query_norm_, key_norm_;
+};
+
+}  // namespace weft

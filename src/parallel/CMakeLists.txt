@@ -1,0 +1,1 @@
+weft_folder(parallel PUBLIC weft_core)

@@ -1,0 +1,71 @@
+// The ranks as a grid, rank = ((pp_i·dp + dp_i)·sp + sp_i)·tp + tp_i, and the groups that are cut from it.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "core/group.hpp"
+
+namespace weft {
+
+struct MeshShape {
+  int dp = 1;
+  int tp = 1;
+  int sp = 1;
+  int pp = 1;
+  int zero_size = 0;  // Replicas in a shard group; 0 for all of them.
+
+  int ranks() const { return dp * tp * sp * pp; }
+  int replicas() const { return dp * sp; }
+};
+
+struct MeshPlace {
+  int dp = 0;
+  int tp = 0;
+  int sp = 0;
+  int pp = 0;
+};
+
+MeshPlace place_of(int rank, const MeshShape& shape);
+
+// The ranks that hold the same weights, as a grid of their own.
+struct Replicas {
+  std::unique_ptr<Group> shard;   // Consecutive replicas, which cut each bucket among them.
+  std::unique_ptr<Group> across;  // The owners of one part, one from each shard group.
+};
+
+// All ranks build it together, and ask together for any group that is made on demand.
+class Mesh {
+ public:
+  Mesh(const MeshShape& shape, int rank, GroupMaker make_group);
+
+  const MeshShape& shape() const { return shape_; }
+  const MeshPlace& place() const { return place_; }
+
+  Group& world() const { return *world_; }
+  Group& tp() const { return *tp_; }
+  Group& sp() const { return *sp_; }
+  Group& pp() const { return *pp_; }
+  // The dp×sp ranks.
+  const Replicas& replicas() const { return replicas_; }
+
+  // Made on demand: this rank's run of `count` consecutive tensor ranks.
+  Group& tensor_copies(int count);
+  // Made on demand: the first and last pipeline ranks, which share a tied weight.
+  Group& pipeline_ends();
+
+ private:
+  // The ranks that agree with this one in everything but `index`, a digit of the rank with the given
+  // stride and count.
+  std::unique_ptr<Group> along(int stride, int count) const;
+
+  MeshShape shape_;
+  int rank_;
+  MeshPlace place_;
+  GroupMaker make_group_;
+  std::unique_ptr<Group> world_, tp_, sp_, pp_, pipeline_ends_;
+  Replicas replicas_;
+  std::map<int, std::unique_ptr<Group>> tensor_copies_;
+};
+
+}  // namespace weft

@@ -1,0 +1,15 @@
+// A checkpoint as a Hugging Face model folder.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "core/dtype.hpp"
+
+namespace weft {
+
+// `from` is a run folder or a checkpoint. Without a type, the weights are written in the run's precision.
+void export_model(const std::filesystem::path& from, const std::filesystem::path& to,
+                  std::optional<DType> dtype);
+
+}  // namespace weft

@@ -1,0 +1,50 @@
+#include "train/optimizer.hpp"
+
+#include <cmath>
+
+#include "train/schedules.hpp"
+
+namespace weft {
+
+TotalsOnDevice::TotalsOnDevice(Device& device)
+    : device_(device),
+      values_(device.zeros(DType::fp64, 1, sizeof(StepTotals) / sizeof(double), Purpose::workspace)) {}
+
+StepTotals TotalsOnDevice::read() const {
+  StepTotals totals;
+  device_.download(values_, &totals);
+  return totals;
+}
+
+void apply_update(Device& device, ParameterStore& store, Group& world, const TotalsOnDevice& totals,
+                  const Options::Optimizer& optimizer, const Update& update) {
+  store.add_gradient_squares(totals.gradient_squares());
+  totals.sum_over(world);
+  const Tensor factor = device.allocate(DType::fp32, 1, 1, Purpose::workspace);
+  device.gradient_factor({.squares = totals.gradient_squares(),
+                          .loss = totals.loss(),
+                          .factor = factor,
+                          .loss_scale = update.loss_scale,
+                          .max_norm = optimizer.clip_grad_norm});
+
+  const double beta2 = beta2_at(optimizer, update.number);
+  store.settle();  // A rank whose micro-batches were empty may not have waited for every weight yet.
+  for (const Segment& segment : store.segments()) {
+    device.adamw({.master = segment.master,
+                  .exp_avg = segment.exp_avg,
+                  .exp_avg_sq = segment.exp_avg_sq,
+                  .gradient = segment.gradient,
+                  .factor = factor,
+                  .rounded = segment.rounded,
+                  .lr = update.lr,
+                  .beta1 = optimizer.beta1,
+                  .beta2 = beta2,
+                  .epsilon = optimizer.eps,
+                  .weight_decay = segment.decays ? optimizer.weight_decay : 0,
+                  .correction1 = 1 - std::pow(optimizer.beta1, update.number),
+                  .correction2 = 1 - std::pow(beta2, update.number)});
+  }
+  store.publish_update();
+}
+
+}  // namespace weft

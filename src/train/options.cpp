@@ -1,0 +1,144 @@
+#include "train/options.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "io/json.hpp"
+
+namespace weft {
+namespace {
+
+constexpr double kAboveZero = std::numeric_limits<double>::min();
+constexpr double kBelowOne = 1 - 1e-12;
+constexpr double kMostTokens = 1 << 30;
+
+}  // namespace
+
+std::vector<Option> option_table(Options& options) {
+  auto& [model, data, train, optimizer, schedule, parallel, checkpoint] = options;
+  // clang-format off
+  return {
+      {"model.from", &model.from,
+       "A Hugging Face model folder, or another run's folder or checkpoint, to start from. It is only read."},
+      {"model.config", &model.config, "A Hugging Face `config.json`, for fresh weights. Give this or `model.from`."},
+
+      {.key = "data.train", .value = &data.train,
+       .help = "A token file's prefix or path, a `.txt` file, or `synthetic` for random ids.", .choices = {"synthetic"}},
+      {.key = "data.valid", .value = &data.valid, .help = "The same, for validation.", .choices = {"synthetic"}},
+      {.key = "data.tokenizer", .value = &data.tokenizer, .help = "A `tokenizer.json` or its folder, or `bytes`.",
+       .choices = {"bytes"}, .when_absent = "the model's"},
+      {"data.seq_len", &data.seq_len, "The tokens in one window.", 1, kMostTokens},
+      {.key = "data.attention", .value = &data.attention,
+       .help = "`document` keeps the documents of a window apart.", .choices = {"causal", "document"}},
+      {"data.shuffle", &data.shuffle, "Take each epoch's windows in a new random order."},
+
+      {.key = "train.out", .value = &train.out, .help = "The run folder.", .when_absent = "runs/ and the run file's name"},
+      {"train.steps", &train.steps, "The length of the run.", 1},
+      {"train.epochs", &train.epochs, "The length in passes over the data instead, rounded up to a step.", kAboveZero},
+      {"train.tokens", &train.tokens, "The length in tokens instead, rounded up to a step.", 1, 1e18},
+      {"train.global_batch", &train.global_batch, "The windows in one step, over all ranks.", 1, 1 << 24},
+      {.key = "train.micro_batch", .value = &train.micro_batch, .help = "The most windows in one forward pass.",
+       .least = 1, .when_absent = "from the device and `data.seq_len`"},
+      {.key = "train.precision", .value = &train.precision, .help = "The type of weights and activations in products.",
+       .choices = {"fp32"}, .when_absent = "fp32"},
+      {.key = "train.device", .value = &train.device, .help = "Where to compute.", .choices = {"auto", "cpu"}},
+      {.key = "train.recompute", .value = &train.recompute,
+       .help = "Saves memory. `selective` recomputes norms and MLP activations; `full` keeps only each layer's input.",
+       .choices = {"none", "selective", "full"}},
+      {"train.seed", &train.seed, "Decides fresh weights, the data's order and dropout.", 0, 1e19},
+      {.key = "train.threads", .value = &train.threads, .help = "CPU threads on each rank.", .least = 1, .most = 1024,
+       .when_absent = "the rank's share of the cores"},
+      {"train.stop_after", &train.stop_after, "Save and exit after this step. The schedule still spans the whole run.", 1},
+      {.key = "train.eval_every", .value = &train.eval_every, .help = "Steps between validations.", .least = 1,
+       .when_absent = "only at the end"},
+      {.key = "train.eval_windows", .value = &train.eval_windows, .help = "The most windows in one validation.",
+       .least = 1, .when_absent = "all"},
+      {"train.allow_changes", &train.allow_changes, "Resume although a setting that affects the result has changed."},
+      {"train.max_bad_steps", &train.max_bad_steps,
+       "A step whose loss or gradient is not finite makes no update. More than this many in a row end the run."},
+
+      {"optimizer.lr", &optimizer.lr, "AdamW's peak learning rate."},
+      {"optimizer.beta1", &optimizer.beta1, "The decay of the first moment.", 0, kBelowOne},
+      {"optimizer.beta2", &optimizer.beta2, "The decay of the second moment.", 0, kBelowOne},
+      {"optimizer.eps", &optimizer.eps, "Added to the root of the second moment.", 1e-37},
+      {"optimizer.weight_decay", &optimizer.weight_decay, "Applies to matrices, embeddings included."},
+      {"optimizer.clip_grad_norm", &optimizer.clip_grad_norm, "The largest global gradient norm; 0 for no clipping."},
+      {"optimizer.beta2_c", &optimizer.beta2_c, "Update t uses max(beta2, 1 - t^-c).", 0, 1},
+
+      {.key = "schedule.decay", .value = &schedule.decay,
+       .help = "How the learning rate falls after the warm-up. `wsd` stays level, then falls in a line.",
+       .choices = {"cosine", "linear", "wsd", "constant"}},
+      {"schedule.warmup_steps", &schedule.warmup_steps, "Steps in which the rate rises in a line to `optimizer.lr`."},
+      {"schedule.init_steps", &schedule.init_steps, "Steps at a rate of 0 before the warm-up."},
+      {"schedule.min_lr", &schedule.min_lr, "The rate that the decay heads for."},
+      {.key = "schedule.decay_steps", .value = &schedule.decay_steps, .help = "The length of `wsd`'s fall.",
+       .when_absent = "a tenth of the run"},
+
+      {.key = "parallel.dp", .value = &parallel.dp, .help = "Data-parallel size. If given, it is checked.", .least = 1,
+       .most = 1 << 24, .when_absent = "the ranks that are left"},
+      {"parallel.overlap", &parallel.overlap, "Communicate while computing. The result is the same."},
+      {"parallel.bucket_mb", &parallel.bucket_mb, "The most MiB of a layer's gradients that are reduced together.",
+       kAboveZero, 1 << 20},
+
+      {"checkpoint.enabled", &checkpoint.enabled, "If true, the last step is always saved."},
+      {"checkpoint.every", &checkpoint.every, "Steps between saves. It replaces the clock.", 1},
+      {"checkpoint.every_minutes", &checkpoint.every_minutes, "Minutes between saves.", kAboveZero},
+      {"checkpoint.keep", &checkpoint.keep, "This many of the newest checkpoints stay.", 1},
+      {.key = "checkpoint.keep_every", .value = &checkpoint.keep_every,
+       .help = "The first save in each span of this many steps stays too; 0 for none.",
+       .when_absent = "a tenth of the run"},
+  };
+  // clang-format on
+}
+
+bool affects_result(std::string_view key) {
+  const auto prefixes = {"model.",     "data.",       "optimizer.",         "schedule.",
+                         "train.seed", "train.steps", "train.global_batch", "train.precision"};
+  return key != "data.valid" && std::any_of(prefixes.begin(), prefixes.end(),
+                                            [&](const char* prefix) { return key.starts_with(prefix); });
+}
+
+bool Option::given() const {
+  return std::visit(
+      [&]<class T>(const T* place) {
+        if constexpr (std::is_arithmetic_v<T>) {
+          return static_cast<double>(*place) >= least;
+        } else {
+          return !place->empty();
+        }
+      },
+      value);
+}
+
+void Option::clear() const {
+  std::visit([]<class T>(T* place) { *place = T(); }, value);
+}
+
+std::string Option::text() const {
+  return std::visit(
+      []<class T>(const T* place) {
+        if constexpr (std::is_arithmetic_v<T>) {
+          return fmt::format("{}", *place);
+        } else {
+          return Json(std::string(*place)).dump();  // JSON's strings are also TOML's.
+        }
+      },
+      value);
+}
+
+std::string describe_options() {
+  Options defaults;
+  std::string table = "| Key | Default | Meaning |\n|---|---|---|\n";
+  for (const Option& option : option_table(defaults)) {
+    std::string meaning(option.help);
+    if (std::holds_alternative<std::string*>(option.value))
+      meaning += " One of " + list_choices(option.choices) + ".";
+    table += fmt::format("| `{}` | {} | {} |\n", option.key,
+                         option.given() ? option.text() : std::string(option.when_absent), meaning);
+  }
+  return table;
+}
+
+}  // namespace weft

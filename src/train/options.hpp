@@ -1,0 +1,103 @@
+// Every setting of a run. options.cpp has the table that names, describes and limits them.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace weft {
+
+// An empty text, or a number below the key's least value, means "not given".
+struct Options {
+  struct Model {
+    std::filesystem::path from, config;
+  } model;
+
+  struct Data {
+    std::filesystem::path train, valid, tokenizer;
+    int64_t seq_len = 0;
+    std::string attention = "causal";
+    bool shuffle = true;
+  } data;
+
+  struct Train {
+    std::filesystem::path out;
+    int64_t steps = 0;
+    double epochs = 0;
+    int64_t tokens = 0;
+    int64_t global_batch = 0;
+    int64_t micro_batch = 0;
+    std::string precision;
+    std::string device = "auto";
+    std::string recompute = "none";
+    int64_t seed = 0;
+    int64_t threads = 0;
+    int64_t stop_after = 0;
+    int64_t eval_every = 0;
+    int64_t eval_windows = 0;
+    bool allow_changes = false;
+    int64_t max_bad_steps = 3;
+  } train;
+
+  struct Optimizer {
+    double lr = 3e-4;
+    double beta1 = 0.9;
+    double beta2 = 0.95;
+    double eps = 1e-8;
+    double weight_decay = 0.1;
+    double clip_grad_norm = 1;
+    double beta2_c = 0;
+  } optimizer;
+
+  struct Schedule {
+    std::string decay = "cosine";
+    int64_t warmup_steps = 0;
+    int64_t init_steps = 0;
+    double min_lr = 0;
+    int64_t decay_steps = -1;
+  } schedule;
+
+  struct Parallel {
+    int64_t dp = 0;
+    bool overlap = true;
+    double bucket_mb = 32;
+  } parallel;
+
+  struct Checkpoint {
+    bool enabled = true;
+    int64_t every = 0;
+    double every_minutes = 30;
+    int64_t keep = 2;
+    int64_t keep_every = -1;
+  } checkpoint;
+};
+
+// One key, bound to its place in an `Options`.
+struct Option {
+  std::string_view key;
+  std::variant<bool*, int64_t*, double*, std::string*, std::filesystem::path*> value;
+  std::string_view help;
+  double least = 0;
+  double most = 1e15;
+  // For a text, all that it may be. For a path, words that name no file.
+  std::vector<std::string> choices;
+  std::string_view when_absent;  // What holds if the key has no value.
+
+  bool given() const;
+  void clear() const;
+  // As TOML.
+  std::string text() const;
+};
+
+std::vector<Option> option_table(Options& options);
+
+// Whether a resumed run must keep this key as it was.
+bool affects_result(std::string_view key);
+
+// A Markdown table of all keys, for `weft train --help` and the manual.
+std::string describe_options();
+
+}  // namespace weft

@@ -1,0 +1,15 @@
+// A whole run, from its settings to its last checkpoint.
+#pragma once
+
+#include "train/options.hpp"
+#include "train/session.hpp"
+
+namespace weft {
+
+// train.device, train.precision and train.threads must be resolved. Resumes if train.out holds a checkpoint.
+void train(Options options, const Machine& machine);
+
+// Scores data.valid with the run's newest checkpoint, or with model.from if there is none.
+Validation evaluate(const Options& options, const Machine& machine);
+
+}  // namespace weft

@@ -1,0 +1,39 @@
+// What a resume needs besides the tensors: state.json in a checkpoint.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "io/checkpoint.hpp"
+
+namespace weft {
+
+struct Progress {
+  int64_t step = 0;  // The last one done.
+  int64_t updates = 0;
+  int64_t windows_taken = 0;
+  int64_t bad_steps_in_a_row = 0;
+};
+
+// A setting that affects the result.
+struct Setting {
+  std::string text;  // As the user would write it.
+  // If two settings have one that is equal, they are the same whatever their texts. So a file may be moved.
+  std::string identity;
+};
+using Settings = std::map<std::string, Setting>;
+
+struct RunState {
+  Progress progress;
+  std::string precision;
+  int64_t total_steps = 0;
+  Settings settings;
+};
+
+constexpr const char* kStateDocument = "state.json";
+
+std::string format_run_state(const RunState& state);
+RunState read_run_state(const CheckpointReader& checkpoint);
+
+}  // namespace weft

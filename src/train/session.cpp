@@ -1,0 +1,90 @@
+#include "train/session.hpp"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "core/log.hpp"
+#include "train/optimizer.hpp"
+#include "train/schedules.hpp"
+#include "train/weights.hpp"
+
+namespace weft {
+namespace {
+
+// Validation holds this many micro-batches on the host at once.
+constexpr int64_t kValidationMicroBatches = 64;
+
+double per_target(double total, int64_t targets) {
+  return targets > 0 ? total / static_cast<double>(targets) : 0;
+}
+
+}  // namespace
+
+Session::Session(const Machine& machine, const Layout& layout, const ModelSource& model, uint64_t seed)
+    : job_(machine.job),
+      micro_batch_(layout.micro_batch),
+      mesh_(layout.mesh, machine.job.rank(), machine.make_group),
+      decoder_(machine.device, mesh_, model.config(), layout.decoder, layout.store) {
+  if (model.weights() == nullptr) {
+    draw_fresh_weights(machine.device, decoder_.store(), seed);
+    return;
+  }
+  const std::vector<std::string> unused =
+      load_weights(decoder_, *model.weights(), model.path(), job_.leads());
+  if (!unused.empty() && job_.leads()) {
+    log_line(fmt::format("warning: the model does not use these tensors of {}: {}", model.path().string(),
+                         fmt::join(unused, ", ")));
+  }
+}
+
+int64_t Session::sum_over_data_ranks(int64_t count) const {
+  const MeshPlace& place = mesh_.place();
+  return job_.sum(place.tp == 0 && place.sp == 0 && place.pp == 0 ? count : 0);
+}
+
+StepResult Session::step(const Options& options, const Dataset& data, Progress& progress) {
+  const int64_t step = progress.step + 1;
+  const Range windows = Range{0, options.train.global_batch}.shifted(progress.windows_taken);
+  const std::vector<MicroBatch> micro_batches = deal(data, windows, dealing());
+  StepResult result{.lr = learning_rate(options.schedule, options.optimizer.lr, step, options.train.steps),
+                    .scored_tokens = sum_over_data_ranks(count_scored(micro_batches))};
+
+  const TotalsOnDevice totals(decoder_.device());
+  decoder_.train({.dropout_key = subkey(subkey(options.train.seed, "dropout"), step),
+                  .gradient_scale = static_cast<float>(per_target(1, result.scored_tokens)),
+                  .loss = totals.loss()},
+                 micro_batches);
+  apply_update(decoder_.device(), decoder_.store(), mesh_.world(), totals, options.optimizer,
+               {.number = progress.updates + 1, .lr = result.lr});
+  const StepTotals sums = totals.read();
+  result.loss = per_target(sums.loss, result.scored_tokens);
+  result.grad_norm = std::sqrt(sums.gradient_squares);
+  result.skipped = !std::isfinite(sums.loss) || !std::isfinite(sums.gradient_squares);
+
+  progress.step = step;
+  progress.windows_taken = windows.end;
+  progress.updates += result.skipped ? 0 : 1;
+  progress.bad_steps_in_a_row = result.skipped ? progress.bad_steps_in_a_row + 1 : 0;
+  return result;
+}
+
+Validation Session::validate(const Dataset& data, int64_t most_windows) {
+  const int64_t count =
+      most_windows > 0 ? std::min(most_windows, data.windows_per_epoch()) : data.windows_per_epoch();
+  const int64_t round = kValidationMicroBatches * micro_batch_ * mesh_.shape().dp;
+  const TotalsOnDevice totals(decoder_.device());
+  int64_t scored = 0;
+  for (int64_t first = 0; first < count; first += round) {
+    const std::vector<MicroBatch> micro_batches =
+        deal(data, {first, std::min(count, first + round)}, dealing());
+    scored += count_scored(micro_batches);
+    decoder_.evaluate({.loss = totals.loss()}, micro_batches);
+  }
+  totals.sum_over(mesh_.world());
+  const double loss = totals.read().loss;
+  scored = sum_over_data_ranks(scored);
+  return {per_target(loss, scored), scored};
+}
+
+}  // namespace weft

@@ -1,0 +1,55 @@
+// A model set up on this rank, ready for steps and validations.
+#pragma once
+
+#include "core/job.hpp"
+#include "model/decoder.hpp"
+#include "train/dataset.hpp"
+#include "train/layout.hpp"
+#include "train/model_source.hpp"
+#include "train/run_state.hpp"
+
+namespace weft {
+
+// What the command line chose to run on. It outlives everything else, even an error.
+struct Machine {
+  Job& job;
+  Device& device;
+  GroupMaker make_group;
+};
+
+struct StepResult {
+  double loss = 0;
+  double grad_norm = 0;
+  double lr = 0;
+  int64_t scored_tokens = 0;
+  bool skipped = false;
+};
+
+struct Validation {
+  double loss = 0;
+  int64_t tokens = 0;
+};
+
+// All calls are collective.
+class Session {
+ public:
+  // Loads the model's weights, or draws them from the seed.
+  Session(const Machine& machine, const Layout& layout, const ModelSource& model, uint64_t seed);
+
+  Decoder& decoder() { return decoder_; }
+  // Takes the step after `progress.step`, and advances the progress.
+  StepResult step(const Options& options, const Dataset& data, Progress& progress);
+  // Scores the first windows, or with 0 all of them, once each.
+  Validation validate(const Dataset& data, int64_t most_windows);
+
+ private:
+  Dealing dealing() const { return {mesh_.place().dp, mesh_.shape().dp, micro_batch_}; }
+  int64_t sum_over_data_ranks(int64_t count) const;
+
+  Job& job_;
+  int64_t micro_batch_;
+  Mesh mesh_;
+  Decoder decoder_;
+};
+
+}  // namespace weft

@@ -1,0 +1,30 @@
+// Moving a rank's share of the model's state between its store and the outside, a few MiB at a time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/checkpoint.hpp"
+#include "model/decoder.hpp"
+
+namespace weft {
+
+// Older releases of `transformers` saved causal masks and rotary frequencies, which are not weights.
+bool is_buffer(const std::string& name);
+
+void draw_fresh_weights(Device& device, ParameterStore& store, uint64_t seed);
+
+// Refuses a source that lacks a parameter or has it in another shape. Returns the tensors that it has no use
+// for. `checks_ties` also reads a tied head that is stored twice, to see that both copies agree.
+std::vector<std::string> load_weights(Decoder& decoder, const TensorSource& source, const std::string& origin,
+                                      bool checks_ties);
+
+void load_moments(Decoder& decoder, const CheckpointReader& checkpoint);
+
+// Writes the pieces that this rank owns.
+void write_state(Decoder& decoder, ShardWriter& shard);
+
+// All parameters in their global shapes, in the order of their ids.
+std::vector<TensorInfo> tensor_list(const ParameterStore& store);
+
+}  // namespace weft
