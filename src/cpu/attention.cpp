@@ -27,9 +27,9 @@ class ForwardPanel : public Panel {
   static int64_t floats(int64_t d) { return 2 * d * kTileCols; }
 
   // `rows` is room for [kTileCols, padded d].
-  void start(const Attention& call, PanelPlace place, float* memory, float* rows) {
+  void start(const Attention& call, PanelPlace place, Prefetcher& prefetcher, float* memory, float* rows) {
     const int64_t d = call.in.head_dim;
-    locate(call.in, place);
+    locate(call.in, place, prefetcher);
     q_ = memory;
     out_ = q_ + d * kTileCols;
     read(call.in.q, call.in.scale, rows, q_);
@@ -117,6 +117,7 @@ void attention(Workers& workers, const Attention& call) {
                          tasks.most_panels() * ForwardPanel::floats(d);
   workers.run(tasks.count(), floats, [&](int64_t index, float* scratch) {
     const PanelTask task = tasks[index];
+    Prefetcher prefetcher;
     float* k = carve(scratch, kTileKeys * stride);
     float* v = carve(scratch, kTileKeys * stride);
     float* scores = carve(scratch, kTileKeys * kTileCols);
@@ -124,10 +125,12 @@ void attention(Workers& workers, const Attention& call) {
     std::array<ForwardPanel, kMostPanels> storage;
     const std::span panels(storage.data(), task.panels.size());
     for (int64_t i = 0; i < task.panels.size(); ++i) {
-      panels[i].start(call, task.place(i), carve(scratch, ForwardPanel::floats(d)), rows);
+      panels[i].start(call, task.place(i), prefetcher, carve(scratch, ForwardPanel::floats(d)), rows);
     }
     for (int64_t first = task.keys.begin; first < task.keys.end; first += kTileKeys) {
-      const Box tile{task.keys.overlap({first, first + kTileKeys}), task.kv_cols};
+      const Box tile = task.tile_at(first);
+      prefetcher = {};
+      for (const Tensor* next : {&call.in.v, &call.in.k}) prefetcher.add(*next, task.tile_at(tile.rows.end));
       widen_box(call.in.k, tile, k, stride);
       widen_box(call.in.v, tile, v, stride);
       for (ForwardPanel& panel : panels) {
@@ -152,9 +155,9 @@ class BackwardPanel : public Panel {
  public:
   static int64_t floats(int64_t d) { return (3 * d + 2 * padded(d)) * kTileCols; }
 
-  void start(const AttentionBackward& call, PanelPlace place, float* memory) {
+  void start(const AttentionBackward& call, PanelPlace place, Prefetcher& prefetcher, float* memory) {
     const int64_t d = call.in.head_dim;
-    locate(call.in, place);
+    locate(call.in, place, prefetcher);
     for (float** columns : {&q_, &dout_, &dq_}) *columns = carve(memory, d * kTileCols);
     for (float** rows : {&q_rows_, &dout_rows_}) *rows = carve(memory, kTileCols * padded(d));
     read(call.in.q, call.in.scale, q_rows_, q_);
@@ -249,6 +252,7 @@ void add_attention_gradients(Workers& workers, const AttentionBackward& call) {
       kTileKeys * (4 * stride + 2 * kTileCols) + tasks.most_panels() * BackwardPanel::floats(d);
   workers.run(tasks.count(), floats, [&](int64_t index, float* scratch) {
     const PanelTask task = tasks[index];
+    Prefetcher prefetcher;
     KeyRows rows{};
     for (float** part : {&rows.k, &rows.v, &rows.dk, &rows.dv}) *part = carve(scratch, kTileKeys * stride);
     float* weights = carve(scratch, kTileKeys * kTileCols);
@@ -256,10 +260,13 @@ void add_attention_gradients(Workers& workers, const AttentionBackward& call) {
     std::array<BackwardPanel, kMostPanels> storage;
     const std::span panels(storage.data(), task.panels.size());
     for (int64_t i = 0; i < task.panels.size(); ++i) {
-      panels[i].start(call, task.place(i), carve(scratch, BackwardPanel::floats(d)));
+      panels[i].start(call, task.place(i), prefetcher, carve(scratch, BackwardPanel::floats(d)));
     }
     for (int64_t first = task.keys.begin; first < task.keys.end; first += kTileKeys) {
-      const Box tile{task.keys.overlap({first, first + kTileKeys}), task.kv_cols};
+      const Box tile = task.tile_at(first);
+      prefetcher = {};
+      for (const Tensor* next : {&call.in.v, &call.in.k}) prefetcher.add(*next, task.tile_at(tile.rows.end));
+      for (const Tensor* sums : {&call.dv, &call.dk}) prefetcher.add(*sums, tile);
       widen_box(call.in.k, tile, rows.k, stride);
       widen_box(call.in.v, tile, rows.v, stride);
       for (float* sums : {rows.dk, rows.dv}) std::fill_n(sums, tile.rows.size() * stride, 0.0F);

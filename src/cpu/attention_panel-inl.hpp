@@ -26,22 +26,6 @@ constexpr int64_t padded(int64_t head_dim) { return round_up(head_dim, kLanes); 
 // Takes `count` floats from the front of `memory`.
 inline float* carve(float*& memory, int64_t count) { return std::exchange(memory, memory + count); }
 
-// A product of any size whose operands are in the cache. It has no bias.
-inline void multiply(const Product& whole, int64_t rows, int64_t cols) {
-  Product tile = whole;
-  for (int64_t col = 0; col < cols; col += kTileCols) {
-    tile.b = whole.b + col;
-    for (int64_t row = 0, height = 0; row < rows; row += height) {
-      // Two tiles of four rows keep the multipliers busier than one of six and one of two.
-      height = rows - row == kTileRows + 2 ? 4 : std::min(kTileRows, rows - row);
-      tile.a = whole.a + row * whole.a_row_step;
-      tile.c = whole.c + row * whole.c_stride + col;
-      if (whole.addend != nullptr) tile.addend = whole.addend + row * whole.addend_stride + col;
-      multiply_tile(tile, height, std::min(kTileCols, cols - col));
-    }
-  }
-}
-
 // From the first key that any of the queries sees to the last.
 inline Range keys_seen_by(const AttentionInputs& in, Range queries) {
   const int32_t* visible = in.visible.as<int32_t>();
@@ -60,6 +44,8 @@ struct PanelTask {
   Range keys;
   Range kv_cols;
   int64_t previous = -1;  // The task with the next panels of this key/value head, if any.
+
+  Box tile_at(int64_t first_key) const { return {keys.overlap({first_key, first_key + kTileKeys}), kv_cols}; }
 
   PanelPlace place(int64_t index) const {
     const int64_t panel = panels.begin + index;
@@ -111,7 +97,8 @@ class Panel {
   Range keys() const { return keys_seen_by(*in_, place_.queries); }
 
  protected:
-  void locate(const AttentionInputs& in, PanelPlace place) {
+  void locate(const AttentionInputs& in, PanelPlace place, Prefetcher& prefetcher) {
+    prefetcher_ = &prefetcher;
     in_ = &in;
     place_ = place;
     for (int64_t i = 0; i < kTileCols; ++i) {
@@ -191,6 +178,23 @@ class Panel {
       to[i] = from.as<float>()[(queries().begin + i) * from.cols + head()];
   }
 
+  // A product of any size whose operands are in the cache. It has no bias.
+  void multiply(const Product& whole, int64_t rows, int64_t cols) const {
+    Product tile = whole;
+    for (int64_t col = 0; col < cols; col += kTileCols) {
+      tile.b = whole.b + col;
+      for (int64_t row = 0, height = 0; row < rows; row += height) {
+        // Two tiles of four rows keep the multipliers busier than one of six and one of two.
+        height = rows - row == kTileRows + 2 ? 4 : std::min(kTileRows, rows - row);
+        tile.a = whole.a + row * whole.a_row_step;
+        tile.c = whole.c + row * whole.c_stride + col;
+        if (whole.addend != nullptr) tile.addend = whole.addend + row * whole.addend_stride + col;
+        tile.ahead = prefetcher_->next(whole.depth);
+        multiply_tile(tile, height, std::min(kTileCols, cols - col));
+      }
+    }
+  }
+
   // tile = rows · columns
   void multiply_by_columns(const float* rows, int64_t keys, const float* columns, float* tile) const {
     multiply({.a = rows, .a_row_step = padded(head_dim()), .b = columns, .depth = head_dim(), .c = tile},
@@ -211,6 +215,7 @@ class Panel {
 
  private:
   const AttentionInputs* in_;
+  Prefetcher* prefetcher_;
   PanelPlace place_;
   std::array<int32_t, kTileCols> first_key_, end_key_;
   std::array<uint32_t, kTileCols> random_low_, random_high_;

@@ -20,21 +20,22 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBlockDepth = 384;
 constexpr int64_t kBandRows =
     8 * kTileRows;  // Rows of a that are packed at once; whole cache lines if transposed.
 constexpr int64_t kStagedRows = 8 * kBandRows;
-constexpr int64_t kLineBytes = 64;
+
 constexpr int64_t kTaskMultiplies = int64_t{1} << 18;  // The least that is worth another thread.
 
-// As many columns of b as fill half of the L2 cache.
+// As many columns of b as fill about half of the L2 cache.
 int64_t block_cols() {
   static const int64_t cols = [] {
     int64_t cache_bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
     cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-    return std::clamp<int64_t>(cache_bytes / 2 / (kBlockDepth * int64_t{sizeof(float)}) / 64 * 64, 256, 512);
+    const int64_t fitting = cache_bytes / 2 / (kBlockDepth * int64_t{sizeof(float)});
+    return std::clamp<int64_t>(round_up(fitting, 64), 192, 512);
   }();
   return cols;
 }
@@ -77,33 +78,17 @@ Grid choose_grid(const Matmul& call, int64_t threads) {
   return best;
 }
 
-// Asks for a box's cache lines a few at a time, so that they arrive while the multipliers are busy.
-class Prefetcher {
- public:
-  Prefetcher(const Tensor& tensor, const Box& box, int64_t turns) {
-    if (box.rows.empty() || box.cols.empty()) return;
-    row_ = Row(tensor, box.rows.begin, box.cols.begin).data();
-    stride_bytes_ = tensor.stride * size_of(tensor.dtype);
-    row_bytes_ = box.cols.size() * size_of(tensor.dtype) + reinterpret_cast<intptr_t>(row_) % kLineBytes;
-    rows_left_ = box.rows.size();
-    lines_per_turn_ = ceil_div(rows_left_ * ceil_div(row_bytes_, kLineBytes), turns);
-  }
-
-  HWY_INLINE void turn() {
-    for (int64_t line = 0; line < lines_per_turn_ && rows_left_ > 0; ++line) {
-      __builtin_prefetch(row_ + offset_, 0, 2);
-      offset_ += kLineBytes;
-      if (offset_ < row_bytes_) continue;
-      offset_ = 0;
-      row_ += stride_bytes_;
-      --rows_left_;
+// Its sums are needed only after the multiplications.
+HWY_INLINE void prefetch_tile(const float* c, int64_t stride) {
+  auto row = reinterpret_cast<intptr_t>(c);
+#pragma GCC unroll 6
+  for (int r = 0; r < kTileRows; ++r, row += stride * int64_t{sizeof(float)}) {
+#pragma GCC unroll 4
+    for (int64_t offset = 0; offset < kTileCols * int64_t{sizeof(float)}; offset += kLineBytes) {
+      __builtin_prefetch(reinterpret_cast<const void*>(row + offset), 0, 2);
     }
   }
-
- private:
-  const std::byte* row_ = nullptr;
-  int64_t stride_bytes_ = 0, row_bytes_ = 0, offset_ = 0, rows_left_ = 0, lines_per_turn_ = 0;
-};
+}
 
 // One box of c, no wider than a block.
 class BoxProduct {
@@ -129,16 +114,24 @@ class BoxProduct {
         stage_(needs_stage(call.c, box.cols.size()) ? packed_b_ + std::min(call.depth(), kBlockDepth) * width_
                                                     : nullptr) {}
 
-  void run() const {
+  // `next_cols` are those of the box that this thread will probably have next.
+  void run(Range next_cols) const {
     if (call_.bias) widen_row(Row(call_.bias, 0, box_.cols.begin), bias_, box_.cols.size());
     if (stage_ != nullptr && call_.addend) widen_box(call_.addend, box_, stage_, width_);
     const int64_t blocks = std::max<int64_t>(ceil_div(call_.depth(), kBlockDepth), 1);
     const int64_t step = round_up(ceil_div(call_.depth(), blocks), 16);
+    const auto depth_at = [&](int64_t first) {
+      return Range{first, first + step}.overlap({0, call_.depth()});
+    };
     for (int64_t block = 0; block < blocks; ++block) {
-      const Range depth = Range{block * step, (block + 1) * step}.overlap({0, call_.depth()});
+      const Range depth = depth_at(block * step);
+      const bool last = block == blocks - 1;
       pack_b(depth);
+      Prefetcher next_block;
+      next_block.add(call_.b,
+                     last ? box_of_b(depth_at(0), next_cols) : box_of_b(depth_at(depth.end), box_.cols));
       for (int64_t row = box_.rows.begin; row < box_.rows.end; row += kBandRows) {
-        multiply_band(band_at(row), depth, block == 0, block == blocks - 1);
+        multiply_band(band_at(row), depth, block == 0, last, next_block);
       }
     }
   }
@@ -147,6 +140,9 @@ class BoxProduct {
   Range band_at(int64_t row) const { return box_.rows.overlap({row, row + kBandRows}); }
   Box box_of_a(Range rows, Range depth) const {
     return call_.transpose_a ? Box{depth, rows} : Box{rows, depth};
+  }
+  Box box_of_b(Range depth, Range cols) const {
+    return call_.transpose_b ? Box{cols, depth} : Box{depth, cols};
   }
 
   // Into panels of [depth, kTileCols].
@@ -226,22 +222,20 @@ class BoxProduct {
     }
   }
 
-  void multiply_band(Range band, Range depth, bool first_block, bool last_block) const {
+  void multiply_band(Range band, Range depth, bool first_block, bool last_block,
+                     Prefetcher& next_block) const {
     const int64_t cols = box_.cols.size();
     Product product{.depth = depth.size()};
     const int64_t strip_step = prepare_a(band, depth, product);
-    Prefetcher next_band(call_.a, box_of_a(band_at(band.end), depth),
-                         kBandRows / kTileRows * width_ / kTileCols);
+    Prefetcher next_band;
+    next_band.add(call_.a, box_of_a(band_at(band.end), depth));
     for (int64_t row = band.begin; row < band.end; row += kTileRows, product.a += strip_step) {
       const int64_t rows = std::min(kTileRows, band.end - row);
       prepare_c(row, first_block, product);
       product.b = packed_b_;
       for (int64_t col = 0; col < cols; col += kTileCols) {
-        next_band.turn();
-        for (int64_t r = 0; r < rows; ++r) {
-          for (int64_t i = 0; i < kTileCols; i += 16)
-            __builtin_prefetch(product.c + r * product.c_stride + i, 1, 2);
-        }
+        product.ahead = (next_band.done() ? next_block : next_band).next(depth.size());
+        prefetch_tile(product.c, product.c_stride);
         multiply_tile(product, rows, std::min(kTileCols, cols - col));
         product.b += kTileCols * depth.size();
         product.c += kTileCols;
@@ -272,10 +266,13 @@ void matmul(Workers& workers, const Matmul& call) {
   const Grid grid = choose_grid(call, workers.threads());
   workers.run(grid.tasks(), BoxProduct::scratch_floats(call, grid), [&](int64_t task, float* scratch) {
     const auto [rows, cols] = grid.box(task, call.c);
+    const int64_t next = task + workers.threads();
+    const Range next_cols = next < grid.tasks() ? grid.box(next, call.c).cols : Range{};
     const int64_t pieces =
         BoxProduct::needs_stage(call.c, cols.size()) ? ceil_div(rows.size(), kStagedRows) : 1;
     for (int64_t piece = 0; piece < pieces; ++piece) {
-      BoxProduct(call, {part_of(rows.size(), pieces, piece).shifted(rows.begin), cols}, scratch).run();
+      BoxProduct(call, {part_of(rows.size(), pieces, piece).shifted(rows.begin), cols}, scratch)
+          .run(piece + 1 < pieces ? cols : next_cols);
     }
   });
 }

@@ -20,6 +20,54 @@ namespace weft::cpu::HWY_NAMESPACE {
 constexpr int64_t kTileRows = 6;
 constexpr int64_t kTileVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kTileCols = kTileVectors * kLanes;
+constexpr int64_t kLineBytes = 64;
+
+// Cache lines that a tile asks for while it multiplies, one for every kDepthPerLine of depth. Asked for all
+// at once, they would stall it.
+struct Lookahead {
+  intptr_t address = 0;  // None if 0.
+  int64_t step_bytes = 0;
+};
+constexpr int64_t kDepthPerLine = 4;
+
+// Deals out the cache lines of a few boxes to the tiles that run before the boxes are needed.
+class Prefetcher {
+ public:
+  void add(const Tensor& tensor, const Box& box) {
+    if (box.rows.empty() || box.cols.empty()) return;
+    const auto first = reinterpret_cast<intptr_t>(Row(tensor, box.rows.begin, box.cols.begin).data());
+    const int64_t size = size_of(tensor.dtype), skew = first % kLineBytes;
+    boxes_.at(count_++) = {first - skew, tensor.stride * size, box.cols.size() * size + skew,
+                           box.rows.size()};
+  }
+
+  bool done() const { return count_ == 0; }
+
+  // One line from each of the next few rows.
+  HWY_INLINE Lookahead next(int64_t depth) {
+    if (done()) return {};
+    Lines& box = boxes_[count_ - 1];
+    const Lookahead ahead{box.first + offset_bytes_, box.stride_bytes};
+    offset_bytes_ += kLineBytes;
+    if (offset_bytes_ >= box.row_bytes) {
+      offset_bytes_ = 0;
+      box.first += depth / kDepthPerLine * box.stride_bytes;
+      box.rows -= depth / kDepthPerLine;
+      if (box.rows <= 0) --count_;
+    }
+    return ahead;
+  }
+
+ private:
+  struct Lines {
+    intptr_t first;
+    int64_t stride_bytes, row_bytes, rows;
+  };
+
+  std::array<Lines, 4> boxes_{};
+  size_t count_ = 0;
+  int64_t offset_bytes_ = 0;
+};
 
 // c = a·b + bias + addend, all in fp32. Rows of b, c, bias and addend are used in whole vectors.
 struct Product {
@@ -34,6 +82,7 @@ struct Product {
   const float* addend = nullptr;  // optional; it may be c
   int64_t addend_stride = kTileCols;
   const float* bias = nullptr;  // optional
+  Lookahead ahead;
 };
 
 template <int kRows, int kVectors>
@@ -46,8 +95,7 @@ HWY_NOINLINE void multiply_registers(const Product& product) {
   const float* b = product.b;
   const int64_t a_row_step = product.a_row_step, a_depth_step = product.a_depth_step;
   const int64_t b_stride = product.b_stride;
-#pragma GCC unroll 2
-  for (int64_t left = product.depth; left > 0; --left, a += a_depth_step, b += b_stride) {
+  const auto step = [&]() WEFT_INLINE {
     Floats b_row[kVectors];
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) b_row[v] = load(b + v * kLanes);
@@ -57,7 +105,21 @@ HWY_NOINLINE void multiply_registers(const Product& product) {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(factor, b_row[v], sums[r][v]);
     }
+    a += a_depth_step;
+    b += b_stride;
+  };
+  int64_t left = product.depth;
+  // Narrow and short tiles are too rare to be worth the code.
+  if constexpr (kVectors == kTileVectors && kRows >= 4) {
+    intptr_t line = product.ahead.address != 0 ? product.ahead.address : reinterpret_cast<intptr_t>(b);
+    const int64_t line_step = product.ahead.step_bytes;
+    for (; left >= kDepthPerLine; left -= kDepthPerLine, line += line_step) {
+      __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+#pragma GCC unroll 4
+      for (int i = 0; i < kDepthPerLine; ++i) step();
+    }
   }
+  for (; left > 0; --left) step();
 
   const auto add = [&](const float* term, int64_t stride) WEFT_INLINE {
 #pragma GCC unroll 6
