@@ -1,4 +1,10 @@
 find_package(GTest REQUIRED)
+find_package(MPI REQUIRED COMPONENTS CXX)
+
+# Followed by the number of ranks. The settings suit one machine with fewer cores than ranks.
+set(WEFT_MPIEXEC ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n)
+set(WEFT_MPI_ENVIRONMENT OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1
+    OMPI_MCA_btl=self,vader OMPI_MCA_mpi_yield_when_idle=1)
 
 add_subdirectory(support)
 

@@ -1,1 +1,1 @@
-weft_folder(support PUBLIC weft_core GTest::gtest)
+weft_folder(support PUBLIC weft_io GTest::gtest)

@@ -1,0 +1,1 @@
+weft_unit_test(train weft_train weft_cpu)

@@ -1,0 +1,137 @@
+#include "harness.hpp"
+
+#include <fmt/ranges.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "support/scratch.hpp"
+#include "support/tiny_models.hpp"
+#include "train/run_file.hpp"
+
+namespace weft::test {
+namespace {
+
+// A large eps keeps Adam from hiding a wrongly scaled gradient.
+constexpr const char* kRunFile = R"(
+data = {seq_len = 19, attention = "document"}
+train = {steps = 2, global_batch = 5, precision = "fp32"}
+optimizer = {lr = 3e-3, eps = 1e-3}
+)";
+
+Outcome run(const Machine& on, const Json& config, const Overrides& overrides) {
+  const Scratch scratch;
+  const Options options = read_run_file(scratch.write("run.toml", kRunFile), overrides);
+  const ModelSource model = ModelSource::from_config(scratch.write("config.json", config.dump()));
+  const Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
+  Session session(on, plan_layout(options, model.config(), on.job.size(), on.device.hints()), model, 1);
+
+  Outcome outcome{.label = fmt::format("{} {}", model.config().family, fmt::join(overrides, " "))};
+  Progress progress;
+  while (progress.step < options.train.steps) outcome.steps.push_back(session.step(options, data, progress));
+  outcome.validation = session.validate(data, 3);
+  outcome.pieces = held_values(session.decoder().store());
+  return outcome;
+}
+
+using Section = std::vector<float> Outcome::Values::*;
+constexpr std::array<std::pair<const char*, Section>, 4> kSections{
+    {{"gradient", &Outcome::Values::gradient},
+     {"master", &Outcome::Values::master},
+     {"exp_avg", &Outcome::Values::exp_avg},
+     {"exp_avg_sq", &Outcome::Values::exp_avg_sq}}};
+
+double largest_magnitude(const std::vector<float>& values) {
+  double largest = 0;
+  for (const float value : values) largest = std::max<double>(largest, std::abs(value));
+  return largest;
+}
+
+// An element may be off by `tolerance` of its tensor's largest. The floor is for tensors such as a key bias,
+// whose true gradient is zero.
+void compare_piece(const Outcome::Values& got, const Outcome& reference, double tolerance) {
+  int64_t compared = 0;
+  for (const Outcome::Values& want : reference.pieces) {
+    const Box shared = got.box.overlap(want.box);
+    if (want.name != got.name || shared.size() == 0) continue;
+    compared += shared.size();
+    for (const auto& [title, section] : kSections) {
+      const double limit = tolerance * std::max(largest_magnitude(want.*section), 1e-2);
+      const auto at = [section = section](const Outcome::Values& piece, int64_t row, int64_t col) {
+        return (piece.*
+                section)[(row - piece.box.rows.begin) * piece.box.cols.size() + col - piece.box.cols.begin];
+      };
+      for (int64_t row = shared.rows.begin; row < shared.rows.end; ++row) {
+        for (int64_t col = shared.cols.begin; col < shared.cols.end; ++col) {
+          if (std::abs(at(got, row, col) - at(want, row, col)) <= limit) continue;
+          FAIL() << fmt::format("{} of {} at [{}, {}] is {}, not {}", title, got.name, row, col,
+                                at(got, row, col), at(want, row, col));
+        }
+      }
+    }
+  }
+  EXPECT_EQ(compared, got.box.size()) << got.name;
+}
+
+}  // namespace
+
+std::vector<float> download(const Tensor& tensor) {
+  std::vector<float> stored(tensor.size());
+  std::vector<float> values(tensor.size());
+  machine().device.download(tensor, stored.data());
+  widen(stored.data(), tensor.dtype, values.data(), tensor.size());
+  return values;
+}
+
+Tensor upload(const std::vector<float>& values, DType dtype, int64_t rows, int64_t cols) {
+  Tensor tensor = machine().device.allocate(dtype, rows, cols);
+  std::vector<float> stored(tensor.size());
+  narrow(values.data(), stored.data(), dtype, tensor.size());
+  machine().device.upload(stored.data(), tensor);
+  return tensor;
+}
+
+std::vector<Outcome::Values> held_values(const ParameterStore& store) {
+  std::vector<Outcome::Values> values;
+  for (const Piece& piece : store.held_pieces()) {
+    values.push_back({store.spec(piece.id).name, piece.box, download(piece.gradient), download(piece.master),
+                      download(piece.exp_avg), download(piece.exp_avg_sq)});
+  }
+  return values;
+}
+
+Outcome run_on_all_ranks(const Json& config, const Overrides& overrides) {
+  return run(machine(), config, overrides);
+}
+
+Outcome run_alone(const Json& config, const Overrides& overrides) {
+  Overrides kept = overrides;
+  std::erase_if(kept, [](const std::string& setting) { return setting.starts_with("parallel."); });
+  const std::unique_ptr<Job> alone = make_solo_job();
+  return run({*alone, machine().device}, config, kept);
+}
+
+void expect_close(const Outcome& outcome, const Outcome& reference, double tolerance) {
+  SCOPED_TRACE(outcome.label);
+  ASSERT_EQ(outcome.steps.size(), reference.steps.size());
+  for (size_t i = 0; i < outcome.steps.size(); ++i) {
+    const StepResult& want = reference.steps[i];
+    EXPECT_NEAR(outcome.steps[i].loss, want.loss, tolerance / 10 * want.loss);
+    EXPECT_NEAR(outcome.steps[i].grad_norm, want.grad_norm, tolerance * want.grad_norm);
+    EXPECT_EQ(outcome.steps[i].scored_tokens, want.scored_tokens);
+  }
+  EXPECT_NEAR(outcome.validation.loss, reference.validation.loss, tolerance / 10 * reference.validation.loss);
+  EXPECT_EQ(outcome.validation.tokens, reference.validation.tokens);
+  for (const Outcome::Values& piece : outcome.pieces) compare_piece(piece, reference, tolerance);
+}
+
+void expect_same_bits(const Outcome& outcome, const Outcome& reference) {
+  expect_close(outcome, reference, 0);
+}
+
+void expect_same_as_one_rank(const Json& config, const Overrides& overrides) {
+  // Some hundred fp32 roundings in another order, amplified by one update.
+  expect_close(run_on_all_ranks(config, overrides), run_alone(config, overrides), 1e-4);
+}
+
+}  // namespace weft::test

@@ -1,0 +1,32 @@
+// Every rank runs the same tests. Arguments that GoogleTest does not know are run-file overrides that choose
+// the device, such as train.device=cpu.
+#include <gtest/gtest.h>
+
+#include "cli/runtime.hpp"
+#include "harness.hpp"
+#include "train/run_file.hpp"
+
+namespace weft::test {
+namespace {
+
+const Machine* launched = nullptr;
+
+}  // namespace
+
+const Machine& machine() { return *launched; }
+
+}  // namespace weft::test
+
+int main(int argc, char** argv) {
+  weft::Runtime runtime;
+  // A rank that throws has left the others waiting, so it must end the job.
+  GTEST_FLAG_SET(catch_exceptions, false);
+  GTEST_FLAG_SET(brief, !runtime.job().leads());
+  testing::InitGoogleTest(&argc, argv);
+  weft::Options options = weft::read_run_file("/dev/null", {argv + 1, argv + argc});
+  options.train.threads = 1;
+  const weft::Machine machine = runtime.open_machine(options.train);
+  weft::test::launched = &machine;
+  const int status = RUN_ALL_TESTS();
+  return testing::UnitTest::GetInstance()->test_to_run_count() == 0 ? 1 : status;
+}

@@ -1,0 +1,96 @@
+// Run files, and the schedules that they describe.
+#include <gtest/gtest.h>
+
+#include "support/scratch.hpp"
+#include "train/run_file.hpp"
+#include "train/schedules.hpp"
+
+namespace weft {
+namespace {
+
+using test::expect_refusal;
+using test::Scratch;
+
+void expect_rates(const Options::Schedule& schedule, int64_t total, const std::map<int64_t, double>& rates) {
+  for (const auto& [step, rate] : rates) {
+    EXPECT_NEAR(learning_rate(schedule, 1e-4, step, total), rate, 5e-6 * rate)
+        << "step " << step;  // Six digits.
+  }
+}
+
+TEST(Schedules, cosine_gives_the_worked_values) {
+  expect_rates({.warmup_steps = 1, .min_lr = 1e-5}, 100,
+               {{1, 1e-4}, {2, 1e-4}, {3, 9.99773e-5}, {51, 5.57140e-5}, {100, 1.00227e-5}});
+  expect_rates({.warmup_steps = 4, .init_steps = 2, .min_lr = 1e-5}, 20,
+               {{2, 0}, {3, 2.5e-5}, {6, 1e-4}, {7, 1e-4}, {8, 9.88718e-5}, {20, 1.11282e-5}});
+}
+
+TEST(Schedules, linear_wsd_and_constant_have_their_shapes) {
+  expect_rates({.decay = "linear", .warmup_steps = 2}, 12, {{1, 5e-5}, {3, 1e-4}, {8, 5e-5}, {12, 1e-5}});
+  expect_rates({.decay = "wsd", .warmup_steps = 2, .decay_steps = 4}, 20,
+               {{2, 1e-4}, {16, 1e-4}, {17, 1e-4}, {19, 5e-5}, {20, 2.5e-5}});
+  expect_rates({.decay = "constant", .warmup_steps = 2}, 20, {{1, 5e-5}, {20, 1e-4}});
+}
+
+TEST(Schedules, beta2_gives_the_worked_values) {
+  const Options::Optimizer rising{.beta2 = 0.95, .beta2_c = 0.8};
+  EXPECT_EQ(beta2_at(rising, 42), 0.95);
+  EXPECT_NEAR(beta2_at(rising, 43), 0.950657, 1e-6);
+  EXPECT_NEAR(beta2_at(rising, 100), 0.974881, 1e-6);
+  EXPECT_NEAR(beta2_at(rising, 1000), 0.996019, 1e-6);
+  EXPECT_EQ(beta2_at({.beta2 = 0.95}, 1000), 0.95);
+}
+
+TEST(RunFile, paths_are_relative_to_where_they_were_written) {
+  const Scratch scratch;
+  const auto file = scratch.write("sub/a.toml", "[data]\ntrain = 'text.txt'\ntokenizer = 'bytes'\n");
+  const Options options = read_run_file(file, {"data.valid=held out.txt"});
+  EXPECT_EQ(options.data.train, std::filesystem::canonical(scratch / "sub") / "text.txt");
+  EXPECT_EQ(options.data.valid, std::filesystem::current_path() / "held out.txt");
+  EXPECT_EQ(options.data.tokenizer, "bytes");
+  EXPECT_EQ(options.train.out, std::filesystem::current_path() / "runs/a");
+}
+
+TEST(RunFile, a_length_on_the_command_line_replaces_the_one_in_the_file) {
+  const Scratch scratch;
+  const Options options = read_run_file(scratch.write("a.toml", "train.steps = 5"), {"train.tokens=1e9"});
+  EXPECT_EQ(options.train.steps, 0);
+  EXPECT_EQ(options.train.tokens, 1000000000);
+}
+
+TEST(RunFile, the_resolved_file_reads_back_the_same) {
+  const Scratch scratch;
+  const Options options =
+      read_run_file(scratch.write("a.toml", ""),
+                    {"optimizer.lr=0.30000000000000004", "data.train=a \"b\"\\é.txt", "data.shuffle=false"});
+  const std::string text = format_run_file(options);
+  const Options again = read_run_file(scratch.write("b.toml", text));
+  EXPECT_EQ(again.optimizer.lr, 0.1 + 0.2);
+  EXPECT_EQ(again.data.train, options.data.train);
+  EXPECT_EQ(format_run_file(again), text);
+}
+
+TEST(RunFile, mistakes_are_refused_with_their_cure) {
+  const Scratch scratch;
+  std::string deep_key = "a";
+  for (int i = 0; i < 50000; ++i) deep_key += ".a";
+  const std::map<std::string, std::string> cases{
+      {"[train]\nstep = 3", "line 2: unknown key train.step; did you mean train.steps?"},
+      {"[train]\nlr = 3", "did you mean optimizer.lr?"},
+      {"train.steps = 'ten'", "train.steps is \"ten\"; it must be a whole number"},
+      {"train.steps = 2.5", "a whole number"},
+      {"train.steps = 0", "at least 1"},
+      {"optimizer.beta1 = 1", "below 1"},
+      {"optimizer.lr = nan", "a number"},
+      {"data.shuffle = 1", "true or false"},
+      {"train.recompute = 'all'", "none, selective or full"},
+      {"train.steps = 1\ntrain.epochs = 1", "both given"},
+      {"[train", "line 1: not valid TOML"},
+      {deep_key + " = 1", "more than 64 parts"},
+  };
+  for (const auto& one : cases)
+    expect_refusal([&] { read_run_file(scratch.write("a.toml", one.first)); }, one.second);
+}
+
+}  // namespace
+}  // namespace weft
