@@ -1,3 +1,3 @@
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI 3.0 REQUIRED COMPONENTS CXX)
-weft_folder(mpi PUBLIC weft_core PRIVATE MPI::MPI_CXX)
+weft_folder(mpi PUBLIC weft_core PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})

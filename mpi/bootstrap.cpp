@@ -1,5 +1,6 @@
 #include "mpi/bootstrap.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -59,6 +60,12 @@ Seat take_seat() {
   seat.cores = mpi::share_of_cores(local_cpus);
   seat.on_terminal = mpi::errors_reach_terminal();
   return seat;
+}
+
+// Open MPI 4 follows an abort with a banner that buries weft's message. This is the switch behind `mpiexec
+// --quiet`; set from the start, it would also hide MPI's own warnings. Other libraries do not have it.
+void silence_abort_banner() {
+  if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
 }
 
 class MpiJob final : public Job {
@@ -180,6 +187,7 @@ class MpiJob final : public Job {
 
   [[noreturn]] static void end_all(int status, const std::string& message) {
     log_line(message);
+    silence_abort_banner();
     MPI_Abort(MPI_COMM_WORLD, status);
     std::_Exit(status);
   }

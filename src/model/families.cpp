@@ -255,6 +255,12 @@ DecoderConfig read_decoder_config(const Json& config) {
     refuse("{} is not implemented", config["per_layer_config"].where());
   if (!config.get_bool("is_causal", true))
     refuse("{}: weft's attention is always causal", config["is_causal"].where());
+  // A null means "derive it" for a few sizes. For these it would quietly become the family's default.
+  for (const char* key :
+       {"vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads",
+        "max_position_embeddings", "n_embd", "n_layer", "n_head", "n_positions"}) {
+    if (config.has_null(key)) refuse("{} is null; give it a whole number", config[key].where());
+  }
 
   DecoderConfig model = family.read(config, family.defaults);
   model.family = family.model_type;

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 
-from harness import LLAMA, RUN_FILE, WeftTest
+from harness import LLAMA, RUN_FILE, WeftTest, launcher_version
 
 # A setting, and what its message must say.
 BAD_SETTINGS = {
@@ -24,6 +24,7 @@ BAD_SETTINGS = {
     "model.config=absent.json": ("absent.json",),
     "model.config=cut.json": ("cut.json",),
     "model.config=bert.json": ("bert.json", '"bert"', "llama"),
+    "model.config=null.json": ("null.json", "vocab_size is null"),
     "model.config=dynamic.json": ("dynamic.json", '"dynamic"', "yarn"),
 }
 BAD_COMMANDS = {
@@ -55,6 +56,7 @@ class BadInput(WeftTest):
         self.before = self.snapshot()
         self.write("cut.json", json.dumps(LLAMA)[:40])
         self.write("bert.json", json.dumps(LLAMA | {"model_type": "bert"}))
+        self.write("null.json", json.dumps(LLAMA | {"vocab_size": None}))
         self.write("dynamic.json", json.dumps(LLAMA | {"rope_scaling": {"type": "dynamic", "factor": 2}}))
         self.write_tokens("short", [1] * 100)
         os.truncate(self.folder / "short.bin", 100)
@@ -86,7 +88,10 @@ class BadInput(WeftTest):
     def test_many_ranks_give_one_message(self) -> None:
         for setting in ("train.stepz=3", "data.train=short", "model.config=dynamic.json"):
             with self.subTest(setting):
-                self.assert_refused(self.train(setting, ranks=3, status=2), BAD_SETTINGS[setting])
+                errors = self.train(setting, ranks=3, status=2)
+                self.assert_refused(errors, BAD_SETTINGS[setting])
+                if "OpenRTE" in launcher_version():  # Open MPI 4; later launchers add lines of their own.
+                    self.assertEqual(len(errors.splitlines()), 1, errors)
 
     def test_a_bad_id_on_one_rank_ends_all_ranks_with_its_place(self) -> None:
         ids = [1] * 1000

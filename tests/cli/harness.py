@@ -51,6 +51,11 @@ lr = 0.01
 """
 
 
+def launcher_version() -> str:
+    launcher = shlex.split(os.environ["WEFT_MPIEXEC"])[0]
+    return subprocess.check_output([launcher, "--version"], text=True, timeout=TIME_LIMIT_SECONDS)
+
+
 class WeftTest(unittest.TestCase):
     def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="weft-cli-"))).resolve()
