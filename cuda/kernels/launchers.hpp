@@ -1,0 +1,30 @@
+// The hand-written kernels. Each launches what the Device method of the same name promises.
+#pragma once
+
+#include "cuda/queue.hpp"
+
+namespace weft::cuda {
+
+void copy(const Queue& queue, const Tensor& from, const Tensor& to);
+void add_column_sums(const Queue& queue, const Tensor& x, const Tensor& sums);
+void add_squares(const Queue& queue, const Tensor& x, const Tensor& total);
+
+void matmul(const Queue& queue, const Matmul& call);
+void combine(const Queue& queue, const Combine& call);
+void norm(const Queue& queue, const Norm& call);
+void norm_backward(const Queue& queue, const NormBackward& call);
+void activate(const Queue& queue, const Activate& call);
+void activate_backward(const Queue& queue, const ActivateBackward& call);
+void rotary(const Queue& queue, const Rotary& call);
+void lookup(const Queue& queue, const Lookup& call);
+void lookup_backward(const Queue& queue, const LookupBackward& call);
+void attention(const Queue& queue, const Attention& call);
+void attention_delta(const Queue& queue, const AttentionDelta& call);
+void attention_backward(const Queue& queue, const AttentionBackward& call);
+void softmax_stats(const Queue& queue, const SoftmaxStats& call);
+void cross_entropy(const Queue& queue, const CrossEntropy& call);
+void fill_normal(const Queue& queue, const FillNormal& call);
+void gradient_factor(const Queue& queue, const GradientFactor& call);
+void adamw(const Queue& queue, const AdamW& call);
+
+}  // namespace weft::cuda
