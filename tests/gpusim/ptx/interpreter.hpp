@@ -1,0 +1,90 @@
+// The PTX interpreter, as the stand-in CUDA runtime sees it: load a module, launch its kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weft::gpusim {
+
+// A kernel's bug, or PTX that the interpreter does not know. The message names the kind of fault,
+// and the kernel, block, thread, PTX line and address where they apply.
+class Fault : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Device memory. Its addresses lie below 2^47, as a host's do.
+class GlobalMemory {
+ public:
+  struct Allocation {
+    std::uint64_t base = 0;      // device address
+    std::uint64_t size = 0;      // exactly as many bytes as were asked for
+    std::byte* bytes = nullptr;  // where the host keeps them
+  };
+
+  virtual ~GlobalMemory() = default;
+
+  // The allocation that holds `address`. The answer is remembered until the launch ends.
+  [[nodiscard]] virtual std::optional<Allocation> find(std::uint64_t address) const = 0;
+};
+
+struct Extent {
+  std::uint32_t x = 1;
+  std::uint32_t y = 1;
+  std::uint32_t z = 1;
+};
+
+struct Parameter {
+  std::size_t offset = 0;  // within a launch's parameter bytes
+  std::size_t size = 0;
+  std::size_t alignment = 1;
+};
+
+struct Signature {
+  std::vector<Parameter> parameters;
+  std::size_t parameter_bytes = 0;
+  std::size_t static_shared_bytes = 0;
+  std::uint32_t max_threads = 1024;  // the product of .maxntid
+};
+
+// Both count once per warp.
+struct Counts {
+  std::uint64_t instructions = 0;
+  std::uint64_t mma = 0;
+};
+
+// One PTX file. It keeps its own .global and .const variables. Not for two threads at once.
+class Module {
+ public:
+  // Reads nothing yet: each kernel is decoded when first used. `text` must outlive the module.
+  explicit Module(std::string_view text);
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  ~Module();
+
+  [[nodiscard]] std::vector<std::string> entry_names();
+
+  // Decodes the kernel, so an unknown instruction is a Fault here.
+  [[nodiscard]] const Signature& signature(std::string_view entry);
+
+  // The bytes of a .global or .const variable.
+  [[nodiscard]] std::span<std::byte> variable(std::string_view name);
+
+  // Runs the whole grid. The caller checks the device's launch limits; `seed` orders the warps.
+  Counts launch(std::string_view entry, Extent grid, Extent block, std::size_t dynamic_shared_bytes,
+                std::span<const std::byte> parameters, const GlobalMemory& memory,
+                std::uint64_t seed);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft::gpusim
