@@ -1,0 +1,208 @@
+// Attention's backward pass on tensor cores, after algorithm 2 of FlashAttention-2 (Dao, 2023):
+//   P = exp(scale·Q·Kᵀ − lse)    dP = dO·Vᵀ    dS = P∘(dP − delta)
+//   dQ = scale·dS·K              dK = scale·dSᵀ·Q    dV = Pᵀ·dO
+// The paper adds to dQ atomically. Here a second kernel recomputes P and dP for it, which takes seven
+// products in place of five and gives the same bits on every run.
+#include "cuda/kernels/attention_tiles.cuh"
+
+namespace weft::cuda {
+namespace flash {
+namespace {
+
+// A block keeps two tiles of its rows, and streams two tiles of columns through each of two stages. The sizes
+// are the largest that fit a warp's sums in its registers and, up to head size 128, two blocks on an A100's
+// multiprocessor.
+template <class T, int HeadDim>
+struct BackwardTiles {
+  static constexpr int kRows = HeadDim == 64 ? 128 : 64;
+  static constexpr int kCols = HeadDim <= 128 ? 32 : 16;
+  static constexpr int kStages = 2;
+  static constexpr int kKeyWidth = HeadDim <= 128 ? HeadDim : 128;  // Columns of dK and dV in one block.
+  using Resident = SharedTile<T, kRows, HeadDim>;
+  using Streamed = SharedTile<T, kCols, HeadDim>;
+  static constexpr int kSharedBytes = 2 * Resident::kBytes + 2 * kStages * Streamed::kBytes;
+
+  static __device__ __forceinline__ Resident resident(int which) {
+    return Resident(shared_memory() + which * Resident::kBytes);
+  }
+  static __device__ __forceinline__ Streamed streamed(int stage, int which) {
+    return Streamed(shared_memory() + 2 * Resident::kBytes + (2 * stage + which) * Streamed::kBytes);
+  }
+};
+
+template <class T>
+struct Upstream {
+  View<T> dout;
+  const float* lse;
+  const float* delta;
+};
+
+// What the backward pass knows of a tile's queries, in shared memory.
+template <int Count>
+struct alignas(16) QueryNotes {
+  float lse[Count];
+  float delta[Count];
+  uint64_t dropout_row[Count];
+
+  template <class T>
+  __device__ __forceinline__ void start_loading(const Inputs<T>& in, const Upstream<T>& upstream, int first,
+                                                int head) {
+    const int i = static_cast<int>(threadIdx.x);
+    if (i >= Count) return;
+    load_async(lse[i], upstream.lse[in.statistic_index(first + i, head)]);
+    load_async(delta[i], upstream.delta[in.statistic_index(first + i, head)]);
+    if (in.drops()) dropout_row[i] = in.dropout_row(first + i, head);
+  }
+  // For a query without keys this is infinite, so masks come after it.
+  __device__ __forceinline__ float probability(int i, float score, float scale) const {
+    return fast_exp2(fmaf(score, scale * kLog2E, -kLog2E * lse[i]));
+  }
+};
+
+template <class T, int Rows, int Cols>
+__device__ __forceinline__ void store_gradient(const Output<T>& output, Accumulator<Rows, Cols>& sums,
+                                               float factor, Share share, int head_dim, int first_col) {
+  sums.for_each([&](float& sum, int, int) { sum *= factor; });
+  output.store(sums, share, head_dim, first_col, [](int) { return 1.0F; });
+}
+
+template <class T, int HeadDim>
+__global__ void __launch_bounds__(kThreads)
+    attention_dq_kernel(Inputs<T> in, Upstream<T> upstream, Output<T> dq_output) {
+  using Tiles = BackwardTiles<T, HeadDim>;
+  constexpr int kQueries = Tiles::kRows, kKeys = Tiles::kCols;
+  __shared__ Visibility<kQueries> visibility;
+  __shared__ QueryNotes<kQueries> notes;
+  __shared__ int32_t dropout_columns[Tiles::kStages][kKeys];
+
+  const Share share = share_of_queries(kQueries, in.heads);
+  const auto q = Tiles::resident(0), dout = Tiles::resident(1);
+  load_async<kThreads>(q, in.head_of(in.q, share.head, in.queries), share.first_row);
+  load_async<kThreads>(dout, in.head_of(upstream.dout, share.head, in.queries), share.first_row);
+  notes.start_loading(in, upstream, share.first_row, share.head);
+  const Span keys = visibility.fill([&](int row) { return in.keys_of(share.first_row + row); });
+  const int kv_head = in.kv_head_of(share.head);
+  const auto start_loading = [&](int stage, int key) {
+    if (key < keys.end) {
+      const int i = static_cast<int>(threadIdx.x);
+      load_async<kThreads>(Tiles::streamed(stage, 0), in.head_of(in.k, kv_head, keys.end), key);
+      load_async<kThreads>(Tiles::streamed(stage, 1), in.head_of(in.v, kv_head, keys.end), key);
+      if (in.drops() && i < kKeys) load_async(dropout_columns[stage][i], in.dropout_column(key + i));
+    }
+    commit_loads();
+  };
+  start_loading(0, keys.begin);
+
+  Accumulator<kQueries / kWarps, HeadDim> dq;
+  for (int key = keys.begin, stage = 0; key < keys.end; key += kKeys, stage ^= 1) {
+    await_loads();
+    start_loading(stage ^ 1, key + kKeys);
+    const auto k = Tiles::streamed(stage, 0), v = Tiles::streamed(stage, 1);
+
+    auto p = dot_products(q, k);
+    auto ds = dot_products(dout, v);
+    p.for_each([&](float& x, int i, int) { x = notes.probability(block_row(p, i), x, in.scale); });
+    mask(p, visibility, key, 0);
+    if (in.drops()) {
+      const Kept kept(p, [&](int row, int col) {
+        return in.dropout.keeps(notes.dropout_row[row], dropout_columns[stage][col]);
+      });
+      ds.for_each([&](float& dp, int i, int j) { dp = kept(i, j) ? dp * in.dropout_gain : 0; });
+    }
+    ds.for_each([&](float& dp, int i, int j) { dp = p.at[i][j] * (dp - notes.delta[block_row(p, i)]); });
+    add_product(dq, ds, k);
+  }
+  await_loads();  // The store reuses the tiles' memory.
+  store_gradient(dq_output, dq, in.scale, share, in.head_dim, 0);
+}
+
+// Works on the transposes of P and dS, so that they are left operands as they stand.
+template <class T, int HeadDim>
+__global__ void __launch_bounds__(kThreads)
+    attention_dk_dv_kernel(Inputs<T> in, Upstream<T> upstream, Output<T> dk_output, Output<T> dv_output) {
+  using Tiles = BackwardTiles<T, HeadDim>;
+  constexpr int kKeys = Tiles::kRows, kQueries = Tiles::kCols, kWidth = Tiles::kKeyWidth;
+  __shared__ Visibility<kKeys> visibility;
+  __shared__ QueryNotes<kQueries> staged_notes[Tiles::kStages];
+  __shared__ int32_t dropout_columns[kKeys];
+
+  const int thread = static_cast<int>(threadIdx.x);
+  const Share share = share_of_keys(kKeys, in.kv_heads);
+  const int first_col = kWidth == HeadDim ? 0 : static_cast<int>(blockIdx.y) * kWidth;
+  const auto k = Tiles::resident(0), v = Tiles::resident(1);
+  load_async<kThreads>(k, in.head_of(in.k, share.head, in.keys), share.first_row);
+  load_async<kThreads>(v, in.head_of(in.v, share.head, in.keys), share.first_row);
+  if (in.drops() && thread < kKeys)
+    load_async(dropout_columns[thread], in.dropout_column(share.first_row + thread));
+  const Span queries = visibility.fill([&](int row) { return in.queries_of(share.first_row + row); });
+  const Span heads = queries.begin < queries.end ? in.heads_reading(share.head) : Span{0, 0};
+
+  // One pipeline runs through all the heads of the group.
+  int next_head = heads.begin, next_query = queries.begin;
+  const auto start_loading = [&](int stage) {
+    if (next_head < heads.end) {
+      load_async<kThreads>(Tiles::streamed(stage, 0), in.head_of(in.q, next_head, queries.end), next_query);
+      load_async<kThreads>(Tiles::streamed(stage, 1), in.head_of(upstream.dout, next_head, queries.end),
+                           next_query);
+      staged_notes[stage].start_loading(in, upstream, next_query, next_head);
+    }
+    commit_loads();
+  };
+  start_loading(0);
+
+  Accumulator<kKeys / kWarps, kWidth> dk, dv;
+  for (int stage = 0; next_head < heads.end; stage ^= 1) {
+    const int query = next_query;
+    next_query += kQueries;
+    if (next_query >= queries.end) next_query = queries.begin, ++next_head;
+    await_loads();
+    start_loading(stage ^ 1);
+    const auto q = Tiles::streamed(stage, 0), dout = Tiles::streamed(stage, 1);
+    const QueryNotes<kQueries>& notes = staged_notes[stage];
+
+    auto p = dot_products(k, q);
+    auto ds = dot_products(v, dout);
+    p.for_each([&](float& x, int, int j) { x = notes.probability(p.col(j), x, in.scale); });
+    mask(p, visibility, query, 0);
+    if (in.drops()) {
+      const Kept kept(p, [&](int row, int col) {
+        return in.dropout.keeps(notes.dropout_row[col], dropout_columns[row]);
+      });
+      ds.for_each([&](float& dp, int i, int j) {
+        dp = p.at[i][j] * ((kept(i, j) ? dp * in.dropout_gain : 0) - notes.delta[p.col(j)]);
+        if (!kept(i, j)) p.at[i][j] = 0;
+      });
+    } else {
+      ds.for_each([&](float& dp, int i, int j) { dp = p.at[i][j] * (dp - notes.delta[p.col(j)]); });
+    }
+    add_product(dv, p, dout, first_col);
+    add_product(dk, ds, q, first_col);
+  }
+  await_loads();  // The stores reuse the tiles' memory.
+  store_gradient(dk_output, dk, in.scale, share, in.head_dim, first_col);
+  store_gradient(dv_output, dv, in.dropout_gain, share, in.head_dim, first_col);
+}
+
+template <class T, int HeadDim>
+void backward(const Queue& queue, const AttentionBackward& call) {
+  using Tiles = BackwardTiles<T, HeadDim>;
+  const Inputs<T> in(call.in);
+  const Upstream<T> upstream{View<T>(call.dout), call.lse.as<float>(), call.delta.as<float>()};
+  const Output<T> dq(call.dq, call.accumulate), dk(call.dk, call.accumulate), dv(call.dv, call.accumulate);
+  launch_shares(queue, {in.keys, Tiles::kRows, in.kv_heads, HeadDim / Tiles::kKeyWidth}, Tiles::kSharedBytes,
+                attention_dk_dv_kernel<T, HeadDim>, in, upstream, dk, dv);
+  launch_shares(queue, {in.queries, Tiles::kRows, in.heads}, Tiles::kSharedBytes,
+                attention_dq_kernel<T, HeadDim>, in, upstream, dq);
+}
+
+}  // namespace
+}  // namespace flash
+
+void attention_backward(const Queue& queue, const AttentionBackward& call) {
+  if (call.in.q.dtype == DType::fp32) return attention_backward_fp32(queue, call);
+  flash::with_tile_types(call.in, [&](auto element, auto size) {
+    flash::backward<decltype(element), decltype(size)::value>(queue, call);
+  });
+}
+
+}  // namespace weft::cuda
