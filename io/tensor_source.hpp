@@ -48,10 +48,4 @@ class TensorSource {
   mutable std::map<std::string, size_t, std::less<>> positions_;
 };
 
-constexpr int64_t kPieceElements = int64_t{1} << 20;  // 4 MiB of fp32.
-
-// Cuts a box into pieces of at most `max_elements`: runs of its rows, or parts of one row if a row is
-// longer than that. The pieces' dense elements, one piece after another, are the box's dense elements.
-std::vector<Box> cut_into_pieces(const Box& box, int64_t max_elements = kPieceElements);
-
 }  // namespace weft

@@ -1,18 +1,87 @@
 #include "cli/runtime.hpp"
 
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "core/log.hpp"
+#include "core/staged_group.hpp"
 #include "cpu/cpu_device.hpp"
 #include "mpi/bootstrap.hpp"
 
 namespace weft {
+namespace {
+
+// The variable by which Slurm says that this job step has GPUs, if it does.
+const char* slurm_gpu_grant() {
+  for (const char* name : {"SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE"}) {
+    const char* value = std::getenv(name);
+    const bool is_count = std::string_view(name).ends_with("ON_NODE");
+    if (value != nullptr && *value != '\0' && !(is_count && std::string_view(value) == "0")) return name;
+  }
+  return nullptr;
+}
+
+// Training on the CPU by accident would waste a whole allocation, so `auto` does so only if no rank has a
+// GPU.
+bool decide_on_gpu(Job& job, const std::string& wanted, const GpuSurvey& survey) {
+  const bool has_gpu = !survey.gpus.empty();
+  const int64_t with_gpu = job.sum(has_gpu ? 1 : 0);
+  if (has_gpu) return true;
+  if (wanted == "cuda") refuse("train.device is \"cuda\", but {}; use train.device=cpu", survey.problem);
+  if (const char* grant = slurm_gpu_grant()) {
+    refuse("Slurm granted GPUs ({} is set), but {}; mend that, or give train.device=cpu", grant,
+           survey.problem);
+  }
+  if (with_gpu > 0) {
+    refuse("{} of the {} ranks have a GPU, but for rank {} {}; give every rank one, or train.device=cpu",
+           with_gpu, job.size(), job.rank(), survey.problem);
+  }
+  return false;
+}
+
+Gemm parse_gemm(std::string_view name) {
+  if (name == "weft") return Gemm::weft;
+  return name == "cublas" ? Gemm::cublas : Gemm::automatic;
+}
+
+}  // namespace
 
 Runtime::Runtime() : job_(join_job()) {}
 
 Machine Runtime::open_machine(Options::Train& settings) {
-  settings.device = "cpu";
-  if (settings.precision.empty()) settings.precision = "fp32";
+  const GpuSurvey survey = settings.device == "cpu" ? GpuSurvey{} : survey_gpus();
+  const bool on_gpu = settings.device != "cpu" && decide_on_gpu(*job_, settings.device, survey);
+  settings.device = on_gpu ? "cuda" : "cpu";
+  if (settings.precision.empty()) settings.precision = on_gpu ? "bf16" : "fp32";
   if (settings.threads == 0) settings.threads = job_->seat().cores;
+  if (on_gpu) return open_gpu(survey.gpus[job_->seat().local_rank % survey.gpus.size()], settings);
+
+  if (settings.gemm == "cublas" && job_->leads()) log_line("note: train.gemm=cublas applies only on a GPU");
   device_ = make_cpu_device(static_cast<int>(settings.threads));
+  transport_ = "MPI";
   return {*job_, *device_, [this](int color, int key) { return job_->split(color, key); }};
+}
+
+Machine Runtime::open_gpu(const GpuInfo& chosen, const Options::Train& settings) {
+  std::unique_ptr<Gpu> gpu = make_gpu({.index = chosen.index, .gemm = parse_gemm(settings.gemm)});
+  gpu_ = gpu.get();
+  device_ = std::move(gpu);
+
+  // A task may see only its own GPU, as number 0, so it takes the UUID to tell two apart.
+  const std::vector<std::string> uuids = job_->all_gather(chosen.uuid);
+  const bool shared = std::set(uuids.begin(), uuids.end()).size() < uuids.size();
+  transport_ = shared ? "MPI staged through the host" : "NCCL";
+  const auto choices = job_->gather(fmt::format("gpu     rank {} (local rank {}) uses {}", job_->rank(),
+                                                job_->seat().local_rank, device_->description()));
+  for (const std::string& line : choices) log_line(line);
+  if (shared && job_->leads())
+    log_line("warning: some ranks share a GPU, so they use " + transport_ + " instead of NCCL");
+
+  return {*job_, *device_, [this, shared](int color, int key) {
+            return shared ? stage_through_host(*device_, job_->split(color, key))
+                          : gpu_->make_nccl_group(*job_, color, key);
+          }};
 }
 
 }  // namespace weft

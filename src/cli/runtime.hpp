@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "cuda/gpu.hpp"
 #include "train/options.hpp"
 #include "train/session.hpp"
 
@@ -16,10 +17,18 @@ class Runtime {
   Job& job() const { return *job_; }
   // Opens the device that the settings ask for, and fills in those that depend on it. Once per process.
   Machine open_machine(Options::Train& settings);
+  // Null on the CPU.
+  Gpu* gpu() const { return gpu_; }
+  // What the groups send through, for people.
+  const std::string& transport() const { return transport_; }
 
  private:
+  Machine open_gpu(const GpuInfo& chosen, const Options::Train& settings);
+
   std::unique_ptr<Job> job_;
   std::unique_ptr<Device> device_;
+  Gpu* gpu_ = nullptr;
+  std::string transport_;
 };
 
 }  // namespace weft

@@ -27,6 +27,7 @@ constexpr std::array<PurposeText, kPurposes> kPurposeTexts{{
 }  // namespace
 
 std::shared_ptr<void> Allocator::allocate(int64_t bytes, Purpose purpose) {
+  if (std::shared_ptr<void> block = source_->unpooled(std::max<int64_t>(bytes, 1))) return block;
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
   if (free_by_size_.lower_bound({bytes, 0}) == free_by_size_.end()) grow(bytes, purpose);
   const auto [size, address] = *free_by_size_.lower_bound({bytes, 0});

@@ -24,6 +24,8 @@ class MemorySource {
   virtual std::span<std::byte> grow(int64_t bytes) = 0;
   // Whether each new span continues the one before, so that a block may lie across both.
   virtual bool contiguous() const = 0;
+  // A source may hand out a block by itself instead, so that tools can see an access beyond its end.
+  virtual std::shared_ptr<void> unpooled(int64_t /*bytes*/) { return nullptr; }
 };
 
 class Allocator {

@@ -61,6 +61,7 @@ class Group {
   virtual Handle reduce_scatter(const Tensor& x) = 0;
   virtual Handle all_gather(const Tensor& x) = 0;
   // One batch, so that crossing transfers cannot block each other. Those between one pair match in order.
+  // What it receives may be used only after the wait, even by a later call on this group.
   virtual Handle exchange(const std::vector<Transfer>& sends, const std::vector<Transfer>& receives) = 0;
 
  private:

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 namespace weft {
 
@@ -43,5 +44,11 @@ struct Box {
   }
   constexpr bool operator==(const Box&) const = default;
 };
+
+constexpr int64_t kPieceElements = int64_t{1} << 20;  // 4 MiB of fp32.
+
+// Cuts a box into pieces of at most `max_elements`: runs of its rows, or parts of one row if a row is
+// longer than that. The pieces' dense elements, one piece after another, are the box's dense elements.
+std::vector<Box> cut_into_pieces(const Box& box, int64_t max_elements = kPieceElements);
 
 }  // namespace weft

@@ -17,7 +17,7 @@ constexpr double kMostTokens = 1 << 30;
 }  // namespace
 
 std::vector<Option> option_table(Options& options) {
-  auto& [model, data, train, optimizer, schedule, parallel, checkpoint] = options;
+  auto& [model, data, train, optimizer, schedule, loss_scale, parallel, checkpoint] = options;
   // clang-format off
   return {
       {"model.from", &model.from,
@@ -41,9 +41,12 @@ std::vector<Option> option_table(Options& options) {
       {"train.global_batch", &train.global_batch, "The windows in one step, over all ranks.", 1, 1 << 24},
       {.key = "train.micro_batch", .value = &train.micro_batch, .help = "The most windows in one forward pass.",
        .least = 1, .when_absent = "from the device and `data.seq_len`"},
-      {.key = "train.precision", .value = &train.precision, .help = "The type of weights and activations in products.",
-       .choices = {"fp32"}, .when_absent = "fp32"},
-      {.key = "train.device", .value = &train.device, .help = "Where to compute.", .choices = {"auto", "cpu"}},
+      {.key = "train.precision", .value = &train.precision,
+       .help = "The type of weights and activations. Master weights, moments and gradient sums are always fp32.",
+       .choices = {"fp32", "bf16", "fp16"}, .when_absent = "fp32 on a CPU, bf16 on a GPU"},
+      {.key = "train.device", .value = &train.device, .help = "Where to compute.", .choices = {"auto", "cpu", "cuda"}},
+      {.key = "train.gemm", .value = &train.gemm, .help = "Who multiplies matrices on a GPU.",
+       .choices = {"auto", "weft", "cublas"}},
       {.key = "train.recompute", .value = &train.recompute,
        .help = "Saves memory. `selective` recomputes norms and MLP activations; `full` keeps only each layer's input.",
        .choices = {"none", "selective", "full"}},
@@ -76,6 +79,15 @@ std::vector<Option> option_table(Options& options) {
       {.key = "schedule.decay_steps", .value = &schedule.decay_steps, .help = "The length of `wsd`'s fall.",
        .when_absent = "a tenth of the run"},
 
+      {"loss_scale.init", &loss_scale.init, "The first loss scale. Scaling is on in fp16, and in bf16 if a key is given.",
+       1e-30, 1e30, {}, "65536"},
+      {"loss_scale.growth", &loss_scale.growth, "What the scale grows by.", 1, 1e6, {}, "2"},
+      {"loss_scale.backoff", &loss_scale.backoff, "What it shrinks by.", kAboveZero, kBelowOne, {}, "0.5"},
+      {"loss_scale.interval", &loss_scale.interval, "Good steps in a row before it grows.", 1, 1e15, {}, "1000"},
+      {"loss_scale.hysteresis", &loss_scale.hysteresis, "Overflows since it last grew before it shrinks.", 1, 1000, {}, "2"},
+      {"loss_scale.min", &loss_scale.min, "The lowest scale. An overflow there is a bad step.", 1e-30, 1e30, {}, "1"},
+      {"loss_scale.max", &loss_scale.max, "The highest scale.", 1e-30, 1e30, {}, "16777216"},
+
       {.key = "parallel.dp", .value = &parallel.dp, .help = "Data-parallel size. If given, it is checked.", .least = 1,
        .most = 1 << 24, .when_absent = "the ranks that are left"},
       {"parallel.overlap", &parallel.overlap, "Communicate while computing. The result is the same."},
@@ -94,7 +106,7 @@ std::vector<Option> option_table(Options& options) {
 }
 
 bool affects_result(std::string_view key) {
-  const auto prefixes = {"model.",     "data.",       "optimizer.",         "schedule.",
+  const auto prefixes = {"model.",     "data.",       "optimizer.",         "schedule.",      "loss_scale.",
                          "train.seed", "train.steps", "train.global_batch", "train.precision"};
   return key != "data.valid" && std::any_of(prefixes.begin(), prefixes.end(),
                                             [&](const char* prefix) { return key.starts_with(prefix); });

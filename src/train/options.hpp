@@ -32,6 +32,7 @@ struct Options {
     int64_t micro_batch = 0;
     std::string precision;
     std::string device = "auto";
+    std::string gemm = "auto";
     std::string recompute = "none";
     int64_t seed = 0;
     int64_t threads = 0;
@@ -59,6 +60,16 @@ struct Options {
     double min_lr = 0;
     int64_t decay_steps = -1;
   } schedule;
+
+  struct LossScale {
+    double init = 0;
+    double growth = 0;
+    double backoff = 0;
+    int64_t interval = 0;
+    int64_t hysteresis = 0;
+    double min = 0;
+    double max = 0;
+  } loss_scale;
 
   struct Parallel {
     int64_t dp = 0;

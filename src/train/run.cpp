@@ -1,5 +1,6 @@
 #include "train/run.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 
@@ -75,6 +76,9 @@ class Run {
     if (!resumed_step_) return;
     changes_ = accept_changes(options_, state_.settings, model_);
     state_.progress = read_run_state(*model_.checkpoint()).progress;
+    const auto restarts_scale = [](const Change& change) { return change.key == "loss_scale.init"; };
+    if (std::any_of(changes_.begin(), changes_.end(), restarts_scale))
+      state_.progress.scaler = {options_.loss_scale.init};
   }
 
   void execute() {
@@ -143,6 +147,7 @@ class Run {
     row.set("step", step).set("loss", result.loss).set("grad_norm", result.grad_norm).set("lr", result.lr);
     row.set("scored_tokens", result.scored_tokens).set("tokens_per_s", tokens_per_second);
     row.set("peak_memory_mib", largest[0] / (1 << 20));
+    if (scales_loss(options_)) row.set("loss_scale", result.loss_scale);
     if (result.skipped) row.set("skipped", true);
     folder.add_metrics(row);
     if (machine_.job.leads()) display.show(step, result.loss, tokens_per_second);
@@ -193,6 +198,7 @@ class Run {
 
 void train(Options options, const Machine& machine) {
   check_complete(options);
+  resolve_loss_scale(options);
   RunFolder::check(options);
   Run(std::move(options), machine).execute();
 }

@@ -23,6 +23,9 @@ std::string format_run_state(const RunState& state) {
       .set("updates", progress.updates)
       .set("windows_taken", progress.windows_taken)
       .set("bad_steps_in_a_row", progress.bad_steps_in_a_row)
+      .set("loss_scale", progress.scaler.scale)
+      .set("loss_scale_good", progress.scaler.good)
+      .set("loss_scale_bad", progress.scaler.bad)
       .set("precision", state.precision)
       .set("total_steps", state.total_steps)
       .set("settings", settings)
@@ -38,7 +41,9 @@ RunState read_run_state(const CheckpointReader& checkpoint) {
   RunState state{.progress = {.step = json.get_int("step"),
                               .updates = json.get_int("updates"),
                               .windows_taken = json.get_int("windows_taken"),
-                              .bad_steps_in_a_row = json.get_int("bad_steps_in_a_row")},
+                              .bad_steps_in_a_row = json.get_int("bad_steps_in_a_row"),
+                              .scaler = {json.get_double("loss_scale"), json.get_int("loss_scale_good"),
+                                         json.get_int("loss_scale_bad")}},
                  .precision = json.get_string("precision"),
                  .total_steps = json.get_int("total_steps")};
   const Json settings = json.at("settings");

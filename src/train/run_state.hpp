@@ -6,6 +6,7 @@
 #include <string>
 
 #include "io/checkpoint.hpp"
+#include "train/loss_scaler.hpp"
 
 namespace weft {
 
@@ -14,6 +15,7 @@ struct Progress {
   int64_t updates = 0;
   int64_t windows_taken = 0;
   int64_t bad_steps_in_a_row = 0;
+  LossScaler scaler;
 };
 
 // A setting that affects the result.

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/log.hpp"
@@ -43,26 +44,47 @@ int64_t Session::sum_over_data_ranks(int64_t count) const {
   return job_.sum(place.tp == 0 && place.sp == 0 && place.pp == 0 ? count : 0);
 }
 
-StepResult Session::step(const Options& options, const Dataset& data, Progress& progress) {
+StepResult Session::attempt(const Options& options, const std::vector<MicroBatch>& micro_batches,
+                            int64_t scored_tokens, const Progress& progress) {
   const int64_t step = progress.step + 1;
-  const Range windows = Range{0, options.train.global_batch}.shifted(progress.windows_taken);
-  const std::vector<MicroBatch> micro_batches = deal(data, windows, dealing());
-  StepResult result{.lr = learning_rate(options.schedule, options.optimizer.lr, step, options.train.steps),
-                    .scored_tokens = sum_over_data_ranks(count_scored(micro_batches))};
-
+  const Update update{.number = progress.updates + 1,
+                      .lr = learning_rate(options.schedule, options.optimizer.lr, step, options.train.steps),
+                      .loss_scale = progress.scaler.scale};
   const TotalsOnDevice totals(decoder_.device());
   decoder_.train({.dropout_key = subkey(subkey(options.train.seed, "dropout"), step),
-                  .gradient_scale = static_cast<float>(per_target(1, result.scored_tokens)),
+                  .gradient_scale = static_cast<float>(per_target(update.loss_scale, scored_tokens)),
                   .loss = totals.loss()},
                  micro_batches);
-  apply_update(decoder_.device(), decoder_.store(), mesh_.world(), totals, options.optimizer,
-               {.number = progress.updates + 1, .lr = result.lr});
+  apply_update(decoder_.device(), decoder_.store(), mesh_.world(), totals, options.optimizer, update);
   const StepTotals sums = totals.read();
-  result.loss = per_target(sums.loss, result.scored_tokens);
-  result.grad_norm = std::sqrt(sums.gradient_squares);
-  result.skipped = !std::isfinite(sums.loss) || !std::isfinite(sums.gradient_squares);
+  return {.loss = per_target(sums.loss, scored_tokens),
+          .grad_norm = std::sqrt(sums.gradient_squares) / update.loss_scale,
+          .lr = update.lr,
+          .scored_tokens = scored_tokens,
+          .loss_scale = update.loss_scale,
+          .skipped = !std::isfinite(sums.loss) || !std::isfinite(sums.gradient_squares)};
+}
 
-  progress.step = step;
+StepResult Session::step(const Options& options, const Dataset& data, Progress& progress) {
+  const Range windows = Range{0, options.train.global_batch}.shifted(progress.windows_taken);
+  const std::vector<MicroBatch> micro_batches = deal(data, windows, dealing());
+  const int64_t scored_tokens = sum_over_data_ranks(count_scored(micro_batches));
+
+  const Options::LossScale& rules = options.loss_scale;
+  double& scale = progress.scaler.scale;
+  if (!scales_loss(options)) progress.scaler = {};
+  if (scales_loss(options)) scale = std::clamp(progress.step == 0 ? rules.init : scale, rules.min, rules.max);
+  StepResult result;
+  // After an overflow the same batch is tried again, so that a step sees the same data in every precision.
+
+  for (bool again = true; again;) {
+    result = attempt(options, micro_batches, scored_tokens, progress);
+    if (!scales_loss(options)) break;
+    again = result.skipped && scale > rules.min;
+    progress.scaler.record(rules, result.skipped);
+  }
+
+  ++progress.step;
   progress.windows_taken = windows.end;
   progress.updates += result.skipped ? 0 : 1;
   progress.bad_steps_in_a_row = result.skipped ? progress.bad_steps_in_a_row + 1 : 0;

@@ -22,6 +22,7 @@ struct StepResult {
   double grad_norm = 0;
   double lr = 0;
   int64_t scored_tokens = 0;
+  double loss_scale = 1;
   bool skipped = false;
 };
 
@@ -43,6 +44,9 @@ class Session {
   Validation validate(const Dataset& data, int64_t most_windows);
 
  private:
+  // One try at the step after `progress.step`, at the scaler's present scale.
+  StepResult attempt(const Options& options, const std::vector<MicroBatch>& micro_batches,
+                     int64_t scored_tokens, const Progress& progress);
   Dealing dealing() const { return {mesh_.place().dp, mesh_.shape().dp, micro_batch_}; }
   int64_t sum_over_data_ranks(int64_t count) const;
 

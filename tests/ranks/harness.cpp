@@ -21,7 +21,8 @@ optimizer = {lr = 3e-3, eps = 1e-3}
 
 Outcome run(const Machine& on, const Json& config, const Overrides& overrides) {
   const Scratch scratch;
-  const Options options = read_run_file(scratch.write("run.toml", kRunFile), overrides);
+  Options options = read_run_file(scratch.write("run.toml", kRunFile), overrides);
+  resolve_loss_scale(options);
   const ModelSource model = ModelSource::from_config(scratch.write("config.json", config.dump()));
   const Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
   Session session(on, plan_layout(options, model.config(), on.job.size(), on.device.hints()), model, 1);

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "support/scratch.hpp"
+#include "train/loss_scaler.hpp"
 #include "train/run_file.hpp"
 #include "train/schedules.hpp"
 
@@ -39,6 +40,28 @@ TEST(Schedules, beta2_gives_the_worked_values) {
   EXPECT_NEAR(beta2_at(rising, 100), 0.974881, 1e-6);
   EXPECT_NEAR(beta2_at(rising, 1000), 0.996019, 1e-6);
   EXPECT_EQ(beta2_at({.beta2 = 0.95}, 1000), 0.95);
+}
+
+TEST(LossScaler, gives_the_worked_values) {
+  Options options{.train = {.precision = "fp16"}, .loss_scale = {.interval = 3}};
+  resolve_loss_scale(options);
+  LossScaler scaler{options.loss_scale.init};
+  std::vector<double> scales;
+  for (const char attempt : std::string("XXXoooXoX")) {
+    scaler.record(options.loss_scale, attempt == 'X');
+    scales.push_back(scaler.scale);
+  }
+  EXPECT_EQ(scales, (std::vector<double>{65536, 32768, 16384, 16384, 16384, 32768, 32768, 32768, 16384}));
+}
+
+TEST(LossScaler, stays_within_its_limits) {
+  const Options::LossScale pinned{
+      .init = 1, .growth = 1.1, .backoff = 0.9, .interval = 1, .hysteresis = 1, .min = 1, .max = 1};
+  LossScaler scaler;
+  for (const bool overflowed : {false, true}) {
+    scaler.record(pinned, overflowed);
+    EXPECT_EQ(scaler.scale, 1);
+  }
 }
 
 TEST(RunFile, paths_are_relative_to_where_they_were_written) {

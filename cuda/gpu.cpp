@@ -1,0 +1,151 @@
+#include "cuda/gpu.hpp"
+
+#include <thread>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "cuda/kernels/launchers.hpp"
+#include "cuda/memory.hpp"
+#include "cuda/nccl_group.hpp"
+#include "cuda/products.hpp"
+
+namespace weft {
+namespace {
+
+using cuda::check;
+
+constexpr int kOldestArchitecture = 80;
+
+GpuInfo read_info(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties");
+  GpuInfo info{.index = index,
+               .name = properties.name,
+               .architecture = 10 * properties.major + properties.minor,
+               .multiprocessors = properties.multiProcessorCount,
+               .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem)};
+  for (const char byte : properties.uuid.bytes)
+    info.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return info;
+}
+
+std::string version_text(int code) {
+  return code == 0 ? "none" : fmt::format("{}.{}", code / 1000, code / 10 % 100);
+}
+
+class CudaDevice final : public Gpu {
+ public:
+  CudaDevice(const GpuOptions& options, GpuInfo info)
+      : Gpu(cuda::make_gpu_memory(options.pools_memory)), info_(std::move(info)), products_(options.gemm) {}
+  ~CudaDevice() override { cudaStreamSynchronize(stream_.get()); }
+
+  const GpuInfo& info() const override { return info_; }
+  std::string description() const override {
+    return fmt::format("cuda:{} ({}, sm_{}, {})", info_.index, info_.name, info_.architecture,
+                       format_bytes(info_.memory_bytes));
+  }
+  DeviceHints hints() const override {
+    return {.micro_batch_tokens = 8192, .logits_bytes = int64_t{1} << 30};
+  }
+
+  std::unique_ptr<Group> make_nccl_group(Job& job, int color, int key) override {
+    return groups_.make(*job.split(color, key));
+  }
+
+  void upload(const void* host, const Tensor& to) override {
+    uploader_.upload(static_cast<const std::byte*>(host), to);
+  }
+  void download(const Tensor& from, void* host) override {
+    if (!groups_.empty()) synchronize();  // The copy would wait too, but deaf to NCCL's errors.
+    cuda::copy_bytes(stream_.get(), from, Tensor::borrow(host, from.dtype, from.rows, from.cols),
+                     cudaMemcpyDeviceToHost);
+    check(cudaStreamSynchronize(stream_.get()), "a download");
+  }
+  void synchronize() override { wait_on_host(cuda::record_event(stream_.get())); }
+
+  void zero(const Tensor& x) override { cuda::zero_bytes(stream_.get(), x); }
+  void copy(const Tensor& from, const Tensor& to) override {
+    if (from.dtype != to.dtype) return cuda::copy(queue_, from, to);
+    cuda::copy_bytes(stream_.get(), from, to, cudaMemcpyDeviceToDevice);
+  }
+  void add_column_sums(const Tensor& x, const Tensor& sums) override {
+    cuda::add_column_sums(queue_, x, sums);
+  }
+  void add_squares(const Tensor& x, const Tensor& total) override { cuda::add_squares(queue_, x, total); }
+
+  void matmul(const Matmul& call) override { products_.matmul(queue_, call); }
+  void combine(const Combine& call) override { cuda::combine(queue_, call); }
+  void norm(const Norm& call) override { cuda::norm(queue_, call); }
+  void norm_backward(const NormBackward& call) override { cuda::norm_backward(queue_, call); }
+  void activate(const Activate& call) override { cuda::activate(queue_, call); }
+  void activate_backward(const ActivateBackward& call) override { cuda::activate_backward(queue_, call); }
+  void rotary(const Rotary& call) override { cuda::rotary(queue_, call); }
+  void lookup(const Lookup& call) override { cuda::lookup(queue_, call); }
+  void lookup_backward(const LookupBackward& call) override { cuda::lookup_backward(queue_, call); }
+  void attention(const Attention& call) override { cuda::attention(queue_, call); }
+  void attention_delta(const AttentionDelta& call) override { cuda::attention_delta(queue_, call); }
+  void attention_backward(const AttentionBackward& call) override { cuda::attention_backward(queue_, call); }
+  void softmax_stats(const SoftmaxStats& call) override { cuda::softmax_stats(queue_, call); }
+  void cross_entropy(const CrossEntropy& call) override { cuda::cross_entropy(queue_, call); }
+  void fill_normal(const FillNormal& call) override { cuda::fill_normal(queue_, call); }
+  void gradient_factor(const GradientFactor& call) override { cuda::gradient_factor(queue_, call); }
+  void adamw(const AdamW& call) override { cuda::adamw(queue_, call); }
+
+ private:
+  void wait_on_host(const cuda::Event& event) const {
+    if (groups_.empty()) return check(cudaEventSynchronize(event.get()), "a kernel");
+    cudaError_t status = cudaSuccess;
+    do {
+      std::this_thread::yield();
+      status = cudaEventQuery(event.get());
+      groups_.throw_if_failed();
+    } while (status == cudaErrorNotReady);
+    check(status, "a kernel");
+  }
+
+  GpuInfo info_;
+  cuda::Stream stream_ = cuda::make_stream(false);
+  cuda::Queue queue_{*this, stream_.get(), info_.multiprocessors, info_.architecture};
+  cuda::NcclGroups groups_{stream_.get()};
+  cuda::Uploader uploader_{stream_.get(), [this](const cuda::Event& event) { wait_on_host(event); }};
+  cuda::Products products_;
+};
+
+}  // namespace
+
+GpuSurvey survey_gpus() {
+  int runtime = 0;
+  int driver = 0;
+  cudaRuntimeGetVersion(&runtime);
+  cudaDriverGetVersion(&driver);
+  GpuSurvey survey{.versions =
+                       fmt::format("runtime {}, driver {}", version_text(runtime), version_text(driver))};
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess || count == 0) {
+    survey.problem =
+        driver == 0
+            ? "no NVIDIA driver is installed"
+            : fmt::format("{} ({})", cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status),
+                          survey.versions);
+    return survey;
+  }
+  for (int index = 0; index < count; ++index) {
+    const GpuInfo info = read_info(index);
+    if (info.architecture >= kOldestArchitecture) {
+      survey.gpus.push_back(info);
+    } else {
+      survey.problem = fmt::format("{} is sm_{}, and weft needs sm_{} or newer", info.name, info.architecture,
+                                   kOldestArchitecture);
+    }
+  }
+  return survey;
+}
+
+std::unique_ptr<Gpu> make_gpu(const GpuOptions& options) {
+  if (const cudaError_t status = cudaSetDevice(options.index); status != cudaSuccess) {
+    refuse("GPU {} cannot be opened: {}", options.index, cudaGetErrorString(status));
+  }
+  return std::make_unique<CudaDevice>(options, read_info(options.index));
+}
+
+}  // namespace weft

@@ -1,0 +1,104 @@
+#include "cuda/memory.hpp"
+
+#include <cstring>
+#include <vector>
+
+namespace weft::cuda {
+namespace {
+
+constexpr int64_t kPageBytes = int64_t{2} << 20;
+constexpr int64_t kLargestSpareBytes = int64_t{512} << 20;
+constexpr int64_t kHalfBytes = int64_t{4} << 20;
+
+std::shared_ptr<void> try_allocate(int64_t bytes) {
+  void* block = nullptr;
+  const cudaError_t status = cudaMalloc(&block, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();  // Or the next launch would report it.
+    return nullptr;
+  }
+  check(status, "cudaMalloc");
+  return {block, cudaFree};
+}
+
+class GpuMemory final : public MemorySource {
+ public:
+  explicit GpuMemory(bool pooled) : pooled_(pooled) {}
+
+  // Blocks cannot lie across two spans, so spans grow with the total, and waste less at their ends.
+  std::span<std::byte> grow(int64_t bytes) override {
+    for (const int64_t wanted : {std::max(bytes, std::min(held_bytes_ / 16, kLargestSpareBytes)), bytes}) {
+      const int64_t size = round_up(wanted, kPageBytes);
+      if (std::shared_ptr<void> span = try_allocate(size)) {
+        held_bytes_ += size;
+        return {static_cast<std::byte*>(spans_.emplace_back(std::move(span)).get()),
+                static_cast<size_t>(size)};
+      }
+    }
+    return {};
+  }
+  bool contiguous() const override { return false; }
+  std::shared_ptr<void> unpooled(int64_t bytes) override { return pooled_ ? nullptr : try_allocate(bytes); }
+
+ private:
+  bool pooled_;
+  int64_t held_bytes_ = 0;
+  std::vector<std::shared_ptr<void>> spans_;
+};
+
+void* allocate_pinned(int64_t bytes) {
+  void* block = nullptr;
+  check(cudaMallocHost(&block, bytes), "cudaMallocHost");
+  return block;
+}
+
+}  // namespace
+
+std::unique_ptr<MemorySource> make_gpu_memory(bool pooled) { return std::make_unique<GpuMemory>(pooled); }
+
+void copy_bytes(cudaStream_t stream, const Tensor& from, const Tensor& to, cudaMemcpyKind kind) {
+  if (to.size() == 0) return;
+  const int64_t element = size_of(to.dtype);
+  check(from.dense() && to.dense()
+            ? cudaMemcpyAsync(to.data, from.data, to.bytes(), kind, stream)
+            : cudaMemcpy2DAsync(to.data, to.stride * element, from.data, from.stride * element,
+                                to.cols * element, to.rows, kind, stream),
+        "a copy");
+}
+
+void zero_bytes(cudaStream_t stream, const Tensor& x) {
+  if (x.size() == 0) return;
+  const int64_t element = size_of(x.dtype);
+  check(x.dense() ? cudaMemsetAsync(x.data, 0, x.bytes(), stream)
+                  : cudaMemset2DAsync(x.data, x.stride * element, 0, x.cols * element, x.rows, stream),
+        "cudaMemsetAsync");
+}
+
+Uploader::Uploader(cudaStream_t stream, std::function<void(const Event&)> wait)
+    : stream_(stream), wait_(std::move(wait)), pinned_(allocate_pinned(2 * kHalfBytes), cudaFreeHost) {}
+
+std::byte* Uploader::reserve(int64_t bytes) {
+  if (used_ + bytes > kHalfBytes) {
+    drained_.at(half_) = record_event(stream_);
+    half_ = 1 - half_;
+    used_ = 0;
+    if (drained_.at(half_)) wait_(*drained_.at(half_));
+  }
+  std::byte* place = static_cast<std::byte*>(pinned_.get()) + half_ * kHalfBytes + used_;
+  used_ += round_up(bytes, 256);
+  return place;
+}
+
+void Uploader::upload(const std::byte* host, const Tensor& to) {
+  if (to.size() == 0) return;
+  for (const Box& box : cut_into_pieces({{0, to.rows}, {0, to.cols}}, kHalfBytes / size_of(to.dtype))) {
+    const Tensor piece = to.slice(box);
+    std::byte* staged = reserve(piece.bytes());
+    std::memcpy(staged, host, piece.bytes());
+    host += piece.bytes();
+    copy_bytes(stream_, Tensor::borrow(staged, to.dtype, piece.rows, piece.cols), piece,
+               cudaMemcpyHostToDevice);
+  }
+}
+
+}  // namespace weft::cuda

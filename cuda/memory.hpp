@@ -1,0 +1,38 @@
+// A GPU's memory, and copies to, from and within it.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "cuda/handles.hpp"
+
+namespace weft::cuda {
+
+std::unique_ptr<MemorySource> make_gpu_memory(bool pooled);
+
+// The two tensors have one shape and type.
+void copy_bytes(cudaStream_t stream, const Tensor& from, const Tensor& to, cudaMemcpyKind kind);
+void zero_bytes(cudaStream_t stream, const Tensor& x);
+
+// Uploads through pinned memory. A copy from ordinary memory may make the host wait for the stream.
+class Uploader {
+ public:
+  Uploader(cudaStream_t stream, std::function<void(const Event&)> wait);
+
+  void upload(const std::byte* host, const Tensor& to);
+
+ private:
+  std::byte* reserve(int64_t bytes);
+
+  cudaStream_t stream_;
+  std::function<void(const Event&)> wait_;
+  // Two halves: one is filled while the copies from the other drain.
+  std::unique_ptr<void, decltype(&cudaFreeHost)> pinned_;
+  std::array<std::optional<Event>, 2> drained_;
+  size_t half_ = 0;
+  int64_t used_ = 0;
+};
+
+}  // namespace weft::cuda
