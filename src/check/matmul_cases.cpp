@@ -108,6 +108,8 @@ void add_matmul_cases(CaseList& list) {
       add_product(list, {259, 261, 17, transpose_a, transpose_b, kResidual});
       // Deep enough to be summed in several blocks, between which a 16-bit c must not be rounded.
       add_product(list, {33, 35, 1043, transpose_a, transpose_b, kGelu});
+      // A whole tile of 128, deep enough for a pipelined loop to go round, with a ragged last step.
+      add_product(list, {128, 128, 203, transpose_a, transpose_b, kPlain});
     }
   }
   // A layer's three products, in multiples of 8 as fast paths want them, over whole and partial tiles.
@@ -115,6 +117,10 @@ void add_matmul_cases(CaseList& list) {
   add_product(list, {264, 136, 136, false, false, kPlain});
   add_product(list, {136, 72, 520, true, false, kAccumulate});
   add_product(list, {128, 256, 64, false, true, kResidual});
+  // A small layer's weight gradient over many tokens, for which a GPU splits the sum.
+  add_product(list, {130, 20, 1600, true, false, kAccumulate});
+  // Tiles that are visited in bands: one whole band, and a short one.
+  add_product(list, {1160, 136, 8, false, true, kPlain});
 }
 
 }  // namespace weft::check

@@ -1,0 +1,61 @@
+// The hand-written product: prepares the operands, launches the kernel for their type, and joins the parts of
+// a split sum.
+#include "cuda/kernels/matmul.cuh"
+
+namespace weft::cuda {
+namespace {
+
+constexpr int kJoinThreads = 256;
+
+// sums: [parts·m, n]. They are added in order, so the bits do not depend on which block finished first.
+template <class T>
+__global__ void __launch_bounds__(kJoinThreads)
+    matmul_join_kernel(const View<float> sums, int64_t m, const Epilogue<T> epilogue) {
+  const int64_t runs = ceil_div(sums.cols, kRun);
+  const int64_t index = int64_t{blockIdx.x} * kJoinThreads + threadIdx.x;
+  const int64_t row = index / runs, col = index % runs * kRun;
+  if (row >= m) return;
+  Run total{};
+  for (int64_t part_row = row; part_row < sums.rows; part_row += m) add_run(total, sums.load(part_row, col));
+  epilogue.store(row, col, total);
+}
+
+Tensor aligned_workspace(const Queue& queue, DType dtype, int64_t rows, int64_t cols) {
+  return queue.device.allocate(dtype, rows, round_up(cols, kRun), Purpose::workspace).slice_cols({0, cols});
+}
+
+// The tensor cores are fed 16 bytes at a time. A product reads each operand many times over, so one copy into
+// aligned rows costs far less than narrow loads would.
+Tensor as_operand(const Queue& queue, const Tensor& x) {
+  if (x.dtype == DType::fp32 || x.size() == 0 || has_aligned_rows(x)) return x;
+  Tensor aligned = aligned_workspace(queue, x.dtype, x.rows, x.cols);
+  copy(queue, x, aligned);
+  return aligned;
+}
+
+template <class T>
+void multiply(const Queue& queue, const Matmul& call) {
+  const int64_t m = call.c.rows, n = call.c.cols, k = call.depth();
+  const ProductGrid grid = plan_product(m, n, k, queue.multiprocessors);
+  const Tensor a = as_operand(queue, call.a);
+  const Tensor b = as_operand(queue, call.b);
+  Product<T> product{View<T>(a), View<T>(b),       m, n, k, call.transpose_a, call.transpose_b,
+                     grid,       Epilogue<T>(call)};
+  if (grid.parts == 1) return launch_product(queue, product);
+
+  const Tensor sums = aligned_workspace(queue, DType::fp32, grid.parts * m, n);
+  product.epilogue = Epilogue<T>(Matmul{.c = sums});
+  launch_product(queue, product);
+  const auto blocks = static_cast<unsigned>(ceil_div(m * ceil_div(n, kRun), kJoinThreads));
+  matmul_join_kernel<<<blocks, kJoinThreads, 0, queue.stream>>>(View<float>(sums), m, Epilogue<T>(call));
+  check(cudaGetLastError(), "matmul");
+}
+
+}  // namespace
+
+void matmul(const Queue& queue, const Matmul& call) {
+  if (call.c.size() == 0) return;
+  with_type(call.a.dtype, [&](auto element) { multiply<decltype(element)>(queue, call); });
+}
+
+}  // namespace weft::cuda

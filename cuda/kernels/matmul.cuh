@@ -1,0 +1,96 @@
+// What the product kernels share: their argument, a block's place in the grid, and the epilogue.
+#pragma once
+
+#include "cuda/kernels/activation.cuh"
+#include "cuda/kernels/element.cuh"
+#include "cuda/kernels/matmul_plan.hpp"
+
+namespace weft::cuda {
+
+__device__ __forceinline__ void add_run(Run& sums, const Run& terms) {
+#pragma unroll
+  for (int i = 0; i < kRun; ++i) sums.at[i] += terms.at[i];
+}
+
+// Turns sums into the outputs of a `Matmul`.
+template <class T>
+struct Epilogue {
+  View<T> bias, c, addend, after_activation;
+  View<float> wide_c, wide_addend;  // In place of c and addend, if they are fp32.
+  Activation activation;
+
+  explicit Epilogue(const Matmul& call)
+      : bias(call.bias), after_activation(call.activated), activation(call.activation) {
+    if (call.c.dtype == DType::fp32) {
+      wide_c = View<float>(call.c);
+      wide_addend = View<float>(call.addend);
+    } else {
+      c = View<T>(call.c);
+      addend = View<T>(call.addend);
+    }
+  }
+
+  // (row, col) is inside c.
+  __device__ __forceinline__ void store(int64_t row, int64_t col, Run sums) const {
+    if (bias) add_run(sums, bias.load(0, col));
+    if (sizeof(T) == sizeof(float) || wide_c) {
+      if (wide_addend) add_run(sums, wide_addend.load(row, col));
+      wide_c.store(row, col, sums);
+    } else {
+      if (addend) add_run(sums, addend.load(row, col));
+      // The activation must see c as it is stored.
+#pragma unroll
+      for (float& sum : sums.at) sum = static_cast<float>(from_float<T>(sum));
+      c.store(row, col, sums);
+    }
+    if (!after_activation) return;
+#pragma unroll
+    for (float& sum : sums.at) sum = activated(activation, sum);
+    after_activation.store(row, col, sums);
+  }
+};
+
+// One block's work: the tile of c at (row, col), summed over `depth`.
+struct BlockShare {
+  int64_t row, col;
+  Range depth;
+};
+
+template <class T>
+struct Product {
+  View<T> a, b;
+  int64_t m, n, k;
+  bool transpose_a, transpose_b;
+  ProductGrid grid;
+  Epilogue<T> epilogue;  // Takes [grid.parts·m, n]: the parts' sums lie one below the other.
+
+  // x holds 2^31 tiles, which is a c of at least 512 GiB; y holds 65535 parts, far more than a card runs at
+  // once.
+  dim3 blocks() const { return {static_cast<unsigned>(grid.tiles()), static_cast<unsigned>(grid.parts)}; }
+
+  // Blocks go down a band of a few tiles before they go across, so that those which run at the same time
+  // cover a squarish patch of c and find each other's operands in L2.
+  __device__ __forceinline__ BlockShare share() const {
+    constexpr uint32_t kBand = 8;
+    const auto row_tiles = static_cast<uint32_t>(grid.row_tiles);
+    const auto col_tiles = static_cast<uint32_t>(grid.col_tiles);
+    const uint32_t top = blockIdx.x / col_tiles / kBand * kBand;
+    const uint32_t height = min(kBand, row_tiles - top);
+    const uint32_t in_band = blockIdx.x - top * col_tiles;
+    const int64_t first = blockIdx.y * grid.part_depth;
+    return {int64_t{top + in_band % height} * kProductTile,
+            int64_t{in_band / height} * kProductTile,
+            {first, min(k, first + grid.part_depth)}};
+  }
+
+  __device__ __forceinline__ void store(int64_t row, int64_t col, const Run& sums) const {
+    if (row < m && col < n) epilogue.store(blockIdx.y * m + row, col, sums);
+  }
+};
+
+// The 16-bit kernels need operands with aligned rows.
+void launch_product(const Queue& queue, const Product<bf16>& product);
+void launch_product(const Queue& queue, const Product<fp16>& product);
+void launch_product(const Queue& queue, const Product<float>& product);
+
+}  // namespace weft::cuda
