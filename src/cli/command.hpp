@@ -46,5 +46,7 @@ Command eval_command();
 Command export_command();
 Command inspect_command();
 Command generate_command();
+Command doctor_command();
+Command bench_command();
 
 }  // namespace weft

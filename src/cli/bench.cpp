@@ -1,0 +1,195 @@
+// weft bench: runs the measurements, and prints them as Markdown tables or as JSON.
+#include "cli/bench.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cli/command.hpp"
+#include "core/text.hpp"
+#include "io/json.hpp"
+#include "train/run_file.hpp"
+
+namespace weft::bench {
+namespace {
+
+struct Results {
+  std::string device, precision, transport;
+  int ranks = 1;
+  bool simulated = false;
+  Peak peak;
+  std::vector<KernelTiming> kernels;
+  std::vector<CollectiveTiming> collectives;
+  std::vector<std::string> gemm_table_rows;
+};
+
+using Cells = std::vector<std::string>;
+
+// The first row holds the headings.
+void print_table(std::vector<Cells> rows) {
+  if (rows.size() == 1) return;
+  std::vector<size_t> widths(rows.front().size());
+  for (const Cells& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  Cells rule;
+  for (const size_t width : widths) rule.emplace_back(width, '-');
+  rows.insert(rows.begin() + 1, rule);
+  fmt::print("\n");
+  for (const Cells& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) fmt::print("| {:<{}} ", row[i], widths[i]);
+    fmt::print("|\n");
+  }
+}
+
+std::string giga(double rate) { return fmt::format("{:.{}f}", rate / 1e9, rate < 1e10 ? 3 : 0); }
+std::string microseconds(double seconds) { return fmt::format("{:.1f}", seconds * 1e6); }
+std::string share(double rate, double peak) {
+  return peak > 0 ? fmt::format("{:.0f}%", 100 * rate / peak) : "unknown";
+}
+
+void print_kernels(const Results& results) {
+  const bool has_cublas = results.kernels.front().cublas_seconds > 0;
+  std::vector<Cells> arithmetic{{"Kernel", "Shape", "Microseconds", "GFLOP/s", "Of peak"}};
+  std::vector<Cells> memory{{"Kernel", "Shape", "Microseconds", "GB/s", "Of peak"}};
+  if (has_cublas) arithmetic[0].insert(arithmetic[0].end(), {"cuBLAS GFLOP/s", "weft's speed"});
+  for (const KernelTiming& timing : results.kernels) {
+    const bool computes = timing.flops > 0;
+    const double rate = (computes ? timing.flops : timing.bytes) / timing.seconds;
+    Cells row{timing.kernel, timing.shape, microseconds(timing.seconds), giga(rate),
+              share(rate, computes ? results.peak.flops : results.peak.bytes)};
+    if (timing.cublas_seconds > 0) {
+      row.push_back(giga(timing.flops / timing.cublas_seconds));
+      row.push_back(fmt::format("{:.2f}x", timing.cublas_seconds / timing.seconds));
+    }
+    std::vector<Cells>& table = computes ? arithmetic : memory;
+    row.resize(table.front().size());
+    table.push_back(row);
+  }
+  print_table(arithmetic);
+  print_table(memory);
+}
+
+void print_text(const Results& results) {
+  const auto known = [](double rate) { return rate > 0 ? giga(rate) : "unknown"; };
+  fmt::print("{}, {}\nPeak GFLOP/s: {}; GB/s: {} ({})\n", results.device, results.precision,
+             known(results.peak.flops), known(results.peak.bytes), results.peak.source);
+  if (results.simulated) fmt::print("This GPU is simulated: the timings below mean nothing.\n");
+  print_kernels(results);
+  if (!results.gemm_table_rows.empty()) {
+    fmt::print("\nweft's own products are ahead here. Rows for cuda/gemm_table.cpp:\n\n    {}\n",
+               fmt::join(results.gemm_table_rows, "\n    "));
+  }
+
+  if (results.collectives.empty()) {
+    fmt::print("\nCollectives need several ranks: mpiexec -n 2 weft bench\n");
+    return;
+  }
+  fmt::print("\n{} ranks over {}\n", results.ranks, results.transport);
+  std::vector<Cells> rows{{"Collective", "Size", "Microseconds", "Bus GB/s"}};
+  for (const CollectiveTiming& timing : results.collectives) {
+    rows.push_back({timing.call, format_bytes(timing.bytes), microseconds(timing.seconds),
+                    giga(timing.bus_bytes / timing.seconds)});
+  }
+  print_table(rows);
+}
+
+Json to_json(const Results& results) {
+  const auto or_null = [](double value) { return value > 0 ? Json(value) : Json(); };
+  Json kernels = Json::array();
+  for (const KernelTiming& timing : results.kernels) {
+    kernels.push(Json::object()
+                     .set("kernel", timing.kernel)
+                     .set("shape", timing.shape)
+                     .set("flops", or_null(timing.flops))
+                     .set("bytes", or_null(timing.bytes))
+                     .set("seconds", timing.seconds)
+                     .set("cublas_seconds", or_null(timing.cublas_seconds)));
+  }
+  Json collectives = Json::array();
+  for (const CollectiveTiming& timing : results.collectives) {
+    collectives.push(Json::object()
+                         .set("call", timing.call)
+                         .set("bytes", timing.bytes)
+                         .set("bus_bytes", timing.bus_bytes)
+                         .set("seconds", timing.seconds));
+  }
+  return Json::object()
+      .set("device", results.device)
+      .set("precision", results.precision)
+      .set("simulated", results.simulated)
+      .set("peak_flops_per_s", or_null(results.peak.flops))
+      .set("peak_bytes_per_s", or_null(results.peak.bytes))
+      .set("peak_source", results.peak.source)
+      .set("kernels", kernels)
+      .set("gemm_table_rows", Json::array_of(results.gemm_table_rows))
+      .set("ranks", results.ranks)
+      .set("transport", results.transport)
+      .set("collectives", collectives);
+}
+
+std::vector<std::string> gemm_table_rows(const GpuInfo& gpu, const std::vector<KernelTiming>& timings) {
+  constexpr double kClearLead = 1.03;  // Less could be noise.
+  const std::string versions = survey_gpus().versions;
+  std::vector<std::string> rows;
+  for (const KernelTiming& timing : timings) {
+    const double speed = timing.cublas_seconds / timing.seconds;
+    if (speed < kClearLead) continue;
+    rows.push_back(fmt::format("{{{}, {}}},  // {}, {}, {:.2f}x", gpu.architecture, timing.table_key,
+                               gpu.name, versions, speed));
+  }
+  return rows;
+}
+
+int run(const Arguments& arguments, Runtime& runtime) {
+  std::vector<std::string> overrides{"train.gemm=weft"};
+  for (const char* flag : {"device", "precision"}) {
+    if (arguments.has(flag)) overrides.push_back(fmt::format("train.{}={}", flag, arguments.flags.at(flag)));
+  }
+  Options::Train settings = read_run_file("/dev/null", overrides).train;
+  const Machine machine = runtime.open_machine(settings);
+  const Gpu* gpu = runtime.gpu();
+  const DType dtype = parse_precision(settings.precision);
+
+  Results results{.device = machine.device.description(),
+                  .precision = settings.precision,
+                  .transport = runtime.transport(),
+                  .ranks = machine.job.size(),
+                  .simulated = gpu != nullptr && gpu->info().name.starts_with("Simulated")};
+  Scale scale = gpu != nullptr ? Scale::gpu : Scale::cpu;
+  if (arguments.has("small") || results.simulated) scale = Scale::small;
+
+  // The other ranks wait, since they may share this one's GPU or memory bus.
+  if (machine.job.leads()) {
+    std::unique_ptr<Gpu> cublas;
+    if (gpu != nullptr) cublas = make_gpu({.index = gpu->info().index, .gemm = Gemm::cublas});
+    results.peak = gpu != nullptr ? published_peak(gpu->info(), dtype)
+                                  : measure_cpu_peak(static_cast<int>(settings.threads));
+    results.kernels = time_kernels(machine.device, cublas.get(), dtype, scale);
+    if (scale == Scale::gpu) results.gemm_table_rows = gemm_table_rows(gpu->info(), results.kernels);
+  }
+  machine.job.barrier();
+  if (results.ranks > 1) results.collectives = time_collectives(machine, dtype, scale);
+
+  if (!machine.job.leads()) return 0;
+  if (arguments.has("json")) {
+    fmt::print("{}\n", to_json(results).dump());
+  } else {
+    print_text(results);
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace weft::bench
+
+weft::Command weft::bench_command() {
+  return {.name = "bench",
+          .summary = "Time the kernels against the hardware's peak, and under mpiexec the collectives.",
+          .flags = {{"device", "D", "auto (the default), cpu or cuda"},
+                    {"precision", "P", "fp32, bf16 or fp16; by default what training would use"},
+                    {"small", "", "tiny shapes, which only show that everything runs"},
+                    {"json", "", "print one JSON object"}},
+          .collective = true,
+          .run = bench::run};
+}

@@ -1,0 +1,64 @@
+// The measurements of `weft bench`.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/job.hpp"
+#include "cuda/gpu.hpp"
+#include "train/session.hpp"
+
+namespace weft::bench {
+
+// `small` only shows that the command works.
+enum class Scale : uint8_t { small, cpu, gpu };
+
+// Per second. Zero is unknown.
+struct Peak {
+  double flops = 0;
+  double bytes = 0;
+  std::string source;
+};
+
+Peak published_peak(const GpuInfo& gpu, DType dtype);
+Peak measure_cpu_peak(int threads);
+
+struct KernelTiming {
+  std::string kernel;
+  std::string shape;
+  // One of these two: the useful arithmetic of a call, or the least that it must read and write.
+  double flops = 0;
+  double bytes = 0;
+  double seconds = 0;
+  // These are for a product on a GPU.
+  double cublas_seconds = 0;
+  std::string table_key;  // Its place in cuda/gemm_table.cpp: a row without the architecture.
+};
+
+// `cublas` may be null. Otherwise it is the same GPU as `device`, and the two take turns at each product.
+std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dtype, Scale scale);
+
+struct CollectiveTiming {
+  std::string call;
+  int64_t bytes = 0;  // Of the whole tensor.
+  // What each rank sends in a ring, as nccl-tests counts it, so that the rate compares with a link's.
+  double bus_bytes = 0;
+  double seconds = 0;  // On the slowest rank.
+};
+
+// Called by all ranks together, of which there are two or more.
+std::vector<CollectiveTiming> time_collectives(const Machine& machine, DType dtype, Scale scale);
+
+// Work that is queued on a device.
+struct Contender {
+  Device& device;
+  std::function<void()> call;
+};
+
+// The median seconds per call of each. They take turns, because clocks drift as a processor heats up. All
+// ranks of `job` make the same number of calls.
+std::vector<double> time_in_turns(const std::vector<Contender>& contenders, Job& job, Scale scale);
+
+}  // namespace weft::bench

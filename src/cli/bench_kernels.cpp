@@ -1,0 +1,221 @@
+// Times the kernels that a step spends its time in, called as the model calls them.
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "cli/bench.hpp"
+
+namespace weft::bench {
+namespace {
+
+struct LinearShape {
+  int64_t tokens, inputs, outputs;
+};
+
+struct AttentionShape {
+  int64_t windows, length, heads, kv_heads, head_dim;
+};
+
+struct Shapes {
+  std::vector<LinearShape> linears;
+  std::vector<AttentionShape> attentions;
+  // The rest are bound by memory, and are too large for a cache.
+  int64_t norm_tokens, norm_width;
+  int64_t loss_tokens, vocabulary;
+  int64_t parameters;
+};
+
+// The layers of GPT-2 124M, and on a GPU those of Llama 3 8B too.
+Shapes shapes_for(Scale scale) {
+  if (scale == Scale::small) return {{{128, 64, 128}}, {{1, 128, 2, 1, 64}}, 32, 256, 8, 1000, 8192};
+  if (scale == Scale::cpu) {
+    return {.linears = {{1024, 768, 768}, {1024, 768, 3072}, {1024, 3072, 768}},
+            .attentions = {{1, 1024, 12, 12, 64}, {1, 2048, 4, 1, 128}},
+            .norm_tokens = 32768,
+            .norm_width = 768,
+            .loss_tokens = 512,
+            .vocabulary = 50257,
+            .parameters = int64_t{1} << 24};
+  }
+  return {.linears = {{16384, 768, 2304},
+                      {16384, 768, 3072},
+                      {16384, 3072, 768},
+                      {8192, 4096, 4096},
+                      {8192, 4096, 14336},
+                      {8192, 14336, 4096}},
+          .attentions = {{16, 1024, 12, 12, 64}, {4, 2048, 32, 8, 128}, {1, 8192, 32, 8, 128}},
+          .norm_tokens = 16384,
+          .norm_width = 4096,
+          .loss_tokens = 2048,
+          .vocabulary = 128256,
+          .parameters = int64_t{1} << 26};
+}
+
+double bytes_of(std::initializer_list<Tensor> tensors) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.bytes();
+  return static_cast<double>(bytes);
+}
+
+// It covers just the size that was measured.
+std::string table_key(const Matmul& call) {
+  const auto only = [](int64_t size) { return fmt::format("{{{}, {}}}", size, size + 1); };
+  return fmt::format("DType::{}, {}, {}, {}, {}, {}", name_of(call.a.dtype), call.transpose_a,
+                     call.transpose_b, only(call.c.rows), only(call.c.cols), only(call.depth()));
+}
+
+class KernelBench {
+ public:
+  KernelBench(Device& device, Device* cublas, DType dtype, Scale scale)
+      : device_(device), cublas_(cublas), dtype_(dtype), scale_(scale) {}
+
+  const std::vector<KernelTiming>& timings() const { return timings_; }
+
+  void linear(const LinearShape& shape) {
+    const Tensor x = random(dtype_, shape.tokens, shape.inputs);
+    const Tensor weight = random(dtype_, shape.outputs, shape.inputs);
+    const Tensor dy = random(dtype_, shape.tokens, shape.outputs);
+    const Tensor dweight = device_.zeros(DType::fp32, shape.outputs, shape.inputs);
+    product("linear forward", {.a = x, .b = weight, .c = device_.allocate_like(dy), .transpose_b = true});
+    product("linear input gradient", {.a = dy, .b = weight, .c = device_.allocate_like(x)});
+    product("linear weight gradient",
+            {.a = dy, .b = x, .c = dweight, .transpose_a = true, .addend = dweight});
+  }
+
+  void attention(const AttentionShape& shape) {
+    const auto [windows, length, heads, kv_heads, head_dim] = shape;
+    const int64_t tokens = windows * length;
+    std::vector<int32_t> causal;
+    for (int32_t token = 0; token < tokens; ++token) {
+      causal.insert(causal.end(), {token - static_cast<int32_t>(token % length), token + 1});
+    }
+    const AttentionInputs in{.q = random(dtype_, tokens, heads * head_dim),
+                             .k = random(dtype_, tokens, kv_heads * head_dim),
+                             .v = random(dtype_, tokens, kv_heads * head_dim),
+                             .visible = device_.indices(causal, 2),
+                             .head_dim = static_cast<int>(head_dim),
+                             .group = static_cast<int>(heads / kv_heads),
+                             .scale = 1 / std::sqrt(static_cast<float>(head_dim))};
+    const Attention forward{
+        .in = in, .out = device_.allocate_like(in.q), .lse = device_.allocate(DType::fp32, tokens, heads)};
+    const AttentionBackward backward{.in = in,
+                                     .dout = random(dtype_, tokens, in.q.cols),
+                                     .lse = forward.lse,
+                                     .delta = device_.allocate_like(forward.lse),
+                                     .dq = device_.allocate_like(in.q),
+                                     .dk = device_.allocate_like(in.k),
+                                     .dv = device_.allocate_like(in.v)};
+
+    // As FlashAttention's papers count: two products forward and five backward, over the unmasked half.
+    const auto one_product = static_cast<double>(tokens * length * heads * head_dim);
+    const std::string text =
+        fmt::format("{}x{} causal, {}/{} heads of {}", windows, length, heads, kv_heads, head_dim);
+    time({"attention forward", text, 2 * one_product}, [&] { device_.attention(forward); });
+    time({"attention backward", text, 5 * one_product}, [&] {
+      device_.attention_delta({forward.out, backward.dout, backward.delta});
+      device_.attention_backward(backward);
+    });
+  }
+
+  void norm(int64_t tokens, int64_t width) {
+    const Tensor x = random(dtype_, tokens, width);
+    const Norm forward{.x = x,
+                       .weight = random(dtype_, 1, width),
+                       .y = device_.allocate_like(x),
+                       .rstd = device_.allocate(DType::fp32, tokens, 1),
+                       .epsilon = 1e-5F};
+    const NormBackward backward{.x = x,
+                                .weight = forward.weight,
+                                .rstd = forward.rstd,
+                                .dy = forward.y,
+                                .dx = device_.allocate_like(x),
+                                .dweight = device_.zeros(DType::fp32, 1, width)};
+    const std::string text = fmt::format("{}x{}", tokens, width);
+    // A plain copy shows what this memory can do, where no peak is known.
+    time({"copy", text, 0, bytes_of({x, forward.y})}, [&] { device_.copy(x, forward.y); });
+    time({"RMSNorm forward", text, 0, bytes_of({x, forward.y})}, [&] { device_.norm(forward); });
+    time({"RMSNorm backward", text, 0, bytes_of({x, backward.dy, backward.dx})},
+         [&] { device_.norm_backward(backward); });
+  }
+
+  void loss(int64_t tokens, int64_t vocabulary) {
+    const CrossEntropy call{.logits = random(DType::fp32, tokens, vocabulary),
+                            .targets = device_.indices(std::vector<int32_t>(tokens, 1)),
+                            .loss = device_.zeros(DType::fp64, 1, 1),
+                            .dlogits = device_.allocate(dtype_, tokens, vocabulary)};
+    time(
+        {"cross entropy", fmt::format("{}x{}", tokens, vocabulary), 0, bytes_of({call.logits, call.dlogits})},
+        [&] { device_.cross_entropy(call); });
+  }
+
+  void adamw(int64_t count) {
+    const AdamW call{.master = random(DType::fp32, 1, count),
+                     .exp_avg = device_.zeros(DType::fp32, 1, count),
+                     .exp_avg_sq = device_.zeros(DType::fp32, 1, count),
+                     .gradient = random(DType::fp32, 1, count),
+                     .factor = device_.allocate(DType::fp32, 1, 1),
+                     .rounded = dtype_ == DType::fp32 ? Tensor{} : device_.allocate(dtype_, 1, count),
+                     .lr = 1e-4,
+                     .beta1 = 0.9,
+                     .beta2 = 0.95,
+                     .epsilon = 1e-8,
+                     .weight_decay = 0.1};
+    const float one = 1;
+    device_.upload(&one, call.factor);
+    const double updated = bytes_of({call.master, call.exp_avg, call.exp_avg_sq});
+    time({"AdamW", std::to_string(count), 0, 2 * updated + bytes_of({call.gradient, call.rounded})},
+         [&] { device_.adamw(call); });
+  }
+
+ private:
+  // Zeros would flatter a GPU, which draws less power on them and so keeps a higher clock.
+  Tensor random(DType dtype, int64_t rows, int64_t cols) {
+    Tensor wide = device_.allocate(DType::fp32, rows, cols);
+    device_.fill_normal({.x = wide, .key = ++draws_});
+    if (dtype == DType::fp32) return wide;
+    Tensor rounded = device_.allocate(dtype, rows, cols);
+    device_.copy(wide, rounded);
+    return rounded;
+  }
+
+  void time(KernelTiming timing, const std::function<void()>& call) {
+    timing.seconds = time_in_turns({{device_, call}}, *alone_, scale_).front();
+    timings_.push_back(std::move(timing));
+  }
+
+  void product(const char* name, const Matmul& call) {
+    std::vector<Contender> contenders{{device_, [&] { device_.matmul(call); }}};
+    // Each turn ends with a wait, so the two devices' streams never touch the operands at once.
+    if (cublas_ != nullptr) contenders.push_back({*cublas_, [&] { cublas_->matmul(call); }});
+    const std::vector<double> seconds = time_in_turns(contenders, *alone_, scale_);
+    timings_.push_back({.kernel = name,
+                        .shape = fmt::format("m={} n={} k={}", call.c.rows, call.c.cols, call.depth()),
+                        .flops = 2 * static_cast<double>(call.c.size() * call.depth()),
+                        .seconds = seconds.front(),
+                        .cublas_seconds = cublas_ != nullptr ? seconds.back() : 0,
+                        .table_key = table_key(call)});
+  }
+
+  Device& device_;
+  Device* cublas_;
+  DType dtype_;
+  Scale scale_;
+  std::unique_ptr<Job> alone_ = make_solo_job();
+  uint64_t draws_ = 0;
+  std::vector<KernelTiming> timings_;
+};
+
+}  // namespace
+
+std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dtype, Scale scale) {
+  const Shapes shapes = shapes_for(scale);
+  KernelBench bench(device, cublas, dtype, scale);
+  for (const LinearShape& shape : shapes.linears) bench.linear(shape);
+  for (const AttentionShape& shape : shapes.attentions) bench.attention(shape);
+  bench.norm(shapes.norm_tokens, shapes.norm_width);
+  bench.loss(shapes.loss_tokens, shapes.vocabulary);
+  bench.adamw(shapes.parameters);
+  return bench.timings();
+}
+
+}  // namespace weft::bench
