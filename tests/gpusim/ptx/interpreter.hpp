@@ -79,8 +79,7 @@ class Module {
 
   // Runs the whole grid. The caller checks the device's launch limits; `seed` orders the warps.
   Counts launch(std::string_view entry, Extent grid, Extent block, std::size_t dynamic_shared_bytes,
-                std::span<const std::byte> parameters, const GlobalMemory& memory,
-                std::uint64_t seed);
+                std::span<const std::byte> parameters, const GlobalMemory& memory, std::uint64_t seed);
 
  private:
   struct State;

@@ -1,1 +1,71 @@
+// A module: indexes its text and decodes its kernels when they are first needed.
+#include <map>
+
 #include "interpreter.hpp"
+#include "machine.hpp"
+#include "source.hpp"
+
+namespace weft::gpusim {
+
+struct Module::State {
+  Source& source() {
+    if (!index) index.emplace(text);
+    return *index;
+  }
+
+  const Kernel& kernel(std::string_view entry) {
+    const auto found = kernels.find(entry);
+    if (found != kernels.end()) return found->second;
+    return kernels.emplace(entry, decode_kernel(source(), entry)).first->second;
+  }
+
+  std::string_view text;
+  std::optional<Source> index;
+  std::map<std::string, Kernel, std::less<>> kernels;
+  std::unique_ptr<Workspace> workspace;
+};
+
+Module::Module(std::string_view text) : state_(std::make_unique<State>()) { state_->text = text; }
+
+Module::~Module() = default;
+
+std::vector<std::string> Module::entry_names() {
+  std::vector<std::string> names;
+  for (const auto& entry : state_->source().entries) names.emplace_back(entry.first);
+  return names;
+}
+
+const Signature& Module::signature(std::string_view entry) { return state_->kernel(entry).signature; }
+
+std::span<std::byte> Module::variable(std::string_view name) {
+  Variable* variable = state_->source().variable_named(name);
+  if (variable == nullptr) throw Fault("unknown variable " + std::string(name));
+  return variable->bytes;
+}
+
+Counts Module::launch(std::string_view entry, Extent grid, Extent block, std::size_t dynamic_shared_bytes,
+                      std::span<const std::byte> parameters, const GlobalMemory& memory, u64 seed) {
+  const Kernel& kernel = state_->kernel(entry);
+  const u128 threads = u128{block.x} * block.y * block.z;
+  if (threads == 0 || threads > 1024 || dynamic_shared_bytes >= static_shared_start - dynamic_shared_start) {
+    throw Fault("a block needs 1 to 1,024 threads and under 255 KiB of shared memory: kernel " + kernel.name);
+  }
+  if (parameters.size() != kernel.signature.parameter_bytes) {
+    throw Fault("kernel " + kernel.name + " takes " + std::to_string(kernel.signature.parameter_bytes) +
+                " bytes of parameters, not " + std::to_string(parameters.size()));
+  }
+  Launch launch{kernel,
+                state_->source(),
+                memory,
+                grid,
+                block,
+                static_cast<u32>(dynamic_shared_bytes),
+                {parameters.begin(), parameters.end()}};
+  // A fault leaves the workspace half used, so it is handed back only after a clean run.
+  auto workspace = state_->workspace ? std::move(state_->workspace) : std::make_unique<Workspace>();
+  const Counts counts = run_grid(launch, *workspace, seed);
+  state_->workspace = std::move(workspace);
+  return counts;
+}
+
+}  // namespace weft::gpusim

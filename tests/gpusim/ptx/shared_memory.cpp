@@ -1,0 +1,205 @@
+// Finds races in shared memory.
+#include "shared_memory.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+namespace weft::gpusim {
+namespace {
+
+// A stamp, from its low bits up: thread, three flags, time. It stays below 2^31.
+constexpr u32 thread_bits = 1023;
+constexpr u32 warp_bits = thread_bits & ~(warp_size - 1);
+constexpr u32 several_lanes = 1U << 10U;
+constexpr u32 several_warps = 1U << 11U;
+constexpr u32 by_atomic = 1U << 12U;
+constexpr u32 one_tick = 1U << 13U;
+constexpr u32 in_flight = (1U << 31U) - 1;  // a cp.async that has not been awaited
+
+// Signed, as every x86-64 compares signed vectors in one instruction.
+using FourCells = s32 __attribute__((vector_size(16)));
+
+bool any(s32 cells) { return cells != 0; }
+bool any(FourCells cells) {
+  const auto halves = std::bit_cast<std::array<u64, 2>>(cells);
+  return (halves[0] | halves[1]) != 0;
+}
+
+// Adds the access `stamp` to those in `old`, forgetting any that a barrier has put behind it.
+template <class Cells>
+Cells merge(Cells old, s32 stamp, s32 block_barrier, s32 warp_barrier) {
+  const Cells none{};
+  const Cells differences = old ^ stamp;
+  const Cells warps = (differences & s32{warp_bits | several_warps}) != 0 ? none + s32{several_warps} : none;
+  const Cells lanes =
+      (differences & s32{thread_bits | several_lanes}) != 0 ? none + s32{several_lanes} : none;
+  const Cells flags = warps | (old < warp_barrier ? none : lanes);
+  return (old < block_barrier ? none : flags) | stamp;
+}
+
+std::string describe(const char* verb, u32 stamp) {
+  return std::string(verb) + " by thread " + std::to_string(stamp & thread_bits) +
+         ((stamp & (several_lanes | several_warps)) != 0 ? " and others" : "") + " with no barrier since";
+}
+
+}  // namespace
+
+void SharedMemory::prepare(u32 end_address, u32 cell_bytes) {
+  cell_shift_ = std::countr_zero(cell_bytes);
+  if (bytes_.size() < end_address) bytes_.resize(end_address);
+  const std::size_t cells = (end_address >> cell_shift_) + 1;
+  if (writes_.size() < cells) {
+    writes_.resize(cells);
+    reads_.resize(cells);
+  }
+}
+
+void SharedMemory::tick() {
+  now_ += one_tick;
+  if (now_ + one_tick > in_flight) throw Fault("more than 2^17 warp barriers without a block barrier");
+}
+
+void SharedMemory::synchronise_block() {
+  if (now_ > in_flight / 2) {
+    for (u32& stamp : writes_) stamp = stamp == in_flight ? in_flight : 0;
+    std::ranges::fill(reads_, 0);
+    std::ranges::fill(lane_known_, Times{});
+    known_ = {};
+    last_barrier_ = {};
+    now_ = 0;
+  }
+  tick();
+  epoch_ = now_;
+}
+
+void SharedMemory::synchronise_lanes(u32 warp, u32 lanes, bool whole_warp) {
+  tick();
+  if (whole_warp) {
+    known_[warp][warp] = now_;
+    return;
+  }
+  Times joined{};
+  for (u32 lane = 0; lane < warp_size; ++lane) {
+    if ((lanes >> lane & 1U) == 0) continue;
+    const Times& known = lane_known_[warp * warp_size + lane];
+    for (u32 other = 0; other < warp_size; ++other) joined[other] = std::max(joined[other], known[other]);
+    joined[lane] = now_;
+  }
+  for (; lanes != 0; lanes &= lanes - 1) lane_known_[warp * warp_size + std::countr_zero(lanes)] = joined;
+}
+
+void SharedMemory::arrive(u32 warp, Times& barrier) {
+  tick();
+  for (u32 other = 0; other < barrier.size(); ++other)
+    barrier[other] = std::max(barrier[other], known_[warp][other]);
+  barrier[warp] = now_;
+}
+
+void SharedMemory::depart(u32 warp, const Times& barrier) {
+  for (u32 other = 0; other < barrier.size(); ++other)
+    known_[warp][other] = std::max(known_[warp][other], barrier[other]);
+  last_barrier_[warp] = now_;
+}
+
+bool SharedMemory::is_ordered(u32 stamp, u32 thread) const {
+  const u32 warp = thread / warp_size;
+  const u32 other = stamp & thread_bits;
+  if (stamp < epoch_) return true;
+  if ((stamp & several_warps) != 0) return stamp < last_barrier_[warp];
+  if (stamp < known_[warp][other / warp_size]) return true;
+  if (other / warp_size != warp) return false;
+  return (other == thread && (stamp & several_lanes) == 0) || stamp < lane_known_[thread][other % warp_size];
+}
+
+std::optional<SharedMemory::Conflict> SharedMemory::record_carefully(Access access, u32 thread, u32 cell) {
+  const u32 lane = thread % warp_size;
+  const u32 warp = thread / warp_size;
+  u32& write = writes_[cell];
+  u32& read = reads_[cell];
+  if (write == in_flight)
+    return Conflict{lane, "access before cp.async wait", "the target of a copy in flight"};
+  const bool both_atomic = access == Access::atomic && (write & by_atomic) != 0;
+  if (!both_atomic && !is_ordered(write, thread))
+    return Conflict{lane, "shared-memory race", describe("written", write)};
+  const auto merged = [&](u32 old) {
+    return merge<s32>(old, now_ | thread, std::max(epoch_, last_barrier_[warp]), known_[warp][warp]);
+  };
+  if (access == Access::read) {
+    read = merged(is_ordered(read, thread) ? 0 : read);
+    return std::nullopt;
+  }
+  if (!is_ordered(read, thread)) return Conflict{lane, "shared-memory race", describe("read", read)};
+  if (access == Access::atomic) {
+    write = merged(both_atomic ? write : 0) | by_atomic;
+  } else {
+    write = access == Access::write ? now_ | thread : in_flight;
+  }
+  return std::nullopt;
+}
+
+// The usual case: whatever could conflict is older than the block's last barrier. Returns the lanes
+// for which that is not so.
+template <class Cells>
+u32 SharedMemory::record_plain(Access access, u32 warp, u32 lanes, const Lanes<u32>& addresses, u32 cells) {
+  const s32 epoch = epoch_;
+  const s32 block_barrier = std::max(epoch_, last_barrier_[warp]);
+  const s32 warp_barrier = known_[warp][warp];
+  const u32 first_stamp = now_ | warp * warp_size;
+  const u32 shift = cell_shift_;
+  u32* const writes = writes_.data();
+  u32* const reads = reads_.data();
+  u32 doubtful = 0;
+  for (; lanes != 0; lanes &= lanes - 1) {
+    const u32 lane = std::countr_zero(lanes);
+    const s32 stamp = first_stamp | lane;
+    const u32 first = addresses[lane] >> shift;
+    Cells write;
+    Cells read;
+    Cells recent{};
+    for (u32 cell = first; cell < first + cells; cell += sizeof(Cells) / sizeof(u32)) {
+      std::memcpy(&write, writes + cell, sizeof write);
+      std::memcpy(&read, reads + cell, sizeof read);
+      recent |= write >= epoch;
+      if (access != Access::read) recent |= read >= epoch;
+    }
+    if (any(recent)) {
+      doubtful |= 1U << lane;
+      continue;
+    }
+    for (u32 cell = first; cell < first + cells; cell += sizeof(Cells) / sizeof(u32)) {
+      if (access == Access::read) {
+        std::memcpy(&read, reads + cell, sizeof read);
+        read = merge(read, stamp, block_barrier, warp_barrier);
+        std::memcpy(reads + cell, &read, sizeof read);
+      } else {
+        write = Cells{} + (access == Access::write ? stamp : s32{in_flight});
+        std::memcpy(writes + cell, &write, sizeof write);
+      }
+    }
+  }
+  return doubtful;
+}
+
+std::optional<SharedMemory::Conflict> SharedMemory::record(Access access, u32 warp, u32 lanes,
+                                                           const Lanes<u32>& addresses, u32 size) {
+  const u32 cells = size >> cell_shift_;
+  if (access != Access::atomic) {
+    lanes = cells >= 4 ? record_plain<FourCells>(access, warp, lanes, addresses, cells)
+                       : record_plain<s32>(access, warp, lanes, addresses, cells);
+  }
+  for (; lanes != 0; lanes &= lanes - 1) {
+    const u32 lane = std::countr_zero(lanes);
+    for (u32 i = 0; i < cells; ++i) {
+      auto conflict = record_carefully(access, warp * warp_size + lane, (addresses[lane] >> cell_shift_) + i);
+      if (conflict) return conflict;
+    }
+  }
+  return std::nullopt;
+}
+
+void SharedMemory::record_landing(u32 thread, u32 address, u32 size) {
+  std::fill_n(&writes_[address >> cell_shift_], size >> cell_shift_, now_ | thread);
+}
+
+}  // namespace weft::gpusim
