@@ -39,16 +39,21 @@ void multiply(Warp& warp, const Instruction& in, u32 lanes) {
   for (u32 step = 0; step < steps; ++step) {
     float b[64];  // [column][k]
     widen_register<widen_element>(warp, in.source(2 * steps + step), b);
-    Row b_rows[8] = {};
-    for (u32 k = 0; k < 8; ++k)
-      b_rows[k] = Row{b[k], b[8 + k], b[16 + k], b[24 + k], b[32 + k], b[40 + k], b[48 + k], b[56 + k]};
+    float b_rows[64];  // [k][column]
+    for (u32 column = 0; column < 8; ++column) {
+      for (u32 k = 0; k < 8; ++k) b_rows[8 * k + column] = b[8 * column + k];
+    }
     for (u32 half = 0; half < 2; ++half) {
       float a[64];  // [row][k]
       widen_register<widen_element>(warp, in.source(2 * step + half), a);
       for (u32 row = 0; row < 8; ++row) {
         Row sum;
         std::memcpy(&sum, &sums[half][8 * row], sizeof sum);
-        for (u32 k = 0; k < 8; ++k) sum += a[8 * row + k] * b_rows[k];
+        for (u32 k = 0; k < 8; ++k) {
+          Row b_row;
+          std::memcpy(&b_row, &b_rows[8 * k], sizeof b_row);
+          sum += a[8 * row + k] * b_row;
+        }
         std::memcpy(&sums[half][8 * row], &sum, sizeof sum);
       }
     }
