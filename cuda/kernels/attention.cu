@@ -5,12 +5,13 @@ namespace weft::cuda {
 namespace flash {
 namespace {
 
-// The paper's tiles. A warp with 32 queries uses each fragment of K and V twice, which keeps shared memory
-// from being the limit; at head size 256 the output of 16 queries already takes half of its registers.
+// Tiles as in the paper. A warp with 32 queries uses each fragment of K and V twice, which keeps shared
+// memory from being the limit. At head size 128 the paper takes 32 or 64 keys, and 64 would spill registers;
+// at 256 the output of 16 queries already takes half of them.
 template <int HeadDim>
 struct ForwardTiles {
   static constexpr int kQueries = HeadDim <= 128 ? 128 : 64;
-  static constexpr int kKeys = 64;
+  static constexpr int kKeys = HeadDim == 128 ? 48 : 64;
   static constexpr int kSharedBytes = (kQueries + 2 * kKeys) * HeadDim * 2;
 };
 
@@ -93,7 +94,7 @@ __global__ void __launch_bounds__(kThreads) attention_kernel(Inputs<T> in, Outpu
     load_async<kThreads>(v, all_v, key);
     if (in.drops() && thread < kKeys) load_async(dropout_columns[thread], in.dropout_column(key + thread));
     commit_loads();
-    auto scores = dot_products(q, k);
+    auto scores = WarpRows(q).dot(k);
 
     await_loads();
     if (key + kKeys < keys.end) load_async<kThreads>(k, all_k, key + kKeys);

@@ -92,15 +92,17 @@ __global__ void __launch_bounds__(kThreads)
     commit_loads();
   };
   start_loading(0, keys.begin);
+  await_loads();
+  // At head size 64 the registers are better spent on a third block, and at 256 there are none to spare.
+  const WarpRows<T, kQueries, HeadDim, HeadDim == 128> q_rows(q), dout_rows(dout);
 
   Accumulator<kQueries / kWarps, HeadDim> dq;
   for (int key = keys.begin, stage = 0; key < keys.end; key += kKeys, stage ^= 1) {
-    await_loads();
     start_loading(stage ^ 1, key + kKeys);
     const auto k = Tiles::streamed(stage, 0), v = Tiles::streamed(stage, 1);
 
-    auto p = dot_products(q, k);
-    auto ds = dot_products(dout, v);
+    auto p = q_rows.dot(k);
+    auto ds = dout_rows.dot(v);
     p.for_each([&](float& x, int i, int) { x = notes.probability(block_row(p, i), x, in.scale); });
     mask(p, visibility, key, 0);
     if (in.drops()) {
@@ -111,8 +113,10 @@ __global__ void __launch_bounds__(kThreads)
     }
     ds.for_each([&](float& dp, int i, int j) { dp = p.at[i][j] * (dp - notes.delta[block_row(p, i)]); });
     add_product(dq, ds, k);
+    await_loads();
   }
-  await_loads();  // The store reuses the tiles' memory.
+  __syncthreads();  // The store reuses the memory of Q and dO, which a block without keys may still be
+                    // reading.
   store_gradient(dq_output, dq, in.scale, share, in.head_dim, 0);
 }
 
@@ -160,8 +164,8 @@ __global__ void __launch_bounds__(kThreads)
     const auto q = Tiles::streamed(stage, 0), dout = Tiles::streamed(stage, 1);
     const QueryNotes<kQueries>& notes = staged_notes[stage];
 
-    auto p = dot_products(k, q);
-    auto ds = dot_products(v, dout);
+    auto p = WarpRows(k).dot(q);
+    auto ds = WarpRows(v).dot(dout);
     p.for_each([&](float& x, int, int j) { x = notes.probability(p.col(j), x, in.scale); });
     mask(p, visibility, query, 0);
     if (in.drops()) {
@@ -169,8 +173,9 @@ __global__ void __launch_bounds__(kThreads)
         return in.dropout.keeps(notes.dropout_row[col], dropout_columns[row]);
       });
       ds.for_each([&](float& dp, int i, int j) {
-        dp = p.at[i][j] * ((kept(i, j) ? dp * in.dropout_gain : 0) - notes.delta[p.col(j)]);
-        if (!kept(i, j)) p.at[i][j] = 0;
+        const float kept_p = kept(i, j) ? p.at[i][j] : 0;
+        dp = kept_p * dp * in.dropout_gain - p.at[i][j] * notes.delta[p.col(j)];
+        p.at[i][j] = kept_p;
       });
     } else {
       ds.for_each([&](float& dp, int i, int j) { dp = p.at[i][j] * (dp - notes.delta[p.col(j)]); });

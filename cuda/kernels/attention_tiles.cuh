@@ -21,27 +21,53 @@ void with_tile_types(const AttentionInputs& in, const Action& action) {
   with_size(fp16{});
 }
 
-// The warp's rows of left·rightᵀ.
-template <class T, int Rows, int Cols, int Depth>
-__device__ __forceinline__ Accumulator<Rows / kWarps, Cols> dot_products(SharedTile<T, Rows, Depth> left,
-                                                                         SharedTile<T, Cols, Depth> right) {
-  constexpr int kWarpRows = Rows / kWarps;
-  Accumulator<kWarpRows, Cols> sums;
+// The warp's rows of a tile that stays for the whole sweep. Holding their fragments in registers, where there
+// is room, spares shared memory, whose bandwidth is scarcer than the tensor cores'.
+template <class T, int BlockRows, int Depth, bool Held = false>
+class WarpRows {
+ public:
+  static constexpr int kRows = BlockRows / kWarps;
+
+  // To be held, the tile must have arrived.
+  __device__ __forceinline__ explicit WarpRows(SharedTile<T, BlockRows, Depth> tile) : tile_(tile) {
+    if constexpr (Held) {
 #pragma unroll
-  for (int k = 0; k < Depth; k += kFragment) {
-    FragmentA<T> a[kWarpRows / kFragment];
+      for (int m = 0; m < kRows; m += kFragment) {
 #pragma unroll
-    for (int m = 0; m < kWarpRows; m += kFragment)
-      a[m / kFragment] = load_a(left, warp_index() * kWarpRows + m, k);
-#pragma unroll
-    for (int n = 0; n < Cols; n += kFragment) {
-      const FragmentB<T> b = load_b<true>(right, k, n);
-#pragma unroll
-      for (int m = 0; m < kWarpRows; m += kFragment) mma(sums, m, n, a[m / kFragment], b);
+        for (int k = 0; k < Depth; k += kFragment) held_[m / kFragment][k / kFragment] = load(m, k);
+      }
     }
   }
-  return sums;
-}
+
+  // rows·rightᵀ
+  template <int Cols>
+  __device__ __forceinline__ Accumulator<kRows, Cols> dot(SharedTile<T, Cols, Depth> right) const {
+    Accumulator<kRows, Cols> sums;
+#pragma unroll
+    for (int k = 0; k < Depth; k += kFragment) {
+      FragmentA<T> a[kRows / kFragment];
+#pragma unroll
+      for (int m = 0; m < kRows; m += kFragment) {
+        a[m / kFragment] = Held ? held_[m / kFragment][k / kFragment] : load(m, k);
+      }
+#pragma unroll
+      for (int n = 0; n < Cols; n += kFragment) {
+        const FragmentB<T> b = load_b<true>(right, k, n);
+#pragma unroll
+        for (int m = 0; m < kRows; m += kFragment) mma(sums, m, n, a[m / kFragment], b);
+      }
+    }
+    return sums;
+  }
+
+ private:
+  __device__ __forceinline__ FragmentA<T> load(int m, int k) const {
+    return load_a(tile_, warp_index() * kRows + m, k);
+  }
+
+  SharedTile<T, BlockRows, Depth> tile_;
+  FragmentA<T> held_[kRows / kFragment][Depth / kFragment];
+};
 
 // sums += weights·values, with the weights rounded to T. The sums may cover just some columns of `values`.
 template <class T, int Rows, int Cols, int Depth, int Width>
@@ -75,6 +101,7 @@ __device__ __forceinline__ void mask(Accumulator<Rows, Cols>& tile,
                                      float hidden) {
   const Span* spans = visibility.of_row + warp_index() * Rows;
   if (spans[Rows - 1].begin <= first_col && first_col + Cols <= spans[0].end) return;
+  __syncwarp();  // Keeps this a branch: as predicated instructions, the mask would slow every tile.
   const int lane_col = first_col + tile.col(0);
   tile.for_each([&](float& element, int i, int j) {
     const Span span = spans[tile.row(i)];

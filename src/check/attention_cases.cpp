@@ -38,7 +38,7 @@ struct Scene {
   double score_shift = 0;
 };
 
-constexpr std::array<Scene, 26> kScenes{{
+constexpr std::array<Scene, 28> kScenes{{
     {"no queries", 0, 5, 64},
     {"no keys", 5, 0, 64},
     {.name = "no query heads", .queries = 5, .keys = 5, .head_dim = 8, .heads = 0},
@@ -93,6 +93,8 @@ constexpr std::array<Scene, 26> kScenes{{
      .head_offset = 1,
      .dropout_rate = 0.1F},
     {.name = "dropout", .queries = 40, .keys = 40, .head_dim = 128, .dropout_rate = 0.5F},
+    {.name = "dropout", .queries = 20, .keys = 70, .head_dim = 200, .mask = everything, .dropout_rate = 0.2F},
+    {.name = "odd heads", .queries = 19, .keys = 19, .head_dim = 13, .heads = 2, .kv_heads = 2},
     {.name = "huge scores",
      .queries = 70,
      .keys = 170,
