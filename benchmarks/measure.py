@@ -20,6 +20,9 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 WORKLOADS = HERE / "workloads"
 CORES = len(os.sched_getaffinity(0))
+GPU_TOKENS_PER_STEP = 16384
+GPU_LEAST_SEQ_LEN = 1024
+GPU_STEPS = 20
 MPIEXEC = ["mpiexec", "--oversubscribe", "--bind-to", "none"]
 MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
@@ -44,6 +47,28 @@ class Workload:
             ) from error
         self.seq_len: int = self.run["data"]["seq_len"]
         self.global_batch: int = self.run["train"]["global_batch"]
+        self.steps: int = self.run["train"]["steps"]
+        self.device = "cpu"
+        self.precision = "fp32"
+
+    def place(self, device: str, precision: str) -> None:
+        """The files' sizes suit a CPU. A GPU gets steps that fill it, and more of them."""
+        self.device, self.precision = device, precision
+        if device == "cuda":
+            positions = self.config.get("n_positions", GPU_LEAST_SEQ_LEN)
+            self.seq_len = max(self.seq_len, min(positions, GPU_LEAST_SEQ_LEN))
+            self.global_batch = max(self.global_batch, GPU_TOKENS_PER_STEP // self.seq_len)
+            self.steps = max(self.steps, GPU_STEPS)
+
+    def settings(self) -> list[str]:
+        """Overrides that make weft run the workload as it is placed."""
+        return [
+            f"train.device={self.device}",
+            f"train.precision={self.precision}",
+            f"data.seq_len={self.seq_len}",
+            f"train.global_batch={self.global_batch}",
+            f"train.steps={self.steps}",
+        ]
 
     def flops_per_token(self) -> int:
         """Forward and backward: 6 for each weight that multiplies a token, and causal attention as half."""
@@ -68,7 +93,7 @@ class Workload:
 class Result:
     tokens_per_s: float
     resident_mib: float  # The peak of the largest process.
-    peak_memory_mib: float  # By weft's allocator; 0 for a peer.
+    peak_memory_mib: float  # By the trainer's allocator; 0 for PyTorch on a CPU.
 
 
 def run_and_measure(command: Sequence[str], environment: Mapping[str, str], metrics: Path) -> Result:
@@ -143,7 +168,16 @@ def cpu_name() -> str:
     return platform.machine()
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], rounds: int) -> None:
-    print(f"{cpu_name()}; cores: {CORES}; alternating rounds: {rounds}\n")
+def gpu_name() -> str:
+    """Of the first card."""
+    try:
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        return subprocess.check_output(query, text=True).partition("\n")[0]
+    except (OSError, subprocess.CalledProcessError):
+        return "a GPU that nvidia-smi cannot name"
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], rounds: int, gpu: str = "") -> None:
+    print(f"{gpu + '; ' if gpu else ''}{cpu_name()}; cores: {CORES}; alternating rounds: {rounds}\n")
     for cells in (headings, ["---"] * len(headings), *rows):
         print(f"| {' | '.join(cells)} |")

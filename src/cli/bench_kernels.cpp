@@ -131,7 +131,7 @@ class KernelBench {
                                 .dx = device_.allocate_like(x),
                                 .dweight = device_.zeros(DType::fp32, 1, width)};
     const std::string text = fmt::format("{}x{}", tokens, width);
-    // A plain copy shows what this memory can do, where no peak is known.
+    // A plain copy is a yardstick where no peak is known.
     time({"copy", text, 0, bytes_of({x, forward.y})}, [&] { device_.copy(x, forward.y); });
     time({"RMSNorm forward", text, 0, bytes_of({x, forward.y})}, [&] { device_.norm(forward); });
     time({"RMSNorm backward", text, 0, bytes_of({x, backward.dy, backward.dx})},
