@@ -1,0 +1,62 @@
+// Widens the operands to fp32, multiplies, and rounds once.
+#include "cublaslt/product.hpp"
+
+#include <vector>
+
+#include "cudart/numbers.hpp"
+
+namespace weft::gpusim {
+namespace {
+
+// Dense and column-major, with the transpose applied.
+std::vector<float> widen(const Matrix& matrix) {
+  const Layout& layout = matrix.layout;
+  const std::byte* bytes = bytes_of(matrix.region(), "cublasLtMatmul");
+  std::vector<float> dense(layout.rows * layout.columns);
+  const uint64_t row_step = matrix.transposed ? layout.columns : 1;
+  const uint64_t column_step = matrix.transposed ? 1 : layout.rows;
+  with_float_type(layout.type, [&]<class Element>(Element) {
+    for (uint64_t column = 0; column < layout.columns; ++column)
+      for (uint64_t row = 0; row < layout.rows; ++row)
+        dense[row * row_step + column * column_step] = load<Element>(bytes, column * layout.leading + row);
+  });
+  return dense;
+}
+
+}  // namespace
+
+uint64_t element_bytes(cudaDataType type) {
+  return with_float_type(type, [](auto element) { return sizeof element; });
+}
+
+Region Matrix::region() const {
+  const uint64_t size = element_bytes(layout.type);
+  return {data, layout.rows * size, layout.columns, layout.leading * size};
+}
+
+void compute(const Product& product) {
+  const uint64_t m = product.d.rows();
+  const uint64_t n = product.d.columns();
+  const uint64_t k = product.a.columns();
+  const std::vector<float> a = widen(product.a);
+  const std::vector<float> b = widen(product.b);
+  const std::vector<float> c = product.beta == 0 ? std::vector<float>(m * n) : widen(product.c);
+  const std::vector<float> bias = product.bias.data == nullptr ? std::vector<float>(m) : widen(product.bias);
+  std::byte* d = bytes_of(product.d.region(), "cublasLtMatmul");
+
+  std::vector<float> sums;
+  for (uint64_t column = 0; column < n; ++column) {
+    sums.assign(m, 0);
+    for (uint64_t inner = 0; inner < k; ++inner) {
+      const float factor = b[column * k + inner];
+      for (uint64_t row = 0; row < m; ++row) sums[row] += a[inner * m + row] * factor;
+    }
+    with_float_type(product.d.layout.type, [&]<class Element>(Element) {
+      for (uint64_t row = 0; row < m; ++row)
+        store(d, column * product.d.layout.leading + row,
+              Element(product.alpha * sums[row] + product.beta * c[column * m + row] + bias[row]));
+    });
+  }
+}
+
+}  // namespace weft::gpusim

@@ -1,0 +1,52 @@
+// Keeps the counters and writes them at exit.
+#include "cudart/counters.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "cudart/fault.hpp"
+#include "cudart/settings.hpp"
+#include "cudart/streams.hpp"
+
+namespace weft::gpusim {
+namespace {
+
+// C++ names hold nothing that JSON must escape.
+std::string as_json(const Counters& counted) {
+  std::string kernels;
+  for (const auto& [name, counts] : counted.kernels)
+    kernels += fmt::format("{}\n  \"{}\": {{\"launches\": {}, \"mma\": {}}}", kernels.empty() ? "" : ",",
+                           name, counts.launches, counts.mma);
+  std::string calls;
+  for (const auto& [name, count] : counted.calls)
+    calls += fmt::format("{}\n  \"{}\": {}", calls.empty() ? "" : ",", name, count);
+  return fmt::format("{{\"host_waits\": {},\n\"calls\": {{{}}},\n\"kernels\": {{{}}}}}\n", counted.host_waits,
+                     calls, kernels);
+}
+
+// Runs after the program's own destructors.
+[[gnu::destructor]] void write_counters() {
+  const std::string& folder = settings().counters_folder;
+  if (folder.empty()) return;
+  const Lock lock = lock_simulator();
+  std::error_code ignored;  // Creating the file reports it.
+  std::filesystem::create_directories(folder, ignored);
+  const std::string_view suffix = ".json";
+  std::string path = fmt::format("{}/{}-XXXXXX{}", folder, getpid(), suffix);
+  const int file = mkstemps(path.data(), static_cast<int>(suffix.size()));
+  const std::string text = as_json(counters());
+  if (file < 0 || write(file, text.data(), text.size()) != std::ssize(text))
+    fault("cannot write into WEFT_GPUSIM_COUNTERS, '{}'; name a writable folder", folder);
+  close(file);
+}
+
+}  // namespace
+
+Counters& counters() {
+  static auto* counted = new Counters;
+  return *counted;
+}
+
+}  // namespace weft::gpusim

@@ -1,0 +1,78 @@
+// Walks a fatbin's entries. Their layout is undocumented, so the PTX's own .target must confirm it.
+#include "cudart/fatbin.hpp"
+
+#include <cstdint>
+#include <cstring>
+
+#include "cudart/fault.hpp"
+
+namespace weft::gpusim {
+namespace {
+
+struct Wrapper {
+  uint32_t magic;
+  uint32_t version;
+  const char* fatbin;
+};
+
+struct FatbinHeader {
+  uint32_t magic;
+  uint16_t version;
+  uint16_t header_bytes;
+  uint64_t entries_bytes;
+};
+
+struct EntryHeader {
+  uint16_t kind;
+  uint16_t version;
+  uint32_t header_bytes;
+  uint64_t payload_bytes;
+  uint32_t compressed_bytes;
+  uint32_t unknown_before_architecture[2];
+  uint32_t architecture;
+  uint64_t unknown_before_flags;
+  uint64_t flags;
+};
+
+constexpr uint32_t wrapper_magic = 0x466243B1;
+constexpr uint32_t fatbin_magic = 0xBA55ED50;
+constexpr uint16_t ptx_kind = 1;
+constexpr uint64_t exact_architecture_flag = 0x100000;  // The "a" of sm_90a.
+
+template <class Header>
+Header read(const void* bytes) {
+  Header header;
+  std::memcpy(&header, bytes, sizeof header);
+  return header;
+}
+
+}  // namespace
+
+std::string_view find_ptx(const void* wrapper, int architecture) {
+  const auto [magic, version, fatbin] = read<Wrapper>(wrapper);
+  if (magic != wrapper_magic || version != 1 || read<FatbinHeader>(fatbin).magic != fatbin_magic)
+    fault("the program's fatbin has an unknown layout; compile without -rdc");
+  const auto header = read<FatbinHeader>(fatbin);
+  const char* end = fatbin + header.header_bytes + header.entries_bytes;
+
+  std::string_view best;
+  int best_architecture = 0;
+  for (const char* next = fatbin + header.header_bytes; next < end;) {
+    const auto entry = read<EntryHeader>(next);
+    if (entry.header_bytes < sizeof entry) fault("an entry of the program's fatbin has an unknown layout");
+    const char* payload = next + entry.header_bytes;
+    next = payload + entry.payload_bytes;
+    const auto target = static_cast<int>(entry.architecture);
+    const bool exact = (entry.flags & exact_architecture_flag) != 0;
+    if (entry.kind != ptx_kind || entry.compressed_bytes != 0) continue;
+    if (exact ? target != architecture : target > architecture || target <= best_architecture) continue;
+    best = {payload, strnlen(payload, entry.payload_bytes)};
+    best_architecture = target;
+  }
+  if (best.find(fmt::format(".target sm_{}", best_architecture)) == std::string_view::npos)
+    fault("the program has no readable PTX for sm_{}; compile with --no-compress and code=compute_80",
+          architecture);
+  return best;
+}
+
+}  // namespace weft::gpusim

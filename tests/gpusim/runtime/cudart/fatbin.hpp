@@ -1,0 +1,11 @@
+// Finds the PTX that nvcc embeds in a program.
+#pragma once
+
+#include <string_view>
+
+namespace weft::gpusim {
+
+// The newest PTX that a device of `architecture` can run. `wrapper` is what __cudaRegisterFatBinary receives.
+std::string_view find_ptx(const void* wrapper, int architecture);
+
+}  // namespace weft::gpusim

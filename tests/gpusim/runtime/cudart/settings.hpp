@@ -1,0 +1,37 @@
+// The simulated machine, as the WEFT_GPUSIM_* variables describe it (docs/simulator.md).
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace weft::gpusim {
+
+// When queued work runs.
+enum class Order : uint8_t {
+  late,    // Only when a wait depends on it.
+  random,  // Besides, a seeded share of the other streams' work runs before each wait.
+  eager,   // As soon as it is queued.
+};
+
+struct Settings {
+  std::vector<int> visible_gpus;  // The machine's number for each device of this process.
+  int architecture = 0;
+  int multiprocessors = 0;
+  uint64_t memory_bytes = 0;
+  uint64_t max_shared_bytes = 0;  // Per block, after cudaFuncSetAttribute.
+  Order order = Order::late;
+  uint64_t seed = 0;
+  std::string counters_folder;
+  int64_t nccl_fail_at = 0;
+  int64_t nccl_timeout_seconds = 0;
+};
+
+constexpr uint64_t default_shared_bytes = 48 << 10;
+
+const Settings& settings();
+
+// "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx" as 16 bytes; the same in every process.
+std::string uuid_bytes(int gpu);
+
+}  // namespace weft::gpusim
