@@ -29,7 +29,7 @@ Tensor aligned_workspace(const Queue& queue, DType dtype, int64_t rows, int64_t 
 Tensor as_operand(const Queue& queue, const Tensor& x) {
   if (x.dtype == DType::fp32 || x.size() == 0 || has_aligned_rows(x)) return x;
   Tensor aligned = aligned_workspace(queue, x.dtype, x.rows, x.cols);
-  copy(queue, x, aligned);
+  queue.device.copy(x, aligned);
   return aligned;
 }
 
