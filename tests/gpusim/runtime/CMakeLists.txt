@@ -28,3 +28,5 @@ weft_stand_in(cudart cudart ${CUDAToolkit_VERSION_MAJOR} gpusim_ptx)
 weft_stand_in(cublaslt cublasLt ${CUDAToolkit_VERSION_MAJOR} gpusim_cudart)
 weft_stand_in(nccl nccl 2 gpusim_cudart)
 target_compile_options(gpusim_cublaslt PRIVATE -O3)
+
+add_subdirectory(tests)
