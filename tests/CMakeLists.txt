@@ -6,6 +6,12 @@ set(WEFT_MPIEXEC ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n)
 set(WEFT_MPI_ENVIRONMENT OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1
     OMPI_MCA_btl=self,vader OMPI_MCA_mpi_yield_when_idle=1)
 
+# What tests/cli/harness.py needs.
+list(JOIN WEFT_MPIEXEC " " launcher)
+set(WEFT_CLI_ENVIRONMENT ${WEFT_MPI_ENVIRONMENT} "WEFT_MPIEXEC=${launcher}" WEFT_PROGRAM=$<TARGET_FILE:weft>
+    PYTHONDONTWRITEBYTECODE=1)
+set(WEFT_GPUSIM env WEFT_BUILD_DIR=${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/scripts/gpusim)
+
 add_subdirectory(support)
 
 # weft_test_program(NAME libs...): the program NAME_test, from the sources in the current folder.

@@ -12,15 +12,11 @@ if(NOT WEFT_TEST_PYTHON)
   find_program(WEFT_TEST_PYTHON python3 REQUIRED)
 endif()
 
-list(JOIN WEFT_MPIEXEC " " launcher)
-set(environment ${WEFT_MPI_ENVIRONMENT} "WEFT_MPIEXEC=${launcher}" WEFT_PROGRAM=$<TARGET_FILE:weft>
-    PYTHONDONTWRITEBYTECODE=1)
-
 file(GLOB files CONFIGURE_DEPENDS *_test.py)
 foreach(file IN LISTS files)
   get_filename_component(module ${file} NAME_WE)
   string(REGEX REPLACE "(.*)_test" "cli_\\1" name ${module})
   add_test(NAME ${name} COMMAND ${WEFT_TEST_PYTHON} -m unittest -v ${module}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS cli ENVIRONMENT "${environment}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS cli ENVIRONMENT "${WEFT_CLI_ENVIRONMENT}")
 endforeach()

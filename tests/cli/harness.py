@@ -46,6 +46,7 @@ out = "out"
 steps = 10
 global_batch = 4
 threads = 1
+device = "cpu"
 [optimizer]
 lr = 0.01
 """

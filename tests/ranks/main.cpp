@@ -1,5 +1,5 @@
 // Every rank runs the same tests. Arguments that GoogleTest does not know are run-file overrides that choose
-// the device, such as train.device=cpu.
+// the device, such as train.device=cuda.
 #include <gtest/gtest.h>
 
 #include "cli/runtime.hpp"
@@ -25,6 +25,7 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   weft::Options options = weft::read_run_file("/dev/null", {argv + 1, argv + argc});
   options.train.threads = 1;
+  if (options.train.device == "auto") options.train.device = "cpu";
   const weft::Machine machine = runtime.open_machine(options.train);
   weft::test::launched = &machine;
   const int status = RUN_ALL_TESTS();

@@ -1,0 +1,120 @@
+"""weft on simulated GPUs. The simulator's counters show which paths were really taken."""
+
+import json
+import os
+import shlex
+import subprocess
+from collections import Counter
+from unittest import mock
+
+from harness import WeftTest
+
+ON_GPU = ("train.device=cuda", "train.steps=2", "train.global_batch=2", "train.eval_windows=1")
+
+
+class SimulatedTest(WeftTest):
+    def setUp(self):
+        super().setUp()
+        self.set_variables(WEFT_GPUSIM_COUNTERS=str(self.folder / "counters"))
+
+    def set_variables(self, **variables):
+        self.enterContext(mock.patch.dict(os.environ, variables))
+
+    def take_counters(self):
+        """Sums over the processes that have ended since the last call."""
+        totals = {"calls": Counter(), "launches": Counter(), "mma": Counter(), "host_waits": 0}
+        for path in (self.folder / "counters").iterdir():
+            counted = json.loads(path.read_text())
+            totals["host_waits"] += counted["host_waits"]
+            totals["calls"].update(counted["calls"])
+            for field in ("launches", "mma"):
+                totals[field].update({name: kernel[field] for name, kernel in counted["kernels"].items()})
+            path.unlink()
+        return totals
+
+
+class Kernels(SimulatedTest):
+    def test_the_cases_pass_and_launch_every_kernel(self):
+        shards = [
+            subprocess.Popen(
+                [os.environ["WEFT_KERNELS_TEST"], "--gtest_brief=1"],
+                env=os.environ | {"GTEST_TOTAL_SHARDS": "2", "GTEST_SHARD_INDEX": index},
+            )
+            for index in "01"
+        ]
+        self.assertEqual([shard.wait() for shard in shards], [0, 0])
+        counters = self.take_counters()
+        self.assertEqual([name for name, count in counters["launches"].items() if count == 0], [])
+        self.assertGreater(counters["calls"]["cublasLtMatmul"], 0)
+        for kernel in ("matmul", "attention"):
+            self.assertTrue(any(count and kernel in name for name, count in counters["mma"].items()), kernel)
+
+
+class Transports(SimulatedTest):
+    def nccl_calls_of_the_multi_rank_tests(self):
+        launcher = [*shlex.split(os.environ["WEFT_MPIEXEC"]), "2"]
+        suites = "--gtest_filter=Groups.*:DataParallel.every*:DataParallel.a_rank*"
+        subprocess.run([*launcher, os.environ["WEFT_RANKS_TEST"], suites, "train.device=cuda"], check=True)
+        calls = self.take_counters()["calls"]
+        names = ("ncclAllReduce", "ncclReduceScatter", "ncclAllGather", "ncclSend", "ncclRecv")
+        return [calls[name] for name in names]
+
+    def test_ranks_with_their_own_gpus_use_nccl(self):
+        self.assertNotIn(0, self.nccl_calls_of_the_multi_rank_tests())
+
+    def test_ranks_that_share_a_gpu_stage_through_the_host(self):
+        self.set_variables(WEFT_GPUSIM_GPUS="1")
+        self.assertEqual(sum(self.nccl_calls_of_the_multi_rank_tests()), 0)
+
+    def test_an_asynchronous_nccl_error_ends_the_job(self):
+        self.set_variables(WEFT_GPUSIM_NCCL_FAIL_AT="3")
+        self.assert_one_message(self.train(*ON_GPU, ranks=2, status=1), "NCCL failed")
+
+
+class Training(SimulatedTest):
+    def test_fresh_weights_and_dropout_are_those_of_the_cpu(self):
+        self.train(*ON_GPU, "model.config=gpt2.json", "train.precision=fp32", "train.gemm=weft")
+        self.assertEqual(self.take_counters()["calls"]["cublasLtMatmul"], 0)
+        self.train(*ON_GPU, "model.config=gpt2.json", "train.device=cpu", "train.out=cpu")
+        self.assert_same_within_rounding("out", "cpu")
+
+    def test_the_order_in_which_streams_run_changes_no_bit(self):
+        for order in ("late", "eager", "random"):
+            self.set_variables(WEFT_GPUSIM_ORDER=order)
+            self.train(*ON_GPU, f"train.out={order}", ranks=2)
+            self.assertEqual(self.column("grad_norm", order), self.column("grad_norm", "late"))
+
+    def test_a_further_step_adds_one_host_wait_and_no_allocation(self):
+        counters = []
+        for steps in (2, 5):
+            self.train(*ON_GPU, f"train.steps={steps}", f"train.out={steps}", "checkpoint.enabled=false")
+            counters.append(self.take_counters())
+        self.assertEqual(counters[1]["host_waits"] - counters[0]["host_waits"], 3)
+        self.assertEqual(len(set(self.column("peak_memory_mib", "5"))), 1)
+
+    def test_running_out_of_memory_names_the_largest_user_and_its_cure(self):
+        self.set_variables(WEFT_GPUSIM_MEMORY_MIB="4")
+        errors = self.train(*ON_GPU, "train.global_batch=512", status=1)
+        self.assert_one_message(errors, "out of memory", "activations: ", "train.micro_batch")
+
+
+class DeviceChoice(SimulatedTest):
+    def test_auto_takes_a_gpu_for_each_local_rank_and_bf16(self):
+        errors = self.train(*ON_GPU, "train.device=auto", ranks=2)
+        self.assertIn("rank 1 (local rank 1) uses cuda:1", errors)
+        self.assertIn("bf16 on cuda:0", errors)
+
+    def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused(self):
+        self.set_variables(WEFT_GPUSIM_GPUS="0")
+        self.assert_one_message(self.train(*ON_GPU, status=2), 'train.device is "cuda", but')
+        self.assertIn("fp32 on cpu", self.train(*ON_GPU, "train.device=auto"))
+
+    def test_a_gpu_that_slurm_granted_must_open(self):
+        self.set_variables(WEFT_GPUSIM_GPUS="0", SLURM_STEP_GPUS="0")
+        self.assert_one_message(self.train("train.device=auto", status=2), "Slurm granted GPUs")
+
+    def test_ranks_must_agree(self):
+        words = ("train", "run.toml", "--train.device=auto")
+        second_rank = (":", "-n", "1", "env", "WEFT_GPUSIM_GPUS=0", os.environ["WEFT_PROGRAM"], *words)
+        errors = self.weft(*words, *second_rank, ranks=1, status=2).stderr
+        self.assert_one_message(errors, "1 of the 2 ranks have a GPU")
