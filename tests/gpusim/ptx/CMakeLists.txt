@@ -5,3 +5,5 @@ set_target_properties(gpusim_ptx PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(gpusim_ptx PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
 # Loops over lanes must vectorise in any build type, and a product must round before it is added.
 target_compile_options(gpusim_ptx PRIVATE -O3 -g0 -ffp-contract=off -fno-math-errno -fno-trapping-math)
+
+add_subdirectory(tests)

@@ -67,6 +67,7 @@ void SharedMemory::synchronise_block() {
     std::ranges::fill(lane_known_, Times{});
     known_ = {};
     last_barrier_ = {};
+    last_partial_ = {};
     now_ = 0;
   }
   tick();
@@ -79,6 +80,7 @@ void SharedMemory::synchronise_lanes(u32 warp, u32 lanes, bool whole_warp) {
     known_[warp][warp] = now_;
     return;
   }
+  last_partial_[warp] = now_;
   Times joined{};
   for (u32 lane = 0; lane < warp_size; ++lane) {
     if ((lanes >> lane & 1U) == 0) continue;
@@ -184,7 +186,7 @@ u32 SharedMemory::record_plain(Access access, u32 warp, u32 lanes, const Lanes<u
 std::optional<SharedMemory::Conflict> SharedMemory::record(Access access, u32 warp, u32 lanes,
                                                            const Lanes<u32>& addresses, u32 size) {
   const u32 cells = size >> cell_shift_;
-  if (access != Access::atomic) {
+  if (access != Access::atomic && last_partial_[warp] < epoch_) {
     lanes = cells >= 4 ? record_plain<FourCells>(access, warp, lanes, addresses, cells)
                        : record_plain<s32>(access, warp, lanes, addresses, cells);
   }

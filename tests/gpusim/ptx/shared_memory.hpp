@@ -58,6 +58,7 @@ class SharedMemory {
   u32 epoch_ = 0;                                             // the last barrier of the whole block
   std::array<Times, 32> known_{};                             // [warp][other warp]
   Times last_barrier_{};                                      // [warp], of the barriers for some warps
+  Times last_partial_{};                                      // [warp], of the barriers for some of its lanes
   std::vector<Times> lane_known_ = std::vector<Times>(1024);  // [thread][other lane]
 };
 
