@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 
 #include "check/kernel_cases.hpp"
 #include "cli/command.hpp"
@@ -113,12 +114,15 @@ std::string describe_cpu(const Seat& seat) {
 
 std::string describe_gpus(const GpuSurvey& survey) {
   if (survey.gpus.empty()) return "none: " + survey.problem;
-  std::vector<std::string> gpus;
-  gpus.reserve(survey.gpus.size());
+  std::map<std::string, int> counts;
   for (const GpuInfo& gpu : survey.gpus) {
-    gpus.push_back(fmt::format("{}: {} (sm_{}, {} multiprocessors, {})", gpu.index, gpu.name,
-                               gpu.architecture, gpu.multiprocessors, format_bytes(gpu.memory_bytes)));
+    ++counts[fmt::format("{} (sm_{}, {} multiprocessors, {})", gpu.name, gpu.architecture,
+                         gpu.multiprocessors, format_bytes(gpu.memory_bytes))];
   }
+  std::vector<std::string> gpus;
+  gpus.reserve(counts.size());
+  for (const auto& [kind, count] : counts)
+    gpus.push_back(count > 1 ? fmt::format("{} x {}", count, kind) : kind);
   return fmt::to_string(fmt::join(gpus, "; "));
 }
 
