@@ -17,6 +17,8 @@ Range after_a_prefix(int64_t query) { return {0, query + 101}; }
 Range passing_window(int64_t query) { return {query - 90, query - 69}; }
 // The first keys, the last, and those between the two groups have no reader.
 Range two_islands(int64_t query) { return query < 20 ? Range{70, 75} : Range{200, 210}; }
+// Tiles of 16, 32, 48 or 64 keys are wholly visible but for one key at each end, and so need their masks.
+Range almost_whole_tiles(int64_t query) { return query == 0 ? Range{0, 191} : Range{1, 192}; }
 Range documents(int64_t query) {
   int64_t begin = 0;
   for (const int64_t start : {1, 2, 50, 64, 129, 140}) begin = start <= query ? start : begin;
@@ -38,7 +40,7 @@ struct Scene {
   double score_shift = 0;
 };
 
-constexpr std::array<Scene, 28> kScenes{{
+constexpr std::array<Scene, 29> kScenes{{
     {"no queries", 0, 5, 64},
     {"no keys", 5, 0, 64},
     {.name = "no query heads", .queries = 5, .keys = 5, .head_dim = 8, .heads = 0},
@@ -53,6 +55,7 @@ constexpr std::array<Scene, 28> kScenes{{
     {"many keys", 5, 600, 64, everything},
     {"many queries", 270, 9, 64, everything},
     {"after a prefix", 35, 135, 64, after_a_prefix},
+    {"almost whole tiles", 3, 192, 64, almost_whole_tiles},
     {"documents", 200, 200, 64, documents},
     {"window", 270, 270, 32, window},
     {"queries without keys", 200, 40, 128, passing_window},
