@@ -30,12 +30,6 @@ void with_rounding(Warp& warp, const Instruction& in, u32 lanes) {
   std::fesetround(FE_TONEAREST);
 }
 
-constexpr Lanes<u32> lane_bits = [] {
-  Lanes<u32> bits{};
-  for (u32 lane = 0; lane < warp_size; ++lane) bits[lane] = 1U << lane;
-  return bits;
-}();
-
 template <class T>
 constexpr Width width_for = std::is_same_v<T, bool> ? Width::bit
                             : sizeof(T) == 8        ? Width::pair
@@ -111,7 +105,7 @@ class Table {
     add_moves();
     add_integers<u32, s32>("32");
     add_integers<u64, s64>("64");
-    add_widening();
+    add_mixed_widths();
     add_floats();
     add_conversions();
   }
@@ -208,7 +202,7 @@ class Table {
     add("setp.ge.", [](T a, T b) { return a >= b; }, type);
   }
 
-  void add_widening() {
+  void add_mixed_widths() {
     add("mul.wide.s32", [](s32 a, s32 b) { return s64{a} * b; });
     add("mul.wide.u32", [](u32 a, u32 b) { return u64{a} * b; });
     add("mul.hi.s32", [](s32 a, s32 b) { return static_cast<s32>(s64{a} * b >> 32U); });
@@ -216,6 +210,9 @@ class Table {
     add("cvt.s64.s32", [](s32 a) { return s64{a}; });
     add("cvt.u64.u32", [](u32 a) { return u64{a}; });
     add("cvt.u32.u64", [](u64 a) { return static_cast<u32>(a); });
+    add("mul.wide.u16", [](u32 a, u32 b) { return (a & 0xFFFFU) * (b & 0xFFFFU); });
+    add("setp.eq.s16 setp.eq.b16", [](u32 a, u32 b) { return (a ^ b) << 16U == 0; });
+    add("setp.ne.s16 setp.ne.b16", [](u32 a, u32 b) { return (a ^ b) << 16U != 0; });
     add("cvt.u32.u16", [](u32 a) { return a & 0xFFFFU; });
   }
 
@@ -229,6 +226,7 @@ class Table {
     add("rcp.approx.ftz.f32", [](float a) { return flushed(1 / flushed(a)); });
     add("sqrt.f32 sqrt.approx.f32", [](float a) { return std::sqrt(a); });
     add("neg.f32", [](float a) { return -a; });
+    add("copysign.f32", [](float a, float b) { return std::copysign(b, a); });
     add("abs.f32", [](float a) { return std::abs(a); });
     add("max.f32",
         [](float a, float b) { return a > b || std::isnan(b) || (a == b && bits_of(a) == 0) ? a : b; });

@@ -52,6 +52,13 @@ struct AsyncCopy {
   u32 group;
 };
 
+// A table, since a shift by the lane's number would not vectorise on every machine.
+constexpr Lanes<u32> lane_bits = [] {
+  Lanes<u32> bits{};
+  for (u32 lane = 0; lane < warp_size; ++lane) bits[lane] = 1U << lane;
+  return bits;
+}();
+
 // A register's lanes, whatever type last wrote them.
 template <class T>
 struct Aliased {
@@ -105,8 +112,11 @@ struct Warp {
     if (lanes == all_lanes) {
       for (u32 lane = 0; lane < warp_size; ++lane) target[lane] = values[lane];
     } else {
-      for (; lanes != 0; lanes &= lanes - 1)
-        target[std::countr_zero(lanes)] = values[std::countr_zero(lanes)];
+      for (u32 lane = 0; lane < warp_size; ++lane) {
+        const T old = target[lane];
+        const T value = values[lane];
+        target[lane] = (lanes & lane_bits[lane]) != 0 ? value : old;
+      }
     }
   }
 };

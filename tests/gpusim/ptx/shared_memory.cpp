@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <type_traits>
 
 namespace weft::gpusim {
 namespace {
@@ -36,6 +37,23 @@ Cells merge(Cells old, s32 stamp, s32 block_barrier, s32 warp_barrier) {
       (differences & s32{thread_bits | several_lanes}) != 0 ? none + s32{several_lanes} : none;
   const Cells flags = warps | (old < warp_barrier ? none : lanes);
   return (old < block_barrier ? none : flags) | stamp;
+}
+
+// In tiled kernels, each lane reads the same address as the lanes 1, 2, 4, 8 or 16 away. Returns the
+// lanes that only repeat a lower one in this way: none, or all but one of each group.
+u32 repeating_lanes(const Lanes<u32>& addresses) {
+  constexpr u32 upper_lanes[] = {0xAAAAAAAA, 0xCCCCCCCC, 0xF0F0F0F0, 0xFF00FF00, 0xFFFF0000};
+  u32 repeats = 0;
+  for (u32 bit = 0; bit < std::size(upper_lanes); ++bit) {
+    const u32 distance = 1U << bit;
+    if (addresses[0] != addresses[distance]) continue;
+    u32 differences = 0;
+    for (u32 left = upper_lanes[bit] & ~repeats; left != 0; left &= left - 1) {
+      differences |= addresses[std::countr_zero(left)] ^ addresses[std::countr_zero(left) - distance];
+    }
+    if (differences == 0) repeats |= upper_lanes[bit];
+  }
+  return repeats;
 }
 
 std::string describe(const char* verb, u32 stamp) {
@@ -142,35 +160,38 @@ std::optional<SharedMemory::Conflict> SharedMemory::record_carefully(Access acce
 
 // The usual case: whatever could conflict is older than the block's last barrier. Returns the lanes
 // for which that is not so.
-template <class Cells>
-u32 SharedMemory::record_plain(Access access, u32 warp, u32 lanes, const Lanes<u32>& addresses, u32 cells) {
+template <u32 cells, bool reading>
+u32 SharedMemory::record_plain(Access access, u32 warp, u32 lanes, const Lanes<u32>& addresses) {
+  using Cells = std::conditional_t<cells >= 4, FourCells, s32>;
+  constexpr u32 step = cells >= 4 ? 4 : 1;
   const s32 epoch = epoch_;
   const s32 block_barrier = std::max(epoch_, last_barrier_[warp]);
   const s32 warp_barrier = known_[warp][warp];
-  const u32 first_stamp = now_ | warp * warp_size;
+  const u32 repeats = reading && lanes == all_lanes ? repeating_lanes(addresses) : 0;
+  const u32 first_stamp = now_ | warp * warp_size | (repeats != 0 ? several_lanes : 0);
   const u32 shift = cell_shift_;
   u32* const writes = writes_.data();
   u32* const reads = reads_.data();
   u32 doubtful = 0;
-  for (; lanes != 0; lanes &= lanes - 1) {
-    const u32 lane = std::countr_zero(lanes);
+  for (u32 left = lanes & ~repeats; left != 0; left &= left - 1) {
+    const u32 lane = std::countr_zero(left);
     const s32 stamp = first_stamp | lane;
-    const u32 first = addresses[lane] >> shift;
+    const u64 first = addresses[lane] >> shift;
     Cells write;
     Cells read;
     Cells recent{};
-    for (u32 cell = first; cell < first + cells; cell += sizeof(Cells) / sizeof(u32)) {
+    for (u64 cell = first; cell < first + cells; cell += step) {
       std::memcpy(&write, writes + cell, sizeof write);
       std::memcpy(&read, reads + cell, sizeof read);
       recent |= write >= epoch;
-      if (access != Access::read) recent |= read >= epoch;
+      if (!reading) recent |= read >= epoch;
     }
     if (any(recent)) {
       doubtful |= 1U << lane;
       continue;
     }
-    for (u32 cell = first; cell < first + cells; cell += sizeof(Cells) / sizeof(u32)) {
-      if (access == Access::read) {
+    for (u64 cell = first; cell < first + cells; cell += step) {
+      if (reading) {
         std::memcpy(&read, reads + cell, sizeof read);
         read = merge(read, stamp, block_barrier, warp_barrier);
         std::memcpy(reads + cell, &read, sizeof read);
@@ -180,15 +201,23 @@ u32 SharedMemory::record_plain(Access access, u32 warp, u32 lanes, const Lanes<u
       }
     }
   }
-  return doubtful;
+  return doubtful != 0 && repeats != 0 ? lanes : doubtful;
 }
 
 std::optional<SharedMemory::Conflict> SharedMemory::record(Access access, u32 warp, u32 lanes,
                                                            const Lanes<u32>& addresses, u32 size) {
   const u32 cells = size >> cell_shift_;
   if (access != Access::atomic && last_partial_[warp] < epoch_) {
-    lanes = cells >= 4 ? record_plain<FourCells>(access, warp, lanes, addresses, cells)
-                       : record_plain<s32>(access, warp, lanes, addresses, cells);
+    static constexpr std::array readers{
+        &SharedMemory::record_plain<1, true>, &SharedMemory::record_plain<2, true>,
+        &SharedMemory::record_plain<4, true>, &SharedMemory::record_plain<8, true>,
+        &SharedMemory::record_plain<16, true>};
+    static constexpr std::array writers{
+        &SharedMemory::record_plain<1, false>, &SharedMemory::record_plain<2, false>,
+        &SharedMemory::record_plain<4, false>, &SharedMemory::record_plain<8, false>,
+        &SharedMemory::record_plain<16, false>};
+    const auto recorder = (access == Access::read ? readers : writers).at(std::countr_zero(cells));
+    lanes = (this->*recorder)(access, warp, lanes, addresses);
   }
   for (; lanes != 0; lanes &= lanes - 1) {
     const u32 lane = std::countr_zero(lanes);

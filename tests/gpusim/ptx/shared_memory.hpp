@@ -44,8 +44,8 @@ class SharedMemory {
   void depart(u32 warp, const Times& barrier);
 
  private:
-  template <class Cells>
-  u32 record_plain(Access access, u32 warp, u32 lanes, const Lanes<u32>& addresses, u32 cells);
+  template <u32 cells, bool reading>
+  u32 record_plain(Access access, u32 warp, u32 lanes, const Lanes<u32>& addresses);
   std::optional<Conflict> record_carefully(Access access, u32 thread, u32 cell);
   [[nodiscard]] bool is_ordered(u32 stamp, u32 thread) const;
   void tick();

@@ -13,25 +13,29 @@ u32 members(const Warp& warp, const Instruction& in, u32 lane, u32 lanes) {
 
 enum Shuffle : u8 { up, down, butterfly, indexed };
 
+template <Shuffle mode>
 void shuffle(Warp& warp, const Instruction& in, u32 lanes) {
-  Lanes<u32> results;
+  const Operand& masks = in.source(3);
+  Lanes<u32> origins;
+  Lanes<u32> poison;  // from a lane that takes no part
   u32 in_range = 0;
   for (u32 lane = 0; lane < warp_size; ++lane) {
     const u32 b = warp.at<u32>(in.source(1), lane) % warp_size;
     const u32 c = warp.at<u32>(in.source(2), lane);
     const u32 segment = (c >> 8U) % warp_size;
     const s32 bound = (lane & segment) | (c % warp_size & ~segment);
-    const s32 wanted = in.mode == up          ? lane - b
-                       : in.mode == down      ? lane + b
-                       : in.mode == butterfly ? lane ^ b
-                                              : (lane & segment) | (b & ~segment);
-    const bool valid = in.mode == up ? wanted >= bound : wanted <= bound;
-    const u32 from = valid ? wanted : lane;
-    // A lane that takes no part gives poison.
-    results[lane] =
-        (members(warp, in, lane, lanes) >> from & 1U) != 0 ? warp.at<u32>(in.source(0), from) : ~0U;
-    in_range |= (valid ? 1U : 0U) << lane;
+    const s32 wanted = mode == up          ? lane - b
+                       : mode == down      ? lane + b
+                       : mode == butterfly ? lane ^ b
+                                           : (lane & segment) | (b & ~segment);
+    const bool valid = mode == up ? wanted >= bound : wanted <= bound;
+    origins[lane] = valid ? wanted : lane;
+    poison[lane] = ((warp.at<u32>(masks, lane) & lanes) >> origins[lane] & 1U) - 1;
+    in_range |= lane_bits[lane] & -static_cast<u32>(valid);
   }
+  Lanes<u32> results;
+  for (u32 lane = 0; lane < warp_size; ++lane)
+    results[lane] = warp.at<u32>(in.source(0), origins[lane]) | poison[lane];
   warp.set_lanes(in.operands[0], results, lanes);
   if (in.destinations == 2) warp.set_predicate(in.operands[1], in_range, lanes);
 }
@@ -116,8 +120,9 @@ void decode_collective(Statement& s) {
   in.flow = Flow::collective;
   in.type = s.take_type();
   if (s.name == "shfl") {
-    in.mode = s.take_one({"up", "down", "bfly", "idx"});
-    in.run = vectorised<shuffle>();
+    const std::array handlers{vectorised<shuffle<up>>(), vectorised<shuffle<down>>(),
+                              vectorised<shuffle<butterfly>>(), vectorised<shuffle<indexed>>()};
+    in.run = handlers.at(s.take_one({"up", "down", "bfly", "idx"}));
   } else if (s.name == "vote") {
     in.mode = s.take_one({"ballot", "all", "any", "uni"});
     in.run = vote;

@@ -134,6 +134,7 @@ TEST(Instructions, conversions_round_and_clamp) {
 TEST(Instructions, comparisons_know_signs_and_nan) {
   expect_results({
       {"set.lt.u32.s32 r, -1, 0", 0xFFFFFFFF},
+      {"setp.eq.s16 p, -1, 0xFFFF; selp.b32 r, 7, 8, p", 7},
       {"set.lo.u32.u32 r, -1, 0", 0},
       {"set.ne.f32.f32 r, 0f7FC00000, 1.0", 0},
       {"set.neu.f32.f32 r, 0f7FC00000, 1.0", 0x3F800000},
