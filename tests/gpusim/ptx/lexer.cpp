@@ -125,13 +125,14 @@ Number read_number(Lexer& lexer) {
     base = letter == 'x' || number.type.is_float() ? 16 : letter == 'b' ? 2 : 8;
     if (base != 8) digits.remove_prefix(2);
   }
-  const char* end = digits.data() + digits.size();
+  const char* begin = digits.data();
+  const char* end = begin + digits.size();
   std::from_chars_result parsed{};
   if (digits.find('.') == std::string_view::npos) {
-    parsed = std::from_chars(digits.data(), end, number.bits, base);
+    parsed = std::from_chars(begin, end, number.bits, base);
   } else {
     double value = 0;
-    parsed = std::from_chars(digits.data(), end, value);
+    parsed = std::from_chars(begin, end, value);
     number = {std::bit_cast<u64>(value), f64};
   }
   if (parsed.ec != std::errc{} || parsed.ptr != end) {

@@ -200,26 +200,24 @@ class Scheduler {
       const Instruction& in = code[pc];
       const u32 lanes = in.guarded ? path.lanes & warp.predicate(in.guard) : path.lanes;
       ++block_.counts.instructions;
-      if (lanes == 0) {
-        ++pc;
-      } else if (in.flow == Flow::plain) {
-        in.run(warp, in, lanes);
-        ++pc;
-      } else if (in.flow == Flow::branch && lanes == path.lanes) {
-        loops += in.target <= pc ? 1 : 0;
-        pc = in.target;
-      } else if (in.flow < Flow::collective) {
-        park(warp, {pc + 1, path.lanes & ~lanes});
-        return leave(warp, in, lanes);
-      } else if ((lanes_needed(warp, in, lanes) & ~lanes) != 0) {
-        return park(warp, {pc, lanes, true});
-      } else if (in.flow == Flow::block_barrier) {
-        park(warp, {pc + 1, lanes});
-        return arrive(warp, in);
-      } else {
-        in.run(warp, in, lanes);
-        ++pc;
+      if (lanes != 0 && in.flow != Flow::plain) {
+        if (in.flow == Flow::branch && lanes == path.lanes) {
+          loops += in.target <= pc ? 1 : 0;
+          pc = in.target;
+          continue;
+        }
+        if (in.flow < Flow::collective) {
+          park(warp, {pc + 1, path.lanes & ~lanes});
+          return leave(warp, in, lanes);
+        }
+        if ((lanes_needed(warp, in, lanes) & ~lanes) != 0) return park(warp, {pc, lanes, true});
+        if (in.flow == Flow::block_barrier) {
+          park(warp, {pc + 1, lanes});
+          return arrive(warp, in);
+        }
       }
+      if (lanes != 0) in.run(warp, in, lanes);
+      ++pc;
     }
   }
 
