@@ -37,7 +37,8 @@ const Tensor& DeviceBatch::visible(int64_t window) {
   return table = device_->indices(bounds, 2);
 }
 
-SortedIds DeviceBatch::sorted(std::vector<int32_t> ids, int64_t left_out) const {
+SortedIds DeviceBatch::sorted(const Column& column, Range rows, int64_t left_out) const {
+  std::vector<int32_t> ids(column.host.begin() + rows.begin, column.host.begin() + rows.end);
   std::replace(ids.begin(), ids.end(), static_cast<int32_t>(left_out), -1);
   std::vector<int32_t> order(ids.size());
   std::iota(order.begin(), order.end(), 0);

@@ -42,8 +42,8 @@ class DeviceBatch {
   const Tensor& visible(int64_t window);
 
   // For the embeddings' backward pass. `left_out` gets no gradient.
-  SortedIds sorted_ids(int64_t left_out) const { return sorted(ids_.host, left_out); }
-  SortedIds sorted_positions() const { return sorted(positions_.host, -1); }
+  SortedIds sorted_ids(Range rows, int64_t left_out) const { return sorted(ids_, rows, left_out); }
+  SortedIds sorted_positions(Range rows) const { return sorted(positions_, rows, -1); }
 
  private:
   struct Column {
@@ -52,7 +52,7 @@ class DeviceBatch {
   };
 
   const Tensor& uploaded(Column& column, int64_t width);
-  SortedIds sorted(std::vector<int32_t> ids, int64_t left_out) const;
+  SortedIds sorted(const Column& column, Range rows, int64_t left_out) const;
 
   Device* device_;
   Column ids_, targets_, positions_, places_;

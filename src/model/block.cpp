@@ -20,8 +20,10 @@ Block::Block(Context& context, UnitId unit, int layer)
       prefix_(context.config.names.blocks + "." + std::to_string(layer) + "."),
       attention_(context, unit, layer, prefix_),
       mlp_(context, unit, layer, prefix_),
-      attention_norm_(context, unit, prefix_ + context.config.names.attention_norm, context.config.width),
-      mlp_norm_(context, unit, prefix_ + context.config.names.mlp_norm, context.config.width) {}
+      attention_norm_(context, unit, prefix_ + context.config.names.attention_norm, context.config.width,
+                      context.between_layers()),
+      mlp_norm_(context, unit, prefix_ + context.config.names.mlp_norm, context.config.width,
+                context.between_layers()) {}
 
 LayerOutput Block::forward(int micro_batch, const Tensor& x, Mode mode) {
   auto record = std::make_unique<BlockRecord>();

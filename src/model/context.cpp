@@ -12,14 +12,14 @@ Dropout Context::dropout(DropoutSite site, int layer, Mode mode) const {
 
 Epilogue Context::residual_epilogue(int micro_batch, const Dropout& dropout, const Tensor& residual) {
   return {.dropout = dropout,
-          .places = dropout.rate > 0 ? batches[micro_batch].places() : Tensor{},
+          .places = dropout.rate > 0 ? own_rows(batches[micro_batch].places()) : Tensor{},
           .residual = residual};
 }
 
 Tensor Context::dropped(int micro_batch, const Dropout& dropout, const Tensor& x) {
   if (dropout.rate == 0) return x;
   Tensor y = device.allocate_like(x);
-  device.combine({.x = x, .y = y, .dropout = dropout, .places = batches[micro_batch].places()});
+  device.combine({.x = x, .y = y, .dropout = dropout, .places = own_rows(batches[micro_batch].places())});
   return y;
 }
 

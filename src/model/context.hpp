@@ -6,7 +6,7 @@
 
 #include "model/batch.hpp"
 #include "model/config.hpp"
-#include "parallel/linear.hpp"
+#include "parallel/tensor_plan.hpp"
 
 namespace weft {
 
@@ -15,6 +15,8 @@ enum class Recompute : uint8_t { none, selective, full };
 struct DecoderOptions {
   int64_t seq_len = 0;  // The longest window.
   Recompute recompute = Recompute::none;
+  TensorPlan plan;
+  bool splits_tokens = false;  // As in `Site`.
 };
 
 // One trip of some micro-batches through the model.
@@ -35,6 +37,8 @@ struct Context : Site {
   Pass pass;
   std::vector<DeviceBatch> batches;
 
+  // The rows of an index tensor of the micro-batch that belong to the tokens between layers.
+  Tensor own_rows(const Tensor& indices) const { return indices.slice_rows(own_tokens(indices.rows)); }
   Dropout dropout(DropoutSite site, int layer, Mode mode) const;
   // Dropout on the residual stream, then the sum with `residual`.
   Epilogue residual_epilogue(int micro_batch, const Dropout& dropout, const Tensor& residual);

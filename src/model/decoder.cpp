@@ -9,7 +9,8 @@ namespace weft {
 
 Decoder::Decoder(Device& device, Mesh& mesh, DecoderConfig config, const DecoderOptions& options,
                  const StoreOptions& store_options)
-    : store_(device, mesh, store_options), context_{{device, mesh, store_}, std::move(config), options} {
+    : store_(device, mesh, store_options),
+      context_{{device, mesh, store_, options.splits_tokens}, std::move(config), options} {
   auto embedding = std::make_unique<Embedding>(context_, store_.add_unit(0));
   const ParameterId token_table = embedding->token_table();
   layers_.push_back(std::move(embedding));

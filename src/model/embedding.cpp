@@ -4,23 +4,37 @@ namespace weft {
 
 Embedding::Embedding(Context& context, UnitId unit) : Layer(unit), context_(context) {
   const DecoderConfig& config = context.config;
-  tokens_ = context.store.declare(unit, {config.names.token_embedding + ".weight",
-                                         {config.vocab_size, config.width},
-                                         {.deviation = config.deviation, .zero_row = config.padding_token}});
-  if (!config.learned_positions()) return;
-  positions_ = context.store.declare(unit, {config.names.position_embedding + ".weight",
-                                            {config.max_positions, config.width},
-                                            {.deviation = config.deviation}});
+  const auto declare = [&](const std::string& name, int64_t rows, Axis axis, int64_t zero_row) {
+    const Placement placement =
+        axis == Axis::none ? context.between_layers() : Placement{axis, context.mesh.tp().size()};
+    return context.store.declare(unit, {name + ".weight",
+                                        {rows, config.width},
+                                        {.deviation = config.deviation, .zero_row = zero_row},
+                                        placement});
+  };
+  const TensorPlan& plan = context.options.plan;
+  tokens_ = declare(config.names.token_embedding, config.vocab_size, plan.token_table, config.padding_token);
+  if (config.learned_positions()) {
+    positions_ = declare(config.names.position_embedding, config.max_positions, plan.position_table, -1);
+  }
 }
 
 LayerOutput Embedding::forward(int micro_batch, const Tensor& /*x*/, Mode mode) {
   DeviceBatch& batch = context_.batches[micro_batch];
-  const Tensor y = context_.activation(batch.tokens(), context_.config.width);
-  context_.device.lookup({.table = context_.store.weight(tokens_), .ids = batch.ids(), .y = y});
-  if (positions_) {
-    context_.device.lookup(
-        {.table = context_.store.weight(*positions_), .ids = batch.positions(), .y = y, .accumulate = true});
+  const auto look_up_split_tables = [&](Range rows, const Tensor& block) {
+    look_up(tokens_, batch.ids().slice_rows(rows), block, false);
+    if (positions_are_split()) look_up(*positions_, batch.positions().slice_rows(rows), block, true);
+  };
+  Tensor y;
+  if (context_.options.plan.token_table == Axis::cols) {
+    y = context_.activation(batch.tokens(), context_.config.width);
+    look_up_split_tables({0, y.rows}, y);
+    context_.gather_columns(y.slice_cols(own_box(tokens_).cols), y);
+  } else {
+    y = context_.reduce_tokens(batch.tokens(), context_.config.width, look_up_split_tables);
   }
+  if (positions_ && !positions_are_split())
+    look_up(*positions_, context_.own_rows(batch.positions()), y, true);
   return {context_.dropped(micro_batch, context_.dropout(DropoutSite::embedding, 0, mode), y),
           std::make_unique<Saved>()};
 }
@@ -28,19 +42,32 @@ LayerOutput Embedding::forward(int micro_batch, const Tensor& /*x*/, Mode mode) 
 Tensor Embedding::backward(int micro_batch, Saved& /*saved*/, const Tensor& dy, WeightQueue& queue) {
   queue.add([this, micro_batch, dy] {
     const DeviceBatch& batch = context_.batches[micro_batch];
-    const Tensor dsum =
+    const Tensor own =
         context_.dropped(micro_batch, context_.dropout(DropoutSite::embedding, 0, Mode::train), dy);
-    add_gradient(tokens_, batch.sorted_ids(context_.config.padding_token), dsum);
-    if (positions_) add_gradient(*positions_, batch.sorted_positions(), dsum);
+    const Tensor all = context_.gather_tokens(own, batch.tokens());
+    add_gradient(tokens_, batch.sorted_ids({0, all.rows}, context_.config.padding_token), all);
+    if (positions_are_split()) {
+      add_gradient(*positions_, batch.sorted_positions({0, all.rows}), all);
+    } else if (positions_) {
+      add_gradient(*positions_, batch.sorted_positions(context_.own_tokens(all.rows)), own);
+    }
   });
   return {};
 }
 
+void Embedding::look_up(ParameterId table, const Tensor& ids, const Tensor& y, bool accumulate) const {
+  const Box box = own_box(table);
+  context_.device.lookup(
+      {context_.store.weight(table), ids, box.rows.begin, y.slice_cols(box.cols), accumulate});
+}
+
 void Embedding::add_gradient(ParameterId table, const SortedIds& ids, const Tensor& dy) const {
   ParameterStore& store = context_.store;
-  context_.device.lookup_backward({.dy = dy,
+  const Box box = own_box(table);
+  context_.device.lookup_backward({.dy = dy.slice_cols(box.cols),
                                    .ids = ids.ids,
                                    .order = ids.order,
+                                   .first_id = box.rows.begin,
                                    .dtable = store.gradient_to_add_to(store.gradient(table))});
 }
 

@@ -17,6 +17,13 @@ class Embedding final : public Layer {
   bool is_block() const override { return false; }
 
  private:
+  // Positions that are split as the tokens are join them before the ranks' parts are put together.
+  bool positions_are_split() const {
+    return positions_ && context_.options.plan.position_table != Axis::none;
+  }
+  // The part of the table that this rank holds.
+  Box own_box(ParameterId table) const { return context_.store.local_shape(table).sections.front().global; }
+  void look_up(ParameterId table, const Tensor& ids, const Tensor& y, bool accumulate) const;
   void add_gradient(ParameterId table, const SortedIds& ids, const Tensor& dy) const;
 
   Context& context_;

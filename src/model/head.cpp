@@ -22,7 +22,7 @@ Tensor allocate_with_aligned_rows(Device& device, DType dtype, int64_t rows, int
 Head::Head(Context& context, UnitId unit, ParameterId token_table)
     : Layer(unit),
       context_(context),
-      norm_(context, unit, context.config.names.final_norm, context.config.width),
+      norm_(context, unit, context.config.names.final_norm, context.config.width, context.between_layers()),
       weight_(token_table) {
   const DecoderConfig& config = context.config;
   if (config.tied_head) {
@@ -37,12 +37,25 @@ Head::Head(Context& context, UnitId unit, ParameterId token_table)
 
 Tensor Head::logits_of(const Tensor& x) const {
   const Tensor weight = context_.store.weight(weight_);
-  Tensor logits = allocate_with_aligned_rows(context_.device, DType::fp32, x.rows, weight.rows);
+  Tensor logits = splits_features()
+                      ? context_.device.allocate(DType::fp32, x.rows, weight.rows)
+                      : allocate_with_aligned_rows(context_.device, DType::fp32, x.rows, weight.rows);
   context_.device.matmul({.a = x, .b = weight, .c = logits, .transpose_b = true});
+  if (splits_features()) context_.mesh.tp().all_reduce(logits).wait();
   return logits;
 }
 
-void Head::score(const Tensor& x, const Tensor& targets, bool trains) const {
+Tensor Head::shared_stats(const Tensor& logits, const Tensor& targets) const {
+  if (!splits_vocabulary()) return {};
+  Group& ranks = context_.mesh.tp();
+  Tensor stats = context_.device.allocate(DType::fp32, ranks.size() * logits.rows, 3);
+  context_.device.softmax_stats(
+      {logits, targets, own_box().rows.begin, ranks.own_part(stats).reshape(logits.rows, 3)});
+  ranks.all_gather(stats).wait();
+  return stats;
+}
+
+void Head::score(const Tensor& x, const Tensor& targets, const Tensor& loss, bool trains) const {
   Device& device = context_.device;
   const Tensor logits = logits_of(x);
   Tensor dlogits;
@@ -51,7 +64,9 @@ void Head::score(const Tensor& x, const Tensor& targets, bool trains) const {
         x.dtype == DType::fp32 ? logits : allocate_with_aligned_rows(device, x.dtype, x.rows, logits.cols);
   device.cross_entropy({.logits = logits,
                         .targets = targets,
-                        .loss = context_.pass.loss,
+                        .first_id = own_box().rows.begin,
+                        .stats = shared_stats(logits, targets),
+                        .loss = loss,
                         .dlogits = dlogits,
                         .scale = context_.pass.gradient_scale});
   if (!trains) return;
@@ -63,22 +78,29 @@ void Head::score(const Tensor& x, const Tensor& targets, bool trains) const {
 
 LayerOutput Head::forward(int micro_batch, const Tensor& x, Mode mode) {
   Normalizer::Record norm_record;
-  const Tensor normed = norm_.forward(x, norm_record);
+  DeviceBatch& batch = context_.batches[micro_batch];
+  const Tensor normed = context_.gather_tokens(norm_.forward(x, norm_record), batch.tokens());
+  const Tensor input = normed.slice_cols(own_box().cols);
   if (const auto first = context_.pass.logits_from)
-    return {logits_of(normed.slice_rows({*first, normed.rows}))};
+    return {logits_of(input.slice_rows({*first, input.rows}))};
 
+  // Every tensor rank arrives at the same loss, and the first one reports it.
+  const Group& ranks = context_.mesh.tp();
+  const Tensor loss = ranks.rank() == 0 ? context_.pass.loss : context_.device.zeros(DType::fp64, 1, 1);
   const bool trains = mode == Mode::train;
-  const int64_t row_bytes = context_.config.vocab_size * size_of(DType::fp32);
-  const int64_t slice_tokens = std::max(kLeastSliceTokens, context_.device.hints().logits_bytes / row_bytes);
-  const int64_t slices = ceil_div(normed.rows, slice_tokens);
+  const int64_t most_ids = ceil_div(context_.config.vocab_size, splits_vocabulary() ? ranks.size() : 1);
+  const int64_t fitting = context_.device.hints().logits_bytes / (most_ids * size_of(DType::fp32));
+  const int64_t slices = ceil_div(input.rows, std::max(kLeastSliceTokens, fitting));
   for (int64_t slice = 0; slice < slices; ++slice) {
-    const Range rows = part_of(normed.rows, slices, slice);
-    score(normed.slice_rows(rows), context_.batches[micro_batch].targets().slice_rows(rows), trains);
+    const Range rows = part_of(input.rows, slices, slice);
+    score(input.slice_rows(rows), batch.targets().slice_rows(rows), loss, trains);
   }
   if (!trains) return {};
-  norm_.backward(norm_record, normed);
+
+  if (splits_features()) context_.gather_columns(input, normed);
   auto record = std::make_unique<HeadRecord>();
-  record->dx = normed;
+  record->dx = splits_vocabulary() ? context_.reduce_tokens(normed) : normed;
+  norm_.backward(norm_record, record->dx);
   return {.saved = std::move(record)};
 }
 

@@ -17,10 +17,17 @@ class Head final : public Layer {
   bool is_block() const override { return false; }
 
  private:
-  // x: [tokens, width]; returns fp32 [tokens, vocabulary].
+  bool splits_vocabulary() const { return context_.options.plan.token_table == Axis::rows; }
+  bool splits_features() const { return context_.options.plan.token_table == Axis::cols; }
+  // This rank's ids and features of the weight.
+  Box own_box() const { return context_.store.local_shape(weight_).sections.front().global; }
+  // x: [tokens, own features]; returns fp32 [tokens, own ids].
   Tensor logits_of(const Tensor& x) const;
-  // Adds the slice's loss. If it trains, it adds the weight's gradient and turns x into its own gradient.
-  void score(const Tensor& x, const Tensor& targets, bool trains) const;
+  // What every rank knows of its share of each row's softmax, or nothing if the rows are whole.
+  Tensor shared_stats(const Tensor& logits, const Tensor& targets) const;
+  // Adds the slice's loss. If it trains, it adds the weight's gradient and turns x into its own gradient, or
+  // this rank's term of that.
+  void score(const Tensor& x, const Tensor& targets, const Tensor& loss, bool trains) const;
 
   Context& context_;
   Normalizer norm_;

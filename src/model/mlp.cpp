@@ -3,22 +3,26 @@
 namespace weft {
 namespace {
 
-LinearSpec up_spec(const DecoderConfig& config, const std::string& prefix) {
+LinearSpec up_spec(const Context& context, const std::string& prefix) {
+  const DecoderConfig& config = context.config;
   LinearSpec spec{.in_features = config.width,
                   .has_bias = config.mlp_bias,
                   .input_major = config.input_major_weights,
-                  .deviation = config.deviation};
+                  .deviation = config.deviation,
+                  .split = context.options.plan.mlp_up};
   for (const std::string& name : config.names.mlp_up)
     spec.projections.push_back({prefix + name, config.mlp_width});
   return spec;
 }
 
-LinearSpec down_spec(const DecoderConfig& config, const std::string& prefix) {
+LinearSpec down_spec(const Context& context, const std::string& prefix) {
+  const DecoderConfig& config = context.config;
   return {.projections = {{prefix + config.names.mlp_down, config.width}},
           .in_features = config.mlp_width,
           .has_bias = config.mlp_bias,
           .input_major = config.input_major_weights,
-          .deviation = config.residual_deviation};
+          .deviation = config.residual_deviation,
+          .split = context.options.plan.mlp_down};
 }
 
 }  // namespace
@@ -26,8 +30,8 @@ LinearSpec down_spec(const DecoderConfig& config, const std::string& prefix) {
 Mlp::Mlp(Context& context, UnitId unit, int layer, const std::string& prefix)
     : context_(context),
       layer_(layer),
-      up_(context, unit, up_spec(context.config, prefix)),
-      down_(context, unit, down_spec(context.config, prefix)) {}
+      up_(context, unit, up_spec(context, prefix)),
+      down_(context, unit, down_spec(context, prefix)) {}
 
 Tensor Mlp::activate(const Tensor& hidden) const {
   Tensor activated = context_.activation(hidden.rows, hidden.cols / (context_.config.gated_mlp() ? 2 : 1));
@@ -37,18 +41,20 @@ Tensor Mlp::activate(const Tensor& hidden) const {
 
 Tensor Mlp::forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode,
                     Record& record) const {
+  const int64_t tokens = context_.batches[micro_batch].tokens();
   Tensor activated;
   if (context_.config.gated_mlp()) {
-    record.hidden = up_.forward(x);
+    record.hidden = up_.forward(x, tokens);
     activated = activate(record.hidden);
   } else {
-    activated = context_.activation(x.rows, up_.out_features());
-    record.hidden = up_.forward(x, {.activated = activated, .activation = context_.config.activation});
+    activated = context_.activation(tokens, up_.out_features());
+    record.hidden =
+        up_.forward(x, tokens, {.activated = activated, .activation = context_.config.activation});
   }
   record.activated = context_.kept_unless_cheap(activated);
   if (mode == Mode::replay) return {};
   const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, mode);
-  return down_.forward(activated, context_.residual_epilogue(micro_batch, dropout, residual));
+  return down_.forward(activated, tokens, context_.residual_epilogue(micro_batch, dropout, residual));
 }
 
 Tensor Mlp::backward(int micro_batch, const Tensor& x, Record record, const Tensor& dy,

@@ -2,11 +2,13 @@
 
 namespace weft {
 
-Normalizer::Normalizer(Context& context, UnitId unit, const std::string& name, int64_t width)
+Normalizer::Normalizer(Context& context, UnitId unit, const std::string& name, int64_t width,
+                       const Placement& placement)
     : context_(context),
       width_(width),
-      weight_(context.store.declare(unit, {name + ".weight", {width}, {.constant = 1}})) {
-  if (context.config.layer_norm) bias_ = context.store.declare(unit, {name + ".bias", {width}});
+      weight_(context.store.declare(unit, {name + ".weight", {width}, {.constant = 1}, placement})) {
+  if (context.config.layer_norm)
+    bias_ = context.store.declare(unit, {name + ".bias", {width}, {}, placement});
 }
 
 Tensor Normalizer::forward(const Tensor& x, Record& record, Tensor y) const {

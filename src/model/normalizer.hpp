@@ -14,7 +14,8 @@ class Normalizer {
     Tensor x, mean, rstd;
   };
 
-  Normalizer(Context& context, UnitId unit, const std::string& name, int64_t width);
+  Normalizer(Context& context, UnitId unit, const std::string& name, int64_t width,
+             const Placement& placement);
 
   // x: [tokens, a multiple of the width]. Writes to y if one is given.
   Tensor forward(const Tensor& x, Record& record, Tensor y = {}) const;

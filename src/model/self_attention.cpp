@@ -1,45 +1,67 @@
 #include "model/self_attention.hpp"
 
+#include <numeric>
+
 namespace weft {
 namespace {
 
-LinearSpec qkv_spec(const DecoderConfig& config, const std::string& prefix) {
+LinearSpec qkv_spec(const Context& context, const HeadShare& heads, const std::string& prefix) {
+  const DecoderConfig& config = context.config;
+  const bool by_heads = context.options.plan.splits_heads();
+  const int kv_shards = by_heads ? heads.kv_shards : 0;
   const int64_t queries = int64_t{config.heads} * config.head_dim;
   const int64_t keys = int64_t{config.kv_heads} * config.head_dim;
   const std::vector<std::string>& names = config.names.qkv;
   LinearSpec spec{.in_features = config.width,
                   .has_bias = config.qkv_bias,
                   .input_major = config.input_major_weights,
-                  .deviation = config.deviation};
+                  .deviation = config.deviation,
+                  .split = context.options.plan.qkv};
   if (names.size() == 1) {
-    spec.projections = {{prefix + names[0], queries + 2 * keys}};
+    spec.projections = {
+        {.name = prefix + names[0], .features = queries + 2 * keys, .sections = by_heads ? 3 : 1}};
   } else {
-    spec.projections = {{prefix + names[0], queries}, {prefix + names[1], keys}, {prefix + names[2], keys}};
+    spec.projections = {{prefix + names[0], queries},
+                        {prefix + names[1], keys, kv_shards},
+                        {prefix + names[2], keys, kv_shards}};
   }
   return spec;
 }
 
-LinearSpec out_spec(const DecoderConfig& config, const std::string& prefix) {
+LinearSpec out_spec(const Context& context, const std::string& prefix) {
+  const DecoderConfig& config = context.config;
   return {.projections = {{prefix + config.names.attention_out, config.width}},
           .in_features = int64_t{config.heads} * config.head_dim,
           .has_bias = config.attention_out_bias,
           .input_major = config.input_major_weights,
-          .deviation = config.residual_deviation};
+          .deviation = config.residual_deviation,
+          .split = context.options.plan.attention_out};
 }
 
 }  // namespace
 
+HeadShare::HeadShare(const Context& context)
+    : queries{0, context.config.heads}, keys{0, context.config.kv_heads} {
+  if (!context.options.plan.splits_heads()) return;
+  const Group& ranks = context.mesh.tp();
+  kv_shards = std::gcd(ranks.size(), context.config.kv_heads);
+  queries = context.own_part(context.config.heads);
+  keys = part_of(context.config.kv_heads, kv_shards, ranks.rank() / (ranks.size() / kv_shards));
+}
+
 SelfAttention::SelfAttention(Context& context, UnitId unit, int layer, const std::string& prefix)
     : context_(context),
       layer_(layer),
-      query_width_(int64_t{context.config.heads} * context.config.head_dim),
-      key_width_(int64_t{context.config.kv_heads} * context.config.head_dim),
-      qkv_(context, unit, qkv_spec(context.config, prefix)),
-      out_(context, unit, out_spec(context.config, prefix)) {
+      heads_(context),
+      query_width_(heads_.queries.size() * context.config.head_dim),
+      key_width_(heads_.keys.size() * context.config.head_dim),
+      qkv_(context, unit, qkv_spec(context, heads_, prefix)),
+      out_(context, unit, out_spec(context, prefix)) {
   const DecoderConfig& config = context.config;
   if (!config.query_key_norm) return;
-  query_norm_.emplace(context, unit, prefix + config.names.query_norm, config.head_dim);
-  key_norm_.emplace(context, unit, prefix + config.names.key_norm, config.head_dim);
+  const Placement over_all_heads{.partial_gradient = context.options.plan.splits_heads()};
+  query_norm_.emplace(context, unit, prefix + config.names.query_norm, config.head_dim, over_all_heads);
+  key_norm_.emplace(context, unit, prefix + config.names.key_norm, config.head_dim, over_all_heads);
 }
 
 void SelfAttention::rotate(int micro_batch, const Tensor& queries_and_keys, bool inverse) const {
@@ -53,21 +75,24 @@ void SelfAttention::rotate(int micro_batch, const Tensor& queries_and_keys, bool
 AttentionInputs SelfAttention::inputs(int micro_batch, const Record& record, Mode mode) const {
   const DecoderConfig& config = context_.config;
   DeviceBatch& batch = context_.batches[micro_batch];
+  const int group = config.heads / config.kv_heads;
   AttentionInputs in{.q = record.q,
                      .k = record.k,
                      .v = record.v,
                      .visible = batch.visible(config.blocks[layer_].window),
                      .head_dim = config.head_dim,
-                     .group = config.heads / config.kv_heads,
+                     .group = group,
+                     .head_offset = static_cast<int>(heads_.queries.begin - heads_.keys.begin * group),
                      .scale = config.blocks[layer_].attention_scale,
-                     .dropout = context_.dropout(DropoutSite::attention, layer_, mode)};
+                     .dropout = context_.dropout(DropoutSite::attention, layer_, mode),
+                     .first_global_head = static_cast<int>(heads_.queries.begin)};
   if (in.dropout.rate > 0) in.query_places = in.key_places = batch.places();
   return in;
 }
 
 Tensor SelfAttention::forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode,
                               Record& record) const {
-  const Tensor qkv = qkv_.forward(x);
+  const Tensor qkv = qkv_.forward(x, context_.batches[micro_batch].tokens());
   Tensor qk = qkv.slice_cols({0, key_columns().end});
   if (query_norm_) {
     qk = context_.device.allocate_like(qk);
@@ -85,7 +110,7 @@ Tensor SelfAttention::forward(int micro_batch, const Tensor& x, const Tensor& re
   context_.device.attention({.in = in, .out = record.out, .lse = record.lse});
 
   const Dropout dropout = context_.dropout(DropoutSite::attention_out, layer_, mode);
-  return out_.forward(record.out, context_.residual_epilogue(micro_batch, dropout, residual));
+  return out_.forward(record.out, qkv.rows, context_.residual_epilogue(micro_batch, dropout, residual));
 }
 
 Tensor SelfAttention::backward(int micro_batch, const Tensor& x, Record record, const Tensor& dy,

@@ -7,6 +7,15 @@
 
 namespace weft {
 
+// The heads that a tensor rank computes. Key/value heads are cut into as many shards as both they and the
+// ranks allow. Ranks that share a shard each compute all of it, and read the heads that their queries need.
+struct HeadShare {
+  int kv_shards = 1;
+  Range queries, keys;
+
+  explicit HeadShare(const Context& context);
+};
+
 class SelfAttention {
  public:
   struct Record {
@@ -33,6 +42,7 @@ class SelfAttention {
 
   Context& context_;
   int layer_;
+  HeadShare heads_;
   int64_t query_width_;
   int64_t key_width_;
   Linear qkv_, out_;

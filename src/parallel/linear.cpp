@@ -12,53 +12,146 @@ Tensor columns(const Tensor& optional, Range range) {
 }  // namespace
 
 Linear::Linear(const Site& site, UnitId unit, const LinearSpec& spec)
-    : site_(site), input_major_(spec.input_major) {
+    : site_(site),
+      input_major_(spec.input_major),
+      split_(site.mesh.tp().size() > 1 ? spec.split : Split::none) {
   WEFT_ASSERT(!spec.input_major || spec.projections.size() == 1);
+  const int ranks = site.mesh.tp().size();
+  const bool by_output = split_ == Split::column || split_ == Split::gathered;
+  const auto along_output = [&](const LinearSpec::Projection& projection, Axis axis) {
+    const int shards = projection.shards > 0 ? projection.shards : ranks;
+    return Placement{axis, shards, projection.sections, shards < ranks};
+  };
+  const auto append = [](std::vector<Range>& ranges, int64_t size) {
+    ranges.push_back(Range{0, size}.shifted(ranges.empty() ? 0 : ranges.back().end));
+  };
+
   // All weights before any bias, so that they lie together and make one product.
-  for (const auto& [name, features] : spec.projections) {
-    const auto shape =
-        input_major_ ? std::vector{spec.in_features, features} : std::vector{features, spec.in_features};
-    weights_.push_back(site.store.declare(unit, {name + ".weight", shape, {.deviation = spec.deviation}}));
-    out_features_ += features;
+  for (const LinearSpec::Projection& projection : spec.projections) {
+    ParameterSpec weight{
+        projection.name + ".weight", {projection.features, spec.in_features}, {.deviation = spec.deviation}};
+    if (input_major_) std::swap(weight.shape[0], weight.shape[1]);
+    const Axis axis = by_output == input_major_ ? Axis::cols : Axis::rows;
+    if (split_ != Split::none)
+      weight.placement = by_output ? along_output(projection, axis) : Placement{axis, ranks};
+    weights_.push_back(site.store.declare(unit, weight));
+    const LocalShape& local = site.store.local_shape(weights_.back());
+    append(whole_features_, projection.features);
+    append(own_features_, input_major_ ? local.cols : local.rows);
   }
   if (!spec.has_bias) return;
-  for (const auto& [name, features] : spec.projections) {
-    biases_.push_back(site.store.declare(unit, {name + ".bias", {features}}));
+  for (const LinearSpec::Projection& projection : spec.projections) {
+    const Placement placement = by_output ? along_output(projection, Axis::cols) : site.between_layers();
+    biases_.push_back(
+        site.store.declare(unit, {projection.name + ".bias", {projection.features}, {}, placement}));
   }
 }
 
-Tensor Linear::forward(const Tensor& x, const Epilogue& epilogue) const {
-  Tensor y = site_.activation(x.rows, out_features_);
+Tensor Linear::forward(const Tensor& x, int64_t tokens, const Epilogue& epilogue) const {
+  if (split_ == Split::none) return forward_whole(x, epilogue);
+  if (split_ == Split::column) return forward_column(x, tokens, epilogue);
+  return split_ == Split::gathered ? forward_gathered(x, epilogue) : forward_row(own_input(x), epilogue);
+}
+
+Tensor Linear::forward_whole(const Tensor& x, const Epilogue& epilogue) const {
+  Tensor y = site_.activation(x.rows, out_features());
   const bool drops = epilogue.dropout.rate > 0;
   multiply(x, {.c = y,
                .bias = joined_bias(),
                .addend = drops ? Tensor{} : epilogue.residual,
                .activated = epilogue.activated,
                .activation = epilogue.activation});
-  if (drops) {
-    site_.device.combine({.x = y,
-                          .y = y,
-                          .addend = epilogue.residual,
-                          .dropout = epilogue.dropout,
-                          .places = epilogue.places});
-  }
+  if (drops) finish(y, {}, epilogue);
   return y;
 }
 
-Tensor Linear::backward(const Tensor& x, const Tensor& dy, WeightQueue& queue) const {
-  Tensor dx = site_.device.allocate_like(x);
-  multiply_backward(dy, dx);
-  queue.add([this, x, dy] {
-    add_weight_gradients(x, dy);
-    add_bias_gradients(dy);
+Tensor Linear::forward_column(const Tensor& x, int64_t tokens, const Epilogue& epilogue) const {
+  WEFT_ASSERT(!epilogue.residual && epilogue.dropout.rate == 0);
+  Tensor y = site_.activation(tokens, out_features());
+  const Tensor bias = joined_bias();
+  site_.gather_tokens(x, tokens, [&](Range rows, const Tensor& block) {
+    multiply(block, {.c = y.slice_rows(rows),
+                     .bias = bias,
+                     .activated = epilogue.activated ? epilogue.activated.slice_rows(rows) : Tensor{},
+                     .activation = epilogue.activation});
   });
+  return y;
+}
+
+Tensor Linear::forward_gathered(const Tensor& x, const Epilogue& epilogue) const {
+  const Tensor own = site_.activation(x.rows, own_features_.back().end);
+  multiply(x, {.c = own, .bias = joined_bias()});
+  Tensor y = site_.activation(x.rows, out_features());
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    site_.gather_columns(own.slice_cols(own_features_[i]), y.slice_cols(whole_features_[i]));
+  }
+  finish(y, {}, epilogue);
+  return y;
+}
+
+Tensor Linear::forward_row(const Tensor& x, const Epilogue& epilogue) const {
+  Tensor y = site_.reduce_tokens(x.rows, out_features(), [&](Range rows, const Tensor& block) {
+    multiply(x.slice_rows(rows), {.c = block});
+  });
+  finish(y, joined_bias(), epilogue);
+  return y;
+}
+
+void Linear::finish(const Tensor& y, const Tensor& bias, const Epilogue& epilogue) const {
+  if (bias || epilogue.residual || epilogue.dropout.rate > 0) {
+    site_.device.combine({y, y, bias, epilogue.residual, epilogue.dropout, epilogue.places});
+  }
+  if (epilogue.activated) site_.device.activate({epilogue.activation, y, epilogue.activated});
+}
+
+Tensor Linear::backward(const Tensor& x, const Tensor& dy, WeightQueue& queue) const {
+  if (split_ == Split::column) return backward_column(x, dy, queue);
+  if (split_ != Split::gathered) return backward_row(x, dy, queue);
+  const Tensor own = site_.activation(dy.rows, own_features_.back().end);
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    const Range whole = whole_features_[i];
+    site_.device.copy(dy.slice_cols(site_.own_part(whole.size()).shifted(whole.begin)),
+                      own.slice_cols(own_features_[i]));
+  }
+  return backward_column(x, own, queue);
+}
+
+// Only a rank's own tokens were saved, so the others' are gathered again for the weight's gradient.
+Tensor Linear::backward_column(const Tensor& x, const Tensor& dy, WeightQueue& queue) const {
+  Tensor all_x;
+  Handle gathering = site_.start_gather_tokens(x, dy.rows, all_x);
+  return site_.reduce_tokens(
+      dy.rows, x.cols,
+      [&](Range rows, const Tensor& block) { multiply_backward(dy.slice_rows(rows), block); },
+      [&] {
+        gathering.wait();
+        queue_gradients(queue, all_x, dy, dy);
+      });
+}
+
+// This also serves a layer that is not split.
+Tensor Linear::backward_row(const Tensor& x, const Tensor& dy, WeightQueue& queue) const {
+  Tensor dx = site_.device.allocate_like(x);
+  const Tensor all_dy = site_.gather_tokens(dy, x.rows, [&](Range rows, const Tensor& block) {
+    multiply_backward(block, own_input(dx).slice_rows(rows));
+  });
+  queue_gradients(queue, own_input(x), all_dy, dy);
+  if (split_ == Split::sliced) site_.gather_columns(own_input(dx), dx);
   return dx;
+}
+
+void Linear::queue_gradients(WeightQueue& queue, const Tensor& x, const Tensor& dy,
+                             const Tensor& dy_of_bias) const {
+  queue.add([this, x, dy, dy_of_bias] {
+    add_weight_gradients(x, dy);
+    add_bias_gradients(dy_of_bias);
+  });
 }
 
 Tensor Linear::joined_bias() const {
   const std::vector<Tensor> runs = site_.store.weights(biases_);
   if (runs.size() <= 1) return runs.empty() ? Tensor{} : runs.front();
-  Tensor joined = site_.activation(1, out_features_);
+  Tensor joined = site_.activation(1, own_features_.back().end);
   Range range;
   for (const Tensor& run : runs) {
     range = {range.end, range.end + run.cols};

@@ -100,6 +100,8 @@ class ParameterStore {
   void publish_master();
   // Waits for all communication.
   void settle();
+  // With overlap off, this is where a call is waited for.
+  Handle overlapped(Handle handle) const;
 
  private:
   struct Parameter {
@@ -155,7 +157,7 @@ class ParameterStore {
   // How many of `ids`, from the first, lie one after the other, and their view of a whole bucket.
   size_t run_length(std::span<const ParameterId> ids) const;
   Tensor view_of_run(const Tensor& whole, std::span<const ParameterId> run) const;
-  Handle overlapped(Handle handle) const;
+
   static void drop_gathered_weights(Bucket& bucket);
   // A pipeline revisits its layers for every micro-batch. Gathering and reducing each time would multiply the
   // traffic, so stages 2 and 3 then keep whole buckets until the step ends.

@@ -24,6 +24,7 @@ void ParameterStore::begin_step(int micro_batches) {
 }
 
 void ParameterStore::open_gradient(Bucket& bucket) {
+  WEFT_ASSERT(options_.trains);
   if (bucket.gradient) return;
   // Never two whole copies of one bucket: it may be the embedding.
   const auto same = [&](const Reduction& reduction) { return reduction.bucket == &bucket; };

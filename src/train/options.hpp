@@ -73,6 +73,11 @@ struct Options {
 
   struct Parallel {
     int64_t dp = 0;
+    int64_t tp = 1;
+    std::string tp_mode = "all_reduce";
+    std::string tp_plan = "megatron";
+    int64_t zero = 0;
+    int64_t zero_size = 0;
     bool overlap = true;
     double bucket_mb = 32;
   } parallel;

@@ -70,6 +70,7 @@ class Run {
     resolve_length(options_, training_data_);
     options_.train.micro_batch = layout_.micro_batch;
     options_.parallel.dp = layout_.mesh.dp;
+    options_.parallel.zero_size = layout_.mesh.zero_size;
     state_ = {.precision = options_.train.precision,
               .total_steps = options_.train.steps,
               .settings = result_settings(options_, training_data_)};
