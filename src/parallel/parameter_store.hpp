@@ -94,8 +94,8 @@ class ParameterStore {
   void end_pass();
 
   // The state in terms of global tensors. Over all ranks, the owned pieces have each element once.
-  std::vector<Piece> held_pieces() const { return pieces(false); }
-  std::vector<Piece> owned_pieces() const { return pieces(true); }
+  std::vector<Piece> held_pieces() { return pieces(false); }
+  std::vector<Piece> owned_pieces() { return pieces(true); }
   // After the master weights were filled from outside.
   void publish_master();
   // Waits for all communication.
@@ -153,7 +153,7 @@ class ParameterStore {
   void assign_buckets();
   void assign_groups(Bucket& bucket);
   void allocate_state(Bucket& bucket);
-  std::vector<Piece> pieces(bool owned) const;
+  std::vector<Piece> pieces(bool owned);
   // How many of `ids`, from the first, lie one after the other, and their view of a whole bucket.
   size_t run_length(std::span<const ParameterId> ids) const;
   Tensor view_of_run(const Tensor& whole, std::span<const ParameterId> run) const;

@@ -123,7 +123,8 @@ std::vector<Segment> ParameterStore::segments() const {
   return result;
 }
 
-std::vector<Piece> ParameterStore::pieces(bool owned) const {
+std::vector<Piece> ParameterStore::pieces(bool owned) {
+  settle();  // In fp32 the master weights are what is being gathered.
   std::vector<Piece> result;
   for (const Bucket& bucket : buckets_) {
     if (owned && !bucket.answers) continue;

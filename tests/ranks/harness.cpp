@@ -48,23 +48,24 @@ double largest_magnitude(const std::vector<float>& values) {
   return largest;
 }
 
-// An element may be off by `tolerance` of its tensor's largest. The floor is for tensors such as a key bias,
-// whose true gradient is zero.
-void compare_piece(const Outcome::Values& got, const Outcome& reference, double tolerance) {
+void compare_piece(const Outcome::Values& got, const std::vector<Outcome::Values>& reference,
+                   const Closeness& closeness) {
   int64_t compared = 0;
-  for (const Outcome::Values& want : reference.pieces) {
+  for (const Outcome::Values& want : reference) {
     const Box shared = got.box.overlap(want.box);
     if (want.name != got.name || shared.size() == 0) continue;
     compared += shared.size();
     for (const auto& [title, section] : kSections) {
-      const double limit = tolerance * std::max(largest_magnitude(want.*section), 1e-2);
+      const double limit = closeness.absolute + closeness.of_largest * largest_magnitude(want.*section);
       const auto at = [section = section](const Outcome::Values& piece, int64_t row, int64_t col) {
         return (piece.*
                 section)[(row - piece.box.rows.begin) * piece.box.cols.size() + col - piece.box.cols.begin];
       };
       for (int64_t row = shared.rows.begin; row < shared.rows.end; ++row) {
         for (int64_t col = shared.cols.begin; col < shared.cols.end; ++col) {
-          if (std::abs(at(got, row, col) - at(want, row, col)) <= limit) continue;
+          if (std::abs(at(got, row, col) - at(want, row, col)) <=
+              limit + closeness.relative * std::abs(at(want, row, col)))
+            continue;
           FAIL() << fmt::format("{} of {} at [{}, {}] is {}, not {}", title, got.name, row, col,
                                 at(got, row, col), at(want, row, col));
         }
@@ -92,7 +93,7 @@ Tensor upload(const std::vector<float>& values, DType dtype, int64_t rows, int64
   return tensor;
 }
 
-std::vector<Outcome::Values> held_values(const ParameterStore& store) {
+std::vector<Outcome::Values> held_values(ParameterStore& store) {
   std::vector<Outcome::Values> values;
   for (const Piece& piece : store.held_pieces()) {
     values.push_back({store.spec(piece.id).name, piece.box, download(piece.gradient), download(piece.master),
@@ -112,6 +113,24 @@ Outcome run_alone(const Json& config, const Overrides& overrides) {
   return run({*alone, machine().device}, config, kept);
 }
 
+void expect_close(const std::vector<float>& got, const std::vector<float>& want, const Closeness& closeness) {
+  ASSERT_EQ(got.size(), want.size());
+  const double limit = closeness.absolute + closeness.of_largest * largest_magnitude(want);
+  for (size_t i = 0; i < got.size(); ++i) {
+    ASSERT_NEAR(got[i], want[i], limit + closeness.relative * std::abs(want[i])) << "element " << i;
+  }
+}
+
+void expect_same_on_all_ranks(const std::vector<float>& values) {
+  const std::string bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+  EXPECT_TRUE(machine().job.broadcast(bytes) == bytes);
+}
+
+void expect_values_close(const std::vector<Outcome::Values>& pieces,
+                         const std::vector<Outcome::Values>& reference, const Closeness& closeness) {
+  for (const Outcome::Values& piece : pieces) compare_piece(piece, reference, closeness);
+}
+
 void expect_close(const Outcome& outcome, const Outcome& reference, double tolerance) {
   SCOPED_TRACE(outcome.label);
   ASSERT_EQ(outcome.steps.size(), reference.steps.size());
@@ -123,7 +142,9 @@ void expect_close(const Outcome& outcome, const Outcome& reference, double toler
   }
   EXPECT_NEAR(outcome.validation.loss, reference.validation.loss, tolerance / 10 * reference.validation.loss);
   EXPECT_EQ(outcome.validation.tokens, reference.validation.tokens);
-  for (const Outcome::Values& piece : outcome.pieces) compare_piece(piece, reference, tolerance);
+  // The absolute part is for tensors such as a key bias, whose true gradient is zero.
+  expect_values_close(outcome.pieces, reference.pieces,
+                      {.absolute = tolerance / 100, .of_largest = tolerance});
 }
 
 void expect_same_bits(const Outcome& outcome, const Outcome& reference) {
@@ -131,8 +152,7 @@ void expect_same_bits(const Outcome& outcome, const Outcome& reference) {
 }
 
 void expect_same_as_one_rank(const Json& config, const Overrides& overrides) {
-  // Some hundred fp32 roundings in another order, amplified by one update.
-  expect_close(run_on_all_ranks(config, overrides), run_alone(config, overrides), 1e-4);
+  expect_close(run_on_all_ranks(config, overrides), run_alone(config, overrides));
 }
 
 }  // namespace weft::test

@@ -30,14 +30,27 @@ struct Outcome {
 };
 
 // What this rank holds, as boxes of the global tensors.
-std::vector<Outcome::Values> held_values(const ParameterStore& store);
+std::vector<Outcome::Values> held_values(ParameterStore& store);
 
 Outcome run_on_all_ranks(const Json& config, const Overrides& overrides);
 // Every rank runs it for itself. Settings of the `parallel` section are left out.
 Outcome run_alone(const Json& config, const Overrides& overrides);
 
-// `reference` must hold at least what `outcome` holds.
-void expect_close(const Outcome& outcome, const Outcome& reference, double tolerance);
+// |got − want| ≤ absolute + relative·|want| + of_largest·(the largest magnitude in the tensor). By default,
+// equal.
+struct Closeness {
+  double absolute = 0;
+  double relative = 0;
+  double of_largest = 0;
+};
+
+void expect_close(const std::vector<float>& got, const std::vector<float>& want, const Closeness& closeness);
+void expect_same_on_all_ranks(const std::vector<float>& values);
+// In these, the reference must hold at least what the other holds.
+void expect_values_close(const std::vector<Outcome::Values>& pieces,
+                         const std::vector<Outcome::Values>& reference, const Closeness& closeness);
+// The default allows some hundred fp32 roundings in another order, amplified by one update.
+void expect_close(const Outcome& outcome, const Outcome& reference, double tolerance = 1e-4);
 void expect_same_bits(const Outcome& outcome, const Outcome& reference);
 void expect_same_as_one_rank(const Json& config, const Overrides& overrides);
 

@@ -1,0 +1,31 @@
+"""Moving a run between layouts, and layouts that cannot work."""
+
+from harness import WeftTest
+
+
+class Layouts(WeftTest):
+    def test_a_checkpoint_moves_between_layouts(self):
+        legs = [
+            (4, "parallel.tp=4", "parallel.tp_mode=reduce_scatter"),
+            (3, "parallel.zero=3"),
+            (4, "parallel.tp=2", "parallel.tp_plan=column", "parallel.zero=2"),
+            (4, "parallel.zero=1", "parallel.zero_size=2"),
+            (2, "parallel.tp=2", "parallel.tp_plan=row"),
+        ]
+        self.train("model.config=gpt2.json", "train.out=alone")
+        for step, (ranks, *settings) in enumerate(legs, start=1):
+            self.train("model.config=gpt2.json", f"train.stop_after={step}", *settings, ranks=ranks)
+        self.train("model.config=gpt2.json")
+        self.assert_same_within_rounding("out", "alone")
+
+    def test_an_impossible_layout_is_refused_with_the_sizes_that_work(self):
+        cases = [
+            (4, ["parallel.tp=3"], "use 1, 2 or 4"),
+            (3, ["parallel.tp=3"], "4 attention heads; use 1, 2 or 4"),
+            (4, ["parallel.zero_size=3"], "4 replicas of each weight; use 1, 2 or 4"),
+            (2, ["parallel.tp=2", "parallel.tp_plan=row", "parallel.tp_mode=reduce_scatter"], "all_reduce"),
+        ]
+        for ranks, settings, cure in cases:
+            with self.subTest(settings):
+                self.assert_one_message(self.train(*settings, ranks=ranks, status=2), cure)
+                self.assertFalse((self.folder / "out").exists())

@@ -1,0 +1,48 @@
+// A stack of linear layers that runs through the production stages, store and optimiser. Its input, sigmoids
+// and loss are computed on the host.
+#pragma once
+
+#include <functional>
+
+#include "harness.hpp"
+#include "train/optimizer.hpp"
+
+namespace weft::test {
+
+struct ToySpec {
+  std::vector<LinearSpec> layers;
+  int64_t rows = 0;       // Of one micro-batch.
+  bool sigmoids = false;  // Between the layers.
+  bool splits_tokens = false;
+  std::function<float(int micro_batch, int64_t row, int64_t col)> input;
+  // One output's term of the loss, and that term's slope.
+  std::function<std::pair<double, double>(double output, double input)> loss;
+};
+
+LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
+                      Split split = Split::none);
+
+class ToyModel {
+ public:
+  // A mesh of one rank is this rank's own.
+  ToyModel(const MeshShape& shape, const StoreOptions& options, ToySpec spec);
+
+  Mesh mesh;
+  ParameterStore store;
+  Site site;
+  ToySpec spec;
+  double loss = 0;  // This rank's part of the last pass's.
+
+  // The outputs of all micro-batches, joined, on the ranks that have them.
+  std::vector<float> train(int micro_batches);
+  std::vector<float> evaluate(int micro_batches);
+  // Returns the gradient's norm.
+  double update(const Options::Optimizer& optimizer);
+
+ private:
+  std::vector<std::unique_ptr<Layer>> layers_;
+  std::unique_ptr<Pipeline> pipeline_;
+  int64_t updates_ = 0;
+};
+
+}  // namespace weft::test
