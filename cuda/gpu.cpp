@@ -33,6 +33,21 @@ std::string version_text(int code) {
   return code == 0 ? "none" : fmt::format("{}.{}", code / 1000, code / 10 % 100);
 }
 
+class StreamMoment final : public Moment {
+ public:
+  explicit StreamMoment(cudaStream_t stream) : event_(cuda::record_event(stream, cudaEventDefault)) {}
+  double seconds_after(const Moment& earlier) const override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, static_cast<const StreamMoment&>(earlier).event_.get(),
+                               event_.get()),
+          "cudaEventElapsedTime");
+    return milliseconds / 1e3;
+  }
+
+ private:
+  cuda::Event event_;
+};
+
 class CudaDevice final : public Gpu {
  public:
   CudaDevice(const GpuOptions& options, GpuInfo info)
@@ -62,6 +77,7 @@ class CudaDevice final : public Gpu {
     check(cudaStreamSynchronize(stream_.get()), "a download");
   }
   void synchronize() override { wait_on_host(cuda::record_event(stream_.get())); }
+  std::unique_ptr<Moment> mark() override { return std::make_unique<StreamMoment>(stream_.get()); }
 
   void zero(const Tensor& x) override { cuda::zero_bytes(stream_.get(), x); }
   void copy(const Tensor& from, const Tensor& to) override {

@@ -50,6 +50,8 @@ Gemm parse_gemm(std::string_view name) {
 Runtime::Runtime() : job_(join_job()) {}
 
 Machine Runtime::open_machine(Options::Train& settings) {
+  // Streams that share one of CUDA's 8 default hardware queues can block each other, and a pipeline has many.
+  if (job_->size() > 1) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   const GpuSurvey survey = settings.device == "cpu" ? GpuSurvey{} : survey_gpus();
   const bool on_gpu = settings.device != "cpu" && decide_on_gpu(*job_, settings.device, survey);
   settings.device = on_gpu ? "cuda" : "cpu";

@@ -17,9 +17,9 @@ struct PurposeText {
   const char* cure;
 };
 constexpr std::array<PurposeText, kPurposes> kPurposeTexts{{
-    {"weights", "parallel.zero=3, or a larger parallel.tp"},
-    {"gradients", "parallel.zero=2, or a larger parallel.tp"},
-    {"optimizer state", "parallel.zero=1 on more ranks, or a larger parallel.tp"},
+    {"weights", "parallel.zero=3, or a larger parallel.tp or parallel.pp"},
+    {"gradients", "parallel.zero=2, or a larger parallel.tp or parallel.pp"},
+    {"optimizer state", "parallel.zero=1 on more ranks, or a larger parallel.tp or parallel.pp"},
     {"activations", "a smaller train.micro_batch, or train.recompute=full"},
     {"workspace", "a smaller train.micro_batch"},
 }};

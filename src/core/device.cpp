@@ -1,8 +1,23 @@
 #include "core/device.hpp"
 
+#include <chrono>
+
 #include "core/error.hpp"
 
 namespace weft {
+namespace {
+
+struct HostMoment final : Moment {
+  std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
+
+  double seconds_after(const Moment& earlier) const override {
+    return std::chrono::duration<double>(time - static_cast<const HostMoment&>(earlier).time).count();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Moment> Device::mark() { return std::make_unique<HostMoment>(); }
 
 Tensor Device::allocate(DType dtype, int64_t rows, int64_t cols, Purpose purpose) {
   WEFT_ASSERT(rows >= 0 && cols >= 0);

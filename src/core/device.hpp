@@ -18,6 +18,14 @@ struct DeviceHints {
   int64_t logits_bytes = 0;  // For one slice of the head.
 };
 
+// The time at which a device got to some point in its work.
+class Moment {
+ public:
+  virtual ~Moment() = default;
+  // Both are from one device, which has passed them.
+  virtual double seconds_after(const Moment& earlier) const = 0;
+};
+
 class Device {
  public:
   explicit Device(std::unique_ptr<MemorySource> source) : allocator_(std::move(source)) {}
@@ -41,6 +49,8 @@ class Device {
   virtual void upload(const void* host, const Tensor& to) = 0;
   virtual void download(const Tensor& from, void* host) = 0;
   virtual void synchronize() = 0;
+  // By default the host's clock, which is right for a device whose calls have run when they return.
+  virtual std::unique_ptr<Moment> mark();
 
   virtual void zero(const Tensor& x) = 0;
   // Between equal types, or between fp32 and a 16-bit float.

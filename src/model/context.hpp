@@ -6,6 +6,7 @@
 
 #include "model/batch.hpp"
 #include "model/config.hpp"
+#include "parallel/schedule.hpp"
 #include "parallel/tensor_plan.hpp"
 
 namespace weft {
@@ -17,6 +18,8 @@ struct DecoderOptions {
   Recompute recompute = Recompute::none;
   TensorPlan plan;
   bool splits_tokens = false;  // As in `Site`.
+  PipelineShape pipeline;
+  std::vector<int> stage_layers;  // The blocks in each stage. It may be empty if there is one stage.
 };
 
 // One trip of some micro-batches through the model.

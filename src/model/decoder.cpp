@@ -11,19 +11,30 @@ Decoder::Decoder(Device& device, Mesh& mesh, DecoderConfig config, const Decoder
                  const StoreOptions& store_options)
     : store_(device, mesh, store_options),
       context_{{device, mesh, store_, options.splits_tokens}, std::move(config), options} {
-  auto embedding = std::make_unique<Embedding>(context_, store_.add_unit(0));
-  const ParameterId token_table = embedding->token_table();
-  layers_.push_back(std::move(embedding));
-  for (int layer = 0; layer < context_.config.layers(); ++layer) {
-    layers_.push_back(std::make_unique<Block>(context_, store_.add_unit(0), layer));
+  const PipelineShape& shape = options.pipeline;
+  std::vector<Stage> stages;
+  ParameterId token_table = 0;
+  for (int stage = 0, block = 0; stage < shape.stages(); ++stage) {
+    std::vector<Layer*> layers;
+    const auto unit = [&] { return store_.add_unit(shape.rank_of(stage)); };
+    const auto add = [&](std::unique_ptr<Layer> layer) {
+      layers.push_back(layers_.emplace_back(std::move(layer)).get());
+    };
+    if (stage == 0) {
+      auto embedding = std::make_unique<Embedding>(context_, unit());
+      token_table = embedding->token_table();
+      add(std::move(embedding));
+    }
+    const int blocks = shape.stages() == 1 ? context_.config.layers() : options.stage_layers[stage];
+    for (int i = 0; i < blocks; ++i) add(std::make_unique<Block>(context_, unit(), block++));
+    if (stage + 1 == shape.stages()) add(std::make_unique<Head>(context_, unit(), token_table));
+    stages.emplace_back(store_, layers, options.recompute == Recompute::full);
   }
-  layers_.push_back(std::make_unique<Head>(context_, store_.add_unit(0), token_table));
   store_.allocate();
-
-  std::vector<Layer*> layers;
-  layers.reserve(layers_.size());
-  for (const auto& layer : layers_) layers.push_back(layer.get());
-  pipeline_ = std::make_unique<Pipeline>(store_, Stage(store_, layers, options.recompute == Recompute::full));
+  pipeline_ = std::make_unique<Pipeline>(mesh, store_, shape, std::move(stages), [this](int micro_batch) {
+    return context_.activation(context_.own_tokens(context_.batches[micro_batch].tokens()).size(),
+                               context_.config.width);
+  });
 
   if (context_.config.learned_positions()) return;
   context_.rotary_table =

@@ -11,37 +11,52 @@ MeshPlace place_of(int rank, const MeshShape& shape) {
           .pp = rank / (shape.tp * shape.replicas())};
 }
 
-Mesh::Mesh(const MeshShape& shape, int rank, GroupMaker make_group)
-    : shape_(shape), rank_(rank), place_(place_of(rank, shape)), make_group_(std::move(make_group)) {
+Mesh::Mesh(const MeshShape& shape, int rank, GroupMaker make_group, Timeline* timeline)
+    : shape_(shape),
+      rank_(rank),
+      place_(place_of(rank, shape)),
+      make_group_(std::move(make_group)),
+      timeline_(timeline) {
   if (shape_.zero_size == 0) shape_.zero_size = shape.replicas();
   WEFT_ASSERT(rank < shape.ranks() && shape.replicas() % shape_.zero_size == 0);
-  world_ = along(1, shape.ranks());
-  tp_ = along(1, shape.tp);
-  sp_ = along(shape.tp, shape.sp);
-  pp_ = along(shape.tp * shape.replicas(), shape.pp);
-  replicas_.shard = along(shape.tp, shape_.zero_size);
-  replicas_.across = along(shape.tp * shape_.zero_size, shape.replicas() / shape_.zero_size);
+  world_ = along("world", 1, shape.ranks());
+  tp_ = along("tp", 1, shape.tp);
+  sp_ = along("sp", shape.tp, shape.sp);
+  pp_ = along("pp", shape.tp * shape.replicas(), shape.pp);
+  replicas_.shard = along("replicas", shape.tp, shape_.zero_size);
+  replicas_.across = along("shard groups", shape.tp * shape_.zero_size, shape.replicas() / shape_.zero_size);
 }
 
-std::unique_ptr<Group> Mesh::along(int stride, int count) const {
+std::unique_ptr<Group> Mesh::make(const char* name, int color, int key) const {
+  std::unique_ptr<Group> group = make_group_(color, key);
+  return timeline_ != nullptr ? traced(std::move(group), *timeline_, name) : std::move(group);
+}
+
+std::unique_ptr<Group> Mesh::along(const char* name, int stride, int count) const {
   if (count == 1) return make_solo_group();
   const int index = rank_ / stride % count;
-  return make_group_(rank_ - index * stride, index);
+  return make(name, rank_ - index * stride, index);
 }
 
 Group& Mesh::tensor_copies(int count) {
   if (count == shape_.tp) return *tp_;
   std::unique_ptr<Group>& group = tensor_copies_[count];
-  if (!group) group = along(1, count);
+  if (!group) group = along("shared heads", 1, count);
   return *group;
 }
 
 Group& Mesh::pipeline_ends() {
   if (!pipeline_ends_) {
     const bool at_an_end = place_.pp == 0 || place_.pp == shape_.pp - 1;
-    pipeline_ends_ = make_group_(at_an_end ? rank_ % (shape_.tp * shape_.replicas()) : rank_, place_.pp);
+    pipeline_ends_ =
+        make("tied weight", at_an_end ? rank_ % (shape_.tp * shape_.replicas()) : rank_, place_.pp);
   }
   return *pipeline_ends_;
+}
+
+std::unique_ptr<Group> Mesh::pipeline_link(int sender) const {
+  return make("pp", rank_ + (sender - place_.pp) * shape_.tp * shape_.replicas(),
+              sender == place_.pp ? 0 : 1);
 }
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/group.hpp"
+#include "core/timeline.hpp"
 
 namespace weft {
 
@@ -37,10 +38,12 @@ struct Replicas {
 // All ranks build it together, and ask together for any group that is made on demand.
 class Mesh {
  public:
-  Mesh(const MeshShape& shape, int rank, GroupMaker make_group);
+  // With a timeline, all groups record their calls on it.
+  Mesh(const MeshShape& shape, int rank, GroupMaker make_group, Timeline* timeline = nullptr);
 
   const MeshShape& shape() const { return shape_; }
   const MeshPlace& place() const { return place_; }
+  Timeline* timeline() const { return timeline_; }
 
   Group& world() const { return *world_; }
   Group& tp() const { return *tp_; }
@@ -53,16 +56,20 @@ class Mesh {
   Group& tensor_copies(int count);
   // Made on demand: the first and last pipeline ranks, which share a tied weight.
   Group& pipeline_ends();
+  // A new group of the pipeline rank `sender`, first, and the one other rank of this pipeline that names it.
+  std::unique_ptr<Group> pipeline_link(int sender) const;
 
  private:
-  // The ranks that agree with this one in everything but `index`, a digit of the rank with the given
-  // stride and count.
-  std::unique_ptr<Group> along(int stride, int count) const;
+  std::unique_ptr<Group> make(const char* name, int color, int key) const;
+  // The ranks that agree with this one in all but one digit of the rank, which has the given stride and
+  // count.
+  std::unique_ptr<Group> along(const char* name, int stride, int count) const;
 
   MeshShape shape_;
   int rank_;
   MeshPlace place_;
   GroupMaker make_group_;
+  Timeline* timeline_;
   std::unique_ptr<Group> world_, tp_, sp_, pp_, pipeline_ends_;
   Replicas replicas_;
   std::map<int, std::unique_ptr<Group>> tensor_copies_;

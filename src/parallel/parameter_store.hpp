@@ -64,6 +64,7 @@ class ParameterStore {
   // Collective. The master weights must then be filled, through `held_pieces`, and published.
   void allocate();
 
+  Device& device() const { return device_; }
   const StoreOptions& options() const { return options_; }
   int parameter_count() const { return static_cast<int>(parameters_.size()); }
   const ParameterSpec& spec(ParameterId id) const { return parameters_[id].spec; }

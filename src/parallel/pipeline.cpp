@@ -1,28 +1,130 @@
 #include "parallel/pipeline.hpp"
 
+#include <fmt/core.h>
+
+#include <array>
+#include <numeric>
+
 namespace weft {
+namespace {
+
+using Kind = Action::Kind;
+
+constexpr std::array kActionNames{"forward", "backward", "input backward", "weight backward"};
+
+struct Arrival {
+  Tensor tensor;
+  Handle handle;
+};
+
+}  // namespace
+
+Pipeline::Pipeline(Mesh& mesh, ParameterStore& store, const PipelineShape& shape, std::vector<Stage> stages,
+                   Boundary boundary)
+    : mesh_(mesh), store_(store), shape_(shape), stages_(std::move(stages)), boundary_(std::move(boundary)) {
+  open_links();
+}
+
+// Making groups takes the whole job, so each round makes as many as have no rank in common.
+void Pipeline::open_links() {
+  std::vector<int> waiting(2 * static_cast<size_t>(shape_.stages() - 1));
+  std::iota(waiting.begin(), waiting.end(), 0);
+  const auto ends_of = [&](int link) {
+    return std::pair{shape_.rank_of(sending_stage(link)), shape_.rank_of(receiving_stage(link))};
+  };
+  std::erase_if(waiting, [&](int link) { return ends_of(link).first == ends_of(link).second; });
+  const int rank = mesh_.place().pp;
+  while (!waiting.empty()) {
+    std::map<int, int> link_of_rank;
+    std::vector<int> later;
+    for (const int link : waiting) {
+      const auto [from, to] = ends_of(link);
+      if (link_of_rank.contains(from) || link_of_rank.contains(to)) {
+        later.push_back(link);
+      } else {
+        link_of_rank[from] = link_of_rank[to] = link;
+      }
+    }
+    waiting = later;
+    const auto own = link_of_rank.find(rank);
+    std::unique_ptr<Group> group =
+        mesh_.pipeline_link(own == link_of_rank.end() ? rank : ends_of(own->second).first);
+    if (own == link_of_rank.end()) continue;
+    // NCCL connects a pair at its first transfer, and holds up the host until both ends have come.
+    const std::vector<Transfer> greeting{{store_.device().zeros(DType::fp32, 1, 1), 1 - group->rank()}};
+    (group->rank() == 0 ? group->exchange(greeting, {}) : group->exchange({}, greeting)).wait();
+    links_[own->second] = std::move(group);
+  }
+}
+
+const std::vector<Instruction>& Pipeline::instructions(int micro_batches, bool trains) {
+  std::vector<Instruction>& list = instructions_[{micro_batches, trains}];
+  if (list.empty()) {
+    const Actions actions =
+        trains ? training_actions(shape_, micro_batches) : evaluation_actions(shape_, micro_batches);
+    list = add_transfers(actions, shape_, micro_batches, mesh_.place().pp, store_.options().overlap);
+  }
+  return list;
+}
+
+std::vector<Tensor> Pipeline::run(int micro_batches, bool trains) {
+  std::vector<Tensor> outputs(micro_batches);
+  std::map<Message, Arrival> arrivals;
+  std::map<Message, Handle> departures;
+  std::map<std::pair<int, int>, Stage::Record> records;
+  std::map<std::pair<int, int>, WeightQueue> queues;
+
+  for (const auto& [action, receives_to_post, sends_to_await] : instructions(micro_batches, trains)) {
+    for (const Message& message : receives_to_post) {
+      const Tensor tensor = boundary_(message.micro_batch);
+      arrivals[message] = {tensor, links_.at(message.link)->exchange({}, {{tensor, 0}})};
+    }
+    for (const Message& message : sends_to_await) departures.extract(message).mapped().wait();
+    Tensor tensor;
+    if (const auto input = input_of(action, shape_.stages())) {
+      arrivals.at(*input).handle.wait();
+      tensor = arrivals.extract(*input).mapped().tensor;
+    }
+
+    const auto [kind, stage, micro_batch] = action;
+    const std::pair key{stage, micro_batch};
+    {
+      const Span span(
+          mesh_.timeline(), "compute",
+          fmt::format("{} {} (stage {})", kActionNames.at(static_cast<size_t>(kind)), micro_batch, stage));
+      if (kind == Kind::forward) {
+        tensor = stages_[stage].forward(micro_batch, std::move(tensor), trains ? &records[key] : nullptr);
+      } else if (kind == Kind::weight_backward) {
+        queues.extract(key).mapped().run();
+      } else {
+        WeightQueue queue(kind == Kind::input_backward);
+        tensor = stages_[stage].backward(micro_batch, std::move(records.extract(key).mapped()),
+                                         std::move(tensor), queue);
+        if (kind == Kind::input_backward) queues.emplace(key, std::move(queue));
+      }
+    }
+
+    const auto output = output_of(action, shape_.stages());
+    if (output && links_.contains(output->link)) {
+      departures[*output] = links_[output->link]->exchange({{tensor, 1}}, {});
+    } else if (output) {
+      arrivals[*output].tensor = tensor;
+    } else if (kind == Kind::forward) {
+      outputs[micro_batch] = tensor;
+    }
+  }
+  for (auto& [message, handle] : departures) handle.wait();
+  store_.end_pass();
+  return outputs;
+}
 
 std::vector<Tensor> Pipeline::train(int micro_batches) {
-  std::vector<Tensor> outputs(micro_batches);
   store_.begin_step(micro_batches);
-  for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {
-    Stage::Record record;
-    outputs[micro_batch] = stage_.forward(micro_batch, {}, &record);
-    WeightQueue queue(false);
-    stage_.backward(micro_batch, std::move(record), {}, queue);
-  }
-  store_.end_pass();
+  std::vector<Tensor> outputs = run(micro_batches, true);
   store_.finish_gradients();
   return outputs;
 }
 
-std::vector<Tensor> Pipeline::evaluate(int micro_batches) {
-  std::vector<Tensor> outputs(micro_batches);
-  for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {
-    outputs[micro_batch] = stage_.forward(micro_batch, {}, nullptr);
-  }
-  store_.end_pass();
-  return outputs;
-}
+std::vector<Tensor> Pipeline::evaluate(int micro_batches) { return run(micro_batches, false); }
 
 }  // namespace weft

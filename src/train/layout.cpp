@@ -1,10 +1,13 @@
 #include "train/layout.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <numeric>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "model/stage_layers.hpp"
 
 namespace weft {
 namespace {
@@ -25,7 +28,7 @@ MeshShape plan_mesh(const Options::Parallel& parallel, int ranks) {
     left /= static_cast<int>(size);
     return static_cast<int>(size);
   };
-  MeshShape shape{.tp = take("tp", parallel.tp)};
+  MeshShape shape{.tp = take("tp", parallel.tp), .pp = take("pp", parallel.pp)};
   shape.dp = left;
   shape.zero_size = parallel.zero_size > 0 ? static_cast<int>(parallel.zero_size) : shape.replicas();
   if (shape.replicas() % shape.zero_size != 0) {
@@ -59,10 +62,58 @@ void plan_tensor_split(const Options::Parallel& parallel, const DecoderConfig& m
   }
 }
 
+Schedule parse_schedule(std::string_view name) {
+  if (name == "afab") return Schedule::afab;
+  if (name == "zb1p") return Schedule::zb1p;
+  return name == "zbv" ? Schedule::zbv : Schedule::one_f_one_b;
+}
+
+PipelineShape plan_pipeline(const Options::Parallel& parallel, int layers, int ranks) {
+  PipelineShape shape{parse_schedule(parallel.schedule), static_cast<int>(parallel.pp),
+                      static_cast<int>(parallel.chunks)};
+  const bool v_shape = shape.schedule == Schedule::zbv;
+  if (shape.chunks == 0) shape.chunks = v_shape ? 2 : 1;
+  if (v_shape && shape.chunks != 2)
+    refuse("parallel.chunks is {}, but zbv always has 2; leave it out", shape.chunks);
+  if (parallel.pp * shape.chunks <= layers) return shape;
+
+  std::vector<std::string> sizes;
+  for (int pp = 1; pp * shape.chunks <= layers; ++pp) {
+    if (ranks % pp == 0) sizes.push_back(std::to_string(pp));
+  }
+  std::vector<std::string> cures;
+  if (!sizes.empty()) cures.push_back("parallel.pp of " + list_choices(sizes));
+  if (shape.ranks <= layers) {
+    cures.push_back(v_shape ? "another parallel.schedule"
+                            : fmt::format("parallel.chunks of at most {}", layers / shape.ranks));
+  }
+  if (cures.empty()) cures.push_back(fmt::format("at most {} stages", layers));
+  refuse("parallel.pp={} with {} chunk{} makes {} stages, but the model has only {} layers; use {}",
+         shape.ranks, shape.chunks, shape.chunks == 1 ? "" : "s", parallel.pp * shape.chunks, layers,
+         list_choices(cures));
+}
+
+std::vector<int> plan_stage_layers(const Options& options, const DecoderConfig& model,
+                                   const PipelineShape& shape) {
+  const std::vector<int64_t>& given = options.parallel.stage_layers;
+  if (given.empty()) return balance_stages(model, options.data.seq_len, shape);
+  if (std::ssize(given) != shape.stages() || std::reduce(given.begin(), given.end()) != model.layers()) {
+    refuse("parallel.stage_layers is {}, but it must share {} layers among {} stages, as {} does", given,
+           model.layers(), shape.stages(), balance_stages(model, options.data.seq_len, shape));
+  }
+  return {given.begin(), given.end()};
+}
+
 int64_t plan_micro_batch(const Options& options, const MeshShape& mesh, const DeviceHints& hints) {
   const int64_t seq_len = options.data.seq_len;
   int64_t windows = options.train.micro_batch;
-  if (windows == 0) windows = std::max<int64_t>(1, hints.micro_batch_tokens / seq_len);
+  if (windows == 0) {
+    windows = hints.micro_batch_tokens / seq_len;
+    // Four micro-batches for each pipeline rank keep the bubble of 1F1B below a quarter.
+    if (mesh.pp > 1)
+      windows = std::min(windows, options.train.global_batch / (int64_t{4} * mesh.pp * mesh.dp));
+    windows = std::max<int64_t>(1, windows);
+  }
   if (options.train.global_batch > 0)
     windows = std::min(windows, ceil_div(options.train.global_batch, mesh.dp));
   if (windows > INT32_MAX / seq_len) {
@@ -102,6 +153,10 @@ Layout plan_layout(const Options& options, const DecoderConfig& model, int ranks
                   .overlap = options.parallel.overlap};
   layout.decoder = {.seq_len = options.data.seq_len, .recompute = parse_recompute(options.train.recompute)};
   plan_tensor_split(options.parallel, model, ranks, layout.decoder);
+  layout.decoder.pipeline =
+      plan_pipeline(options.parallel, model.layers(), ranks / layout.mesh.tp / layout.mesh.sp);
+  layout.decoder.stage_layers = plan_stage_layers(options, model, layout.decoder.pipeline);
+  layout.traces = options.monitor.trace;
   return layout;
 }
 
@@ -111,6 +166,8 @@ std::string describe(const Layout& layout) {
   for (const auto& [axis, size] : {std::pair{"tp", mesh.tp}, {"sp", mesh.sp}, {"pp", mesh.pp}}) {
     if (size > 1) text += fmt::format(" {}={}", axis, size);
   }
+  if (layout.decoder.stage_layers.size() > 1)
+    text += fmt::format(" stage_layers={}", layout.decoder.stage_layers);
   return layout.store.zero > 0 ? text + fmt::format(" zero={} over {}", layout.store.zero, mesh.zero_size)
                                : text;
 }

@@ -13,6 +13,7 @@ struct Layout {
   StoreOptions store;
   DecoderOptions decoder;
   int64_t micro_batch = 1;
+  bool traces = false;
 };
 
 // Refuses a layout that cannot work, with the values that would.

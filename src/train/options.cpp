@@ -1,6 +1,6 @@
 #include "train/options.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -17,7 +17,7 @@ constexpr double kMostTokens = 1 << 30;
 }  // namespace
 
 std::vector<Option> option_table(Options& options) {
-  auto& [model, data, train, optimizer, schedule, loss_scale, parallel, checkpoint] = options;
+  auto& [model, data, train, optimizer, schedule, loss_scale, parallel, checkpoint, monitor] = options;
   // clang-format off
   return {
       {"model.from", &model.from,
@@ -95,6 +95,11 @@ std::vector<Option> option_table(Options& options) {
        0, 0, {"all_reduce", "reduce_scatter"}},
       {"parallel.tp_plan", &parallel.tp_plan, "How weights are split over tensor ranks.", 0, 0,
        {"megatron", "column", "row", "mixed"}},
+      {"parallel.pp", &parallel.pp, "Pipeline size.", 1, 1 << 24},
+      {"parallel.schedule", &parallel.schedule, "The pipeline's schedule.", 0, 0, {"1f1b", "afab", "zb1p", "zbv"}},
+      {"parallel.chunks", &parallel.chunks, "Stages on each pipeline rank; more than one interleaves them.", 1, 4096, {},
+       "1, or 2 for `zbv`"},
+      {"parallel.stage_layers", &parallel.stage_layers, "A list of the layers in each stage.", 1, 4096, {}, "by cost"},
       {"parallel.zero", &parallel.zero, "ZeRO stage. 1 shards the optimiser's state, 2 also gradients, 3 also weights.", 0, 3},
       {"parallel.zero_size", &parallel.zero_size, "The replicas that share one copy of the sharded state.", 1, 1 << 24, {},
        "all of them"},
@@ -109,6 +114,8 @@ std::vector<Option> option_table(Options& options) {
       {.key = "checkpoint.keep_every", .value = &checkpoint.keep_every,
        .help = "The first save in each span of this many steps stays too; 0 for none.",
        .when_absent = "a tenth of the run"},
+
+      {"monitor.trace", &monitor.trace, "Write a timeline of the first steps to `trace.json`, for Perfetto."},
   };
   // clang-format on
 }
@@ -139,7 +146,7 @@ void Option::clear() const {
 std::string Option::text() const {
   return std::visit(
       []<class T>(const T* place) {
-        if constexpr (std::is_arithmetic_v<T>) {
+        if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::vector<int64_t>>) {
           return fmt::format("{}", *place);
         } else {
           return Json(std::string(*place)).dump();  // JSON's strings are also TOML's.

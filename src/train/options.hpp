@@ -76,6 +76,10 @@ struct Options {
     int64_t tp = 1;
     std::string tp_mode = "all_reduce";
     std::string tp_plan = "megatron";
+    int64_t pp = 1;
+    std::string schedule = "1f1b";
+    int64_t chunks = 0;
+    std::vector<int64_t> stage_layers;
     int64_t zero = 0;
     int64_t zero_size = 0;
     bool overlap = true;
@@ -89,12 +93,16 @@ struct Options {
     int64_t keep = 2;
     int64_t keep_every = -1;
   } checkpoint;
+
+  struct Monitor {
+    bool trace = false;
+  } monitor;
 };
 
 // One key, bound to its place in an `Options`.
 struct Option {
   std::string_view key;
-  std::variant<bool*, int64_t*, double*, std::string*, std::filesystem::path*> value;
+  std::variant<bool*, int64_t*, double*, std::string*, std::filesystem::path*, std::vector<int64_t>*> value;
   std::string_view help;
   double least = 0;
   double most = 1e15;

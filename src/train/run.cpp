@@ -10,6 +10,7 @@
 #include "train/progress_display.hpp"
 #include "train/resume.hpp"
 #include "train/run_folder.hpp"
+#include "train/trace_file.hpp"
 #include "train/weights.hpp"
 
 namespace weft {
@@ -71,6 +72,7 @@ class Run {
     options_.train.micro_batch = layout_.micro_batch;
     options_.parallel.dp = layout_.mesh.dp;
     options_.parallel.zero_size = layout_.mesh.zero_size;
+    options_.parallel.chunks = layout_.decoder.pipeline.chunks;
     state_ = {.precision = options_.train.precision,
               .total_steps = options_.train.steps,
               .settings = result_settings(options_, training_data_)};
@@ -102,7 +104,13 @@ class Run {
     RunFolder folder(machine_.job, options_, done, changes_);
     ProgressDisplay display(done, last_step(), options_.train.steps, machine_.job.seat().on_terminal);
     saved_at_ = Clock::now();
-    while (state_.progress.step < last_step()) advance(session, folder, display);
+    std::optional<TraceFile> trace;
+    if (layout_.traces)
+      trace.emplace(machine_.job, session.timeline(), layout_.mesh, options_.train.out / "trace.json");
+    while (state_.progress.step < last_step()) {
+      advance(session, folder, display);
+      if (trace) trace->add_step(state_.progress.step == last_step());
+    }
     if (last_step() < options_.train.steps) {
       say(fmt::format("stopped after step {}{}", last_step(),
                       options_.checkpoint.enabled ? "" : ", unsaved because checkpoint.enabled is false"));

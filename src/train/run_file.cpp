@@ -65,7 +65,9 @@ class Reader {
     const size_t equals = setting.find('=');
     const Option& option = find(setting.substr(0, equals));
     if (equals == std::string::npos) refuse("--{0} needs a value, as in --{0}=VALUE", option.key);
-    const std::string text = setting.substr(equals + 1);
+    std::string text = setting.substr(equals + 1);
+    if (std::holds_alternative<std::vector<int64_t>*>(option.value) && !text.starts_with('['))
+      text = "[" + text + "]";
     const bool wants_text =
         std::holds_alternative<std::string*>(option.value) || std::holds_alternative<fs::path*>(option.value);
     if (!wants_text || text.starts_with('"')) {
@@ -126,6 +128,12 @@ class Reader {
     if (number != std::floor(number) || (!node.is_integer() && number > 9e18))
       reject(option, node, "a whole number");
     place = node.is_integer() ? node.as_integer()->get() : static_cast<int64_t>(number);
+  }
+
+  void store(const Option& option, const toml::node& node, std::vector<int64_t>& place) const {
+    if (!node.is_array()) reject(option, node, "a list of whole numbers, such as [3, 4]");
+    place.clear();
+    for (const toml::node& item : *node.as_array()) store(option, item, place.emplace_back());
   }
 
   void store(const Option& option, const toml::node& node, std::string& place) const {

@@ -25,7 +25,8 @@ double per_target(double total, int64_t targets) {
 Session::Session(const Machine& machine, const Layout& layout, const ModelSource& model, uint64_t seed)
     : job_(machine.job),
       micro_batch_(layout.micro_batch),
-      mesh_(layout.mesh, machine.job.rank(), machine.make_group),
+      timeline_(machine.device),
+      mesh_(layout.mesh, machine.job.rank(), machine.make_group, layout.traces ? &timeline_ : nullptr),
       decoder_(machine.device, mesh_, model.config(), layout.decoder, layout.store) {
   if (model.weights() == nullptr) {
     draw_fresh_weights(machine.device, decoder_.store(), seed);
@@ -55,7 +56,10 @@ StepResult Session::attempt(const Options& options, const std::vector<MicroBatch
                   .gradient_scale = static_cast<float>(per_target(update.loss_scale, scored_tokens)),
                   .loss = totals.loss()},
                  micro_batches);
-  apply_update(decoder_.device(), decoder_.store(), mesh_.world(), totals, options.optimizer, update);
+  {
+    const Span span(&timeline_, "compute", "update");
+    apply_update(decoder_.device(), decoder_.store(), mesh_.world(), totals, options.optimizer, update);
+  }
   const StepTotals sums = totals.read();
   return {.loss = per_target(sums.loss, scored_tokens),
           .grad_norm = std::sqrt(sums.gradient_squares) / update.loss_scale,
@@ -66,6 +70,7 @@ StepResult Session::attempt(const Options& options, const std::vector<MicroBatch
 }
 
 StepResult Session::step(const Options& options, const Dataset& data, Progress& progress) {
+  const Span span(&timeline_, "step", fmt::format("step {}", progress.step + 1));
   const Range windows = Range{0, options.train.global_batch}.shifted(progress.windows_taken);
   const std::vector<MicroBatch> micro_batches = deal(data, windows, dealing());
   const int64_t scored_tokens = sum_over_data_ranks(count_scored(micro_batches));

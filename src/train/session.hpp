@@ -38,6 +38,7 @@ class Session {
   Session(const Machine& machine, const Layout& layout, const ModelSource& model, uint64_t seed);
 
   Decoder& decoder() { return decoder_; }
+  Timeline& timeline() { return timeline_; }
   // Takes the step after `progress.step`, and advances the progress.
   StepResult step(const Options& options, const Dataset& data, Progress& progress);
   // Scores the first windows, or with 0 all of them, once each.
@@ -52,6 +53,7 @@ class Session {
 
   Job& job_;
   int64_t micro_batch_;
+  Timeline timeline_;
   Mesh mesh_;
   Decoder decoder_;
 };

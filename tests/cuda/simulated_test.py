@@ -81,6 +81,8 @@ class Training(SimulatedTest):
     def test_the_order_in_which_streams_run_changes_no_bit(self):
         for order in ("late", "eager", "random"):
             self.set_variables(WEFT_GPUSIM_ORDER=order)
+            self.train(*ON_GPU, f"train.out=pp-{order}", "parallel.pp=2", "monitor.trace=true", ranks=2)
+            self.assertEqual(self.column("grad_norm", f"pp-{order}"), self.column("grad_norm", "pp-late"))
             self.train(*ON_GPU, f"train.out={order}", ranks=2)
             self.assertEqual(self.column("grad_norm", order), self.column("grad_norm", "late"))
 

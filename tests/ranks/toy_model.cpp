@@ -99,13 +99,21 @@ ToyModel::ToyModel(const MeshShape& shape, const StoreOptions& options, ToySpec 
       store(machine().device, mesh, options),
       site{machine().device, mesh, store, toy.splits_tokens},
       spec(std::move(toy)) {
-  std::vector<Layer*> layers;
-  for (size_t i = 0; i < spec.layers.size(); ++i) {
-    layers.push_back(layers_.emplace_back(std::make_unique<ToyLayer>(*this, store.add_unit(0), i)).get());
+  std::vector<Stage> stages;
+  for (int stage = 0; stage < spec.pipeline.stages(); ++stage) {
+    std::vector<Layer*> layers;
+    const Range indices = part_of(std::ssize(spec.layers), spec.pipeline.stages(), stage);
+    for (int64_t i = indices.begin; i < indices.end; ++i) {
+      const UnitId unit = store.add_unit(spec.pipeline.rank_of(stage));
+      layers.push_back(layers_.emplace_back(std::make_unique<ToyLayer>(*this, unit, i)).get());
+    }
+    stages.emplace_back(store, layers, false);
   }
   store.allocate();
   draw_fresh_weights(site.device, store, 1);
-  pipeline_ = std::make_unique<Pipeline>(store, Stage(store, layers, false));
+  pipeline_ = std::make_unique<Pipeline>(
+      mesh, store, spec.pipeline, std::move(stages),
+      [this](int /*micro_batch*/) { return site.activation(spec.rows, spec.layers.back().in_features); });
 }
 
 std::vector<float> ToyModel::train(int micro_batches) {

@@ -14,6 +14,7 @@ struct ToySpec {
   int64_t rows = 0;       // Of one micro-batch.
   bool sigmoids = false;  // Between the layers.
   bool splits_tokens = false;
+  PipelineShape pipeline;  // Each stage gets equally many layers.
   std::function<float(int micro_batch, int64_t row, int64_t col)> input;
   // One output's term of the loss, and that term's slope.
   std::function<std::pair<double, double>(double output, double input)> loss;

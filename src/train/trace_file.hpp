@@ -1,0 +1,31 @@
+// trace.json: every rank's timeline, in the Chrome trace format that Perfetto opens.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "core/job.hpp"
+#include "core/timeline.hpp"
+#include "io/files.hpp"
+#include "parallel/mesh.hpp"
+
+namespace weft {
+
+// All calls are collective.
+class TraceFile {
+ public:
+  // Starts the timeline.
+  TraceFile(Job& job, Timeline& timeline, const MeshShape& shape, const std::filesystem::path& path);
+
+  // The file appears after the last step, or after a fixed number of them, beyond which it would only grow.
+  void add_step(bool last);
+
+ private:
+  Job& job_;
+  Timeline& timeline_;
+  std::optional<AtomicFile> file_;
+  int steps_ = 0;
+  int64_t transfers_ = 0;
+};
+
+}  // namespace weft
