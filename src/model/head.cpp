@@ -10,6 +10,7 @@ constexpr int64_t kLeastSliceTokens = 256;
 
 struct HeadRecord final : Saved {
   Tensor dx;
+  Tensor last_x, last_dlogits;  // Of the last slice, if its weight gradient was put off.
 };
 
 // Vocabularies have odd sizes, and kernels are fastest on aligned rows.
@@ -55,7 +56,7 @@ Tensor Head::shared_stats(const Tensor& logits, const Tensor& targets) const {
   return stats;
 }
 
-void Head::score(const Tensor& x, const Tensor& targets, const Tensor& loss, bool trains) const {
+Tensor Head::score(const Tensor& x, const Tensor& targets, const Tensor& loss, bool trains) const {
   Device& device = context_.device;
   const Tensor logits = logits_of(x);
   Tensor dlogits;
@@ -69,11 +70,13 @@ void Head::score(const Tensor& x, const Tensor& targets, const Tensor& loss, boo
                         .loss = loss,
                         .dlogits = dlogits,
                         .scale = context_.pass.gradient_scale});
-  if (!trains) return;
+  return dlogits;
+}
+
+void Head::add_weight_gradient(const Tensor& x, const Tensor& dlogits) const {
   const auto [dweight, written] = context_.store.gradient(weight_);
-  device.matmul(
+  context_.device.matmul(
       {.a = dlogits, .b = x, .c = dweight, .transpose_a = true, .addend = written ? dweight : Tensor{}});
-  device.matmul({.a = dlogits, .b = context_.store.weight(weight_), .c = x});
 }
 
 LayerOutput Head::forward(int micro_batch, const Tensor& x, Mode mode) {
@@ -91,21 +94,39 @@ LayerOutput Head::forward(int micro_batch, const Tensor& x, Mode mode) {
   const int64_t most_ids = ceil_div(context_.config.vocab_size, splits_vocabulary() ? ranks.size() : 1);
   const int64_t fitting = context_.device.hints().logits_bytes / (most_ids * size_of(DType::fp32));
   const int64_t slices = ceil_div(input.rows, std::max(kLeastSliceTokens, fitting));
+  auto record = std::make_unique<HeadRecord>();
   for (int64_t slice = 0; slice < slices; ++slice) {
     const Range rows = part_of(input.rows, slices, slice);
-    score(input.slice_rows(rows), batch.targets().slice_rows(rows), loss, trains);
+    const Tensor part = input.slice_rows(rows);
+    const Tensor dlogits = score(part, batch.targets().slice_rows(rows), loss, trains);
+    if (!trains) continue;
+    // In a zero-bubble schedule the backward pass comes next, and the other stages are waiting for it.
+    if (slice + 1 == slices && context_.options.pipeline.splits_backward()) {
+      record->last_x = context_.device.allocate_like(part);
+      context_.device.copy(part, record->last_x);
+      record->last_dlogits = dlogits;
+    } else {
+      add_weight_gradient(part, dlogits);
+    }
+    // The input becomes its own gradient, or this rank's term of that.
+    context_.device.matmul({.a = dlogits, .b = context_.store.weight(weight_), .c = part});
   }
   if (!trains) return {};
 
   if (splits_features()) context_.gather_columns(input, normed);
-  auto record = std::make_unique<HeadRecord>();
+
   record->dx = splits_vocabulary() ? context_.reduce_tokens(normed) : normed;
   norm_.backward(norm_record, record->dx);
   return {.saved = std::move(record)};
 }
 
-Tensor Head::backward(int /*micro_batch*/, Saved& saved, const Tensor& /*dy*/, WeightQueue& /*queue*/) {
-  return static_cast<HeadRecord&>(saved).dx;
+Tensor Head::backward(int /*micro_batch*/, Saved& saved, const Tensor& /*dy*/, WeightQueue& queue) {
+  const auto& record = static_cast<HeadRecord&>(saved);
+  if (record.last_x) {
+    queue.add_urgent(
+        [this, x = record.last_x, dlogits = record.last_dlogits] { add_weight_gradient(x, dlogits); });
+  }
+  return record.dx;
 }
 
 }  // namespace weft

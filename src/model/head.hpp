@@ -25,9 +25,9 @@ class Head final : public Layer {
   Tensor logits_of(const Tensor& x) const;
   // What every rank knows of its share of each row's softmax, or nothing if the rows are whole.
   Tensor shared_stats(const Tensor& logits, const Tensor& targets) const;
-  // Adds the slice's loss. If it trains, it adds the weight's gradient and turns x into its own gradient, or
-  // this rank's term of that.
-  void score(const Tensor& x, const Tensor& targets, const Tensor& loss, bool trains) const;
+  // Adds the slice's loss. If it trains, it returns the gradient of the logits.
+  Tensor score(const Tensor& x, const Tensor& targets, const Tensor& loss, bool trains) const;
+  void add_weight_gradient(const Tensor& x, const Tensor& dlogits) const;
 
   Context& context_;
   Normalizer norm_;

@@ -112,6 +112,10 @@ std::vector<Tensor> Pipeline::run(int micro_batches, bool trains) {
     } else if (kind == Kind::forward) {
       outputs[micro_batch] = tensor;
     }
+    if (kind == Kind::input_backward) {
+      const Span span(mesh_.timeline(), "compute", "urgent weight gradients");
+      queues.at(key).run_urgent();
+    }
   }
   for (auto& [message, handle] : departures) handle.wait();
   store_.end_pass();

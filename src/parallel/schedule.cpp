@@ -48,7 +48,7 @@ void add_alternating(ListBuilder& builder, const PipelineShape& shape, int rank,
   int warm_up = shape.chunks == 1 ? later_ranks : 2 * later_ranks + (shape.chunks - 1) * shape.ranks;
   if (shape.schedule == Schedule::afab) warm_up = slots;
   warm_up = std::min(warm_up, slots);
-  const bool splits = shape.schedule == Schedule::zb1p;
+  const bool splits = shape.splits_backward();
   const int weight_lag = splits ? rank : 0;
 
   const auto chunk_of = [&](int slot) { return slot / shape.ranks % shape.chunks; };

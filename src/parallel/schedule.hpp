@@ -20,6 +20,7 @@ struct PipelineShape {
   int chunks = 1;
 
   int stages() const { return ranks * chunks; }
+  bool splits_backward() const { return schedule == Schedule::zb1p || schedule == Schedule::zbv; }
   int stage_of(int rank, int chunk) const;
   int rank_of(int stage) const;
 };

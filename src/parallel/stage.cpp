@@ -3,18 +3,31 @@
 #include <utility>
 
 namespace weft {
+namespace {
 
-void WeightQueue::add(std::function<void()> work) {
-  if (defers_) {
-    work_.push_back(std::move(work));
-  } else {
-    work();
-  }
+// Each piece lets go of its tensors as soon as it has run.
+void run_all(std::vector<std::function<void()>>& list) {
+  for (auto& work : list) std::exchange(work, nullptr)();
+  list.clear();
 }
 
+}  // namespace
+
+void WeightQueue::add(std::function<void()> work) {
+  work_.push_back(std::move(work));
+  if (!defers_) run();
+}
+
+void WeightQueue::add_urgent(std::function<void()> work) {
+  urgent_work_.push_back(std::move(work));
+  if (!defers_) run();
+}
+
+void WeightQueue::run_urgent() { run_all(urgent_work_); }
+
 void WeightQueue::run() {
-  for (auto& work : work_) std::exchange(work, nullptr)();
-  work_.clear();
+  run_urgent();
+  run_all(work_);
 }
 
 Tensor Stage::forward(int micro_batch, Tensor x, Record* record) {

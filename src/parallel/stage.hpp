@@ -23,11 +23,14 @@ class WeightQueue {
 
   // The work must hold its tensors by value, and the backward pass must not overwrite them.
   void add(std::function<void()> work);
+  // For work whose operands are too large to keep: it waits only until the input's gradient is on its way.
+  void add_urgent(std::function<void()> work);
+  void run_urgent();
   void run();
 
  private:
   bool defers_;
-  std::vector<std::function<void()>> work_;
+  std::vector<std::function<void()>> work_, urgent_work_;
 };
 
 // What a forward pass keeps for its backward pass. Each layer derives its own record.
