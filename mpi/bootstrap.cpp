@@ -56,6 +56,10 @@ Seat take_seat() {
   const cpu_set_t mine = mpi::own_cpus();
   std::vector<cpu_set_t> local_cpus(seat.local_size);
   MPI_Allgather(&mine, sizeof mine, MPI_BYTE, local_cpus.data(), sizeof mine, MPI_BYTE, node);
+  int first_on_node = seat.rank;
+  MPI_Bcast(&first_on_node, 1, MPI_INT, 0, node);
+  seat.nodes.resize(seat.size);
+  MPI_Allgather(&first_on_node, 1, MPI_INT, seat.nodes.data(), 1, MPI_INT, MPI_COMM_WORLD);
   MPI_Comm_free(&node);
   seat.cores = mpi::share_of_cores(local_cpus);
   seat.on_terminal = mpi::errors_reach_terminal();

@@ -19,8 +19,10 @@ struct ForwardTiles {
 template <int Rows>
 struct OnlineSoftmax {
   static constexpr int kLaneRows = Rows / 8;
-  float peak[kLaneRows];  // The largest scaled score so far.
-  float sum[kLaneRows];   // Of 2^(scaled score − peak), over this lane's columns alone.
+  // The largest scaled score so far, rounded up. Another whole number changes only the weights' exponents, so
+  // they round to 16 bits alike however the keys are cut into tiles or ring blocks.
+  float peak[kLaneRows];
+  float sum[kLaneRows];  // Of 2^(scaled score − peak), over this lane's columns alone.
 
   __device__ __forceinline__ OnlineSoftmax() {
 #pragma unroll
@@ -35,7 +37,7 @@ struct OnlineSoftmax {
       float largest = scores.at[i][0];
 #pragma unroll
       for (const float score : scores.at[i]) largest = fmaxf(largest, score);
-      const float new_peak = fmaxf(peak[i], warp_max<Scores::kLanesPerRow>(largest) * scale);
+      const float new_peak = fmaxf(peak[i], ceilf(warp_max<Scores::kLanesPerRow>(largest) * scale));
       const float shift = new_peak == -kInfinity ? 0 : new_peak;  // Avoids ∞ − ∞ until a key is seen.
       const float decay = fast_exp2(peak[i] - shift);
       peak[i] = new_peak;

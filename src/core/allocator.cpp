@@ -20,7 +20,7 @@ constexpr std::array<PurposeText, kPurposes> kPurposeTexts{{
     {"weights", "parallel.zero=3, or a larger parallel.tp or parallel.pp"},
     {"gradients", "parallel.zero=2, or a larger parallel.tp or parallel.pp"},
     {"optimizer state", "parallel.zero=1 on more ranks, or a larger parallel.tp or parallel.pp"},
-    {"activations", "a smaller train.micro_batch, or train.recompute=full"},
+    {"activations", "a smaller train.micro_batch, train.recompute=full, or a larger parallel.sp"},
     {"workspace", "a smaller train.micro_batch"},
 }};
 

@@ -15,13 +15,14 @@ struct Seat {
   int size = 1;
   int local_rank = 0;  // Among the ranks of this node.
   int local_size = 1;
-  int cores = 1;             // This rank's share.
-  bool on_terminal = false;  // Standard error ends up on one.
+  std::vector<int> nodes{0};  // For each rank, a number that the ranks of its node share.
+  int cores = 1;              // This rank's share.
+  bool on_terminal = false;   // Standard error ends up on one.
 };
 
 class Job {
  public:
-  explicit Job(const Seat& seat) : seat_(seat) {}
+  explicit Job(Seat seat) : seat_(std::move(seat)) {}
   virtual ~Job() = default;
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;

@@ -4,37 +4,39 @@
 #include <numeric>
 
 namespace weft {
+namespace {
 
-DeviceBatch::DeviceBatch(Device& device, const MicroBatch& windows) : device_(&device) {
+std::vector<Document> documents_of(const MicroBatch& windows) {
+  std::vector<Document> documents;
   for (const Window& window : windows) {
-    size_t document = 0;
-    for (int32_t offset = 0; offset < std::ssize(window.ids); ++offset) {
-      if (document + 1 < window.document_starts.size() && window.document_starts[document + 1] == offset)
-        ++document;
-      ids_.host.push_back(window.ids[offset]);
-      targets_.host.push_back(window.targets[offset]);
-      positions_.host.push_back(offset - window.document_starts[document]);
-      places_.host.insert(places_.host.end(), {window.sample, offset});
+    for (const int32_t start : window.document_starts) {
+      if (start > 0) documents.back().offsets.end = start;
+      documents.push_back({window.sample, {start, std::ssize(window.ids)}});
+    }
+  }
+  return documents;
+}
+
+}  // namespace
+
+DeviceBatch::DeviceBatch(const Site& site, const MicroBatch& windows)
+    : device_(&site.device), attention_(site, documents_of(windows)) {
+  const Zigzag& zigzag = attention_.zigzag();
+  auto window = windows.begin();
+  for (const Zigzag::Chunk& chunk : zigzag.chunks(site.mesh.place().sp)) {
+    const Document& document = zigzag.document(chunk);
+    while (window->sample != document.sample) ++window;
+    for (int64_t offset = chunk.offsets.begin; offset < chunk.offsets.end; ++offset) {
+      ids_.host.push_back(window->ids[offset]);
+      targets_.host.push_back(window->targets[offset]);
+      positions_.host.push_back(static_cast<int32_t>(offset - document.offsets.begin));
     }
   }
 }
 
-const Tensor& DeviceBatch::uploaded(Column& column, int64_t width) {
-  if (!column.on_device) column.on_device = device_->indices(column.host, width);
+const Tensor& DeviceBatch::uploaded(Column& column) {
+  if (!column.on_device) column.on_device = device_->indices(column.host);
   return column.on_device;
-}
-
-const Tensor& DeviceBatch::visible(int64_t window) {
-  Tensor& table = visible_[window];
-  if (table) return table;
-  std::vector<int32_t> bounds;
-  for (int32_t row = 0; row < tokens(); ++row) {
-    const int32_t position = positions_.host[row];
-    const auto earlier =
-        static_cast<int32_t>(window > 0 ? std::min<int64_t>(position, window - 1) : position);
-    bounds.insert(bounds.end(), {row - earlier, row + 1});
-  }
-  return table = device_->indices(bounds, 2);
 }
 
 SortedIds DeviceBatch::sorted(const Column& column, Range rows, int64_t left_out) const {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+
 #include <vector>
 
-#include "core/device.hpp"
+#include "parallel/ring_attention.hpp"
 
 namespace weft {
 
@@ -27,19 +27,18 @@ struct SortedIds {
   Tensor ids, order;
 };
 
-// The windows' tokens one after another. A tensor is uploaded when a layer first asks for it.
+// This ring rank's tokens of the windows, in order. A tensor is uploaded when a layer first asks for it.
 class DeviceBatch {
  public:
-  DeviceBatch(Device& device, const MicroBatch& windows);
+  DeviceBatch(const Site& site, const MicroBatch& windows);
 
   int64_t tokens() const { return std::ssize(ids_.host); }
-  const Tensor& ids() { return uploaded(ids_, 1); }
-  const Tensor& targets() { return uploaded(targets_, 1); }
-  const Tensor& positions() { return uploaded(positions_, 1); }
+  const Tensor& ids() { return uploaded(ids_); }
+  const Tensor& targets() { return uploaded(targets_); }
+  const Tensor& positions() { return uploaded(positions_); }
   // [tokens, 2]: sample and window offset.
-  const Tensor& places() { return uploaded(places_, 2); }
-  // [tokens, 2], as attention takes it, for a sliding window of that many keys or 0 for none.
-  const Tensor& visible(int64_t window);
+  const Tensor& places() { return attention_.places(); }
+  RingAttention& attention() { return attention_; }
 
   // For the embeddings' backward pass. `left_out` gets no gradient.
   SortedIds sorted_ids(Range rows, int64_t left_out) const { return sorted(ids_, rows, left_out); }
@@ -51,12 +50,12 @@ class DeviceBatch {
     Tensor on_device;
   };
 
-  const Tensor& uploaded(Column& column, int64_t width);
+  const Tensor& uploaded(Column& column);
   SortedIds sorted(const Column& column, Range rows, int64_t left_out) const;
 
   Device* device_;
-  Column ids_, targets_, positions_, places_;
-  std::map<int64_t, Tensor> visible_;
+  Column ids_, targets_, positions_;
+  RingAttention attention_;
 };
 
 }  // namespace weft

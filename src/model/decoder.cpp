@@ -44,7 +44,7 @@ Decoder::Decoder(Device& device, Mesh& mesh, DecoderConfig config, const Decoder
 
 void Decoder::begin_pass(const Pass& pass, const std::vector<MicroBatch>& micro_batches) {
   context_.pass = pass;
-  for (const MicroBatch& windows : micro_batches) context_.batches.emplace_back(context_.device, windows);
+  for (const MicroBatch& windows : micro_batches) context_.batches.emplace_back(context_, windows);
 }
 
 void Decoder::train(const Pass& pass, const std::vector<MicroBatch>& micro_batches) {

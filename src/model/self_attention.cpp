@@ -72,22 +72,20 @@ void SelfAttention::rotate(int micro_batch, const Tensor& queries_and_keys, bool
                           .inverse = inverse});
 }
 
-AttentionInputs SelfAttention::inputs(int micro_batch, const Record& record, Mode mode) const {
+AttentionInputs SelfAttention::inputs(const Record& record, Mode mode) const {
   const DecoderConfig& config = context_.config;
-  DeviceBatch& batch = context_.batches[micro_batch];
+
   const int group = config.heads / config.kv_heads;
-  AttentionInputs in{.q = record.q,
-                     .k = record.k,
-                     .v = record.v,
-                     .visible = batch.visible(config.blocks[layer_].window),
-                     .head_dim = config.head_dim,
-                     .group = group,
-                     .head_offset = static_cast<int>(heads_.queries.begin - heads_.keys.begin * group),
-                     .scale = config.blocks[layer_].attention_scale,
-                     .dropout = context_.dropout(DropoutSite::attention, layer_, mode),
-                     .first_global_head = static_cast<int>(heads_.queries.begin)};
-  if (in.dropout.rate > 0) in.query_places = in.key_places = batch.places();
-  return in;
+  return {.q = record.q,
+          .k = record.k,
+          .v = record.v,
+
+          .head_dim = config.head_dim,
+          .group = group,
+          .head_offset = static_cast<int>(heads_.queries.begin - heads_.keys.begin * group),
+          .scale = config.blocks[layer_].attention_scale,
+          .dropout = context_.dropout(DropoutSite::attention, layer_, mode),
+          .first_global_head = static_cast<int>(heads_.queries.begin)};
 }
 
 Tensor SelfAttention::forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode,
@@ -104,10 +102,11 @@ Tensor SelfAttention::forward(int micro_batch, const Tensor& x, const Tensor& re
   record.k = qk.slice_cols(key_columns());
   record.v = qkv.slice_cols(value_columns());
 
-  const AttentionInputs in = inputs(micro_batch, record, mode);
+  const AttentionInputs in = inputs(record, mode);
   record.out = context_.device.allocate_like(record.q);
   record.lse = context_.device.allocate(DType::fp32, qkv.rows, in.heads());
-  context_.device.attention({.in = in, .out = record.out, .lse = record.lse});
+  context_.batches[micro_batch].attention().forward({.in = in, .out = record.out, .lse = record.lse},
+                                                    window());
 
   const Dropout dropout = context_.dropout(DropoutSite::attention_out, layer_, mode);
   return out_.forward(record.out, qkv.rows, context_.residual_epilogue(micro_batch, dropout, residual));
@@ -123,13 +122,14 @@ Tensor SelfAttention::backward(int micro_batch, const Tensor& x, Record record, 
   record.out = {};
 
   const Tensor dqkv = context_.activation(dout.rows, value_columns().end);
-  device.attention_backward({.in = inputs(micro_batch, record, Mode::train),
-                             .dout = dout,
-                             .lse = record.lse,
-                             .delta = delta,
-                             .dq = dqkv.slice_cols(query_columns()),
-                             .dk = dqkv.slice_cols(key_columns()),
-                             .dv = dqkv.slice_cols(value_columns())});
+  context_.batches[micro_batch].attention().backward({.in = inputs(record, Mode::train),
+                                                      .dout = dout,
+                                                      .lse = record.lse,
+                                                      .delta = delta,
+                                                      .dq = dqkv.slice_cols(query_columns()),
+                                                      .dk = dqkv.slice_cols(key_columns()),
+                                                      .dv = dqkv.slice_cols(value_columns())},
+                                                     window());
   rotate(micro_batch, dqkv.slice_cols({0, key_columns().end}), true);
   if (query_norm_) {
     query_norm_->backward(record.query_norm, dqkv.slice_cols(query_columns()));

@@ -37,8 +37,9 @@ class SelfAttention {
   Range query_columns() const { return {0, query_width_}; }
   Range key_columns() const { return {query_width_, query_width_ + key_width_}; }
   Range value_columns() const { return key_columns().shifted(key_width_); }
+  int64_t window() const { return context_.config.blocks[layer_].window; }
   void rotate(int micro_batch, const Tensor& queries_and_keys, bool inverse) const;
-  AttentionInputs inputs(int micro_batch, const Record& record, Mode mode) const;
+  AttentionInputs inputs(const Record& record, Mode mode) const;
 
   Context& context_;
   int layer_;

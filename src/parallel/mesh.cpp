@@ -18,10 +18,13 @@ Mesh::Mesh(const MeshShape& shape, int rank, GroupMaker make_group, Timeline* ti
       make_group_(std::move(make_group)),
       timeline_(timeline) {
   if (shape_.zero_size == 0) shape_.zero_size = shape.replicas();
+  if (shape_.inner_ring == 0) shape_.inner_ring = shape.sp;
   WEFT_ASSERT(rank < shape.ranks() && shape.replicas() % shape_.zero_size == 0);
   world_ = along("world", 1, shape.ranks());
   tp_ = along("tp", 1, shape.tp);
   sp_ = along("sp", shape.tp, shape.sp);
+  if (shape_.inner_ring < shape.sp) outer_ring_ = along("outer ring", shape.tp, shape.sp);
+  gradient_ring_ = along("ring gradients", shape.tp, shape.sp);
   pp_ = along("pp", shape.tp * shape.replicas(), shape.pp);
   replicas_.shard = along("replicas", shape.tp, shape_.zero_size);
   replicas_.across = along("shard groups", shape.tp * shape_.zero_size, shape.replicas() / shape_.zero_size);

@@ -14,7 +14,8 @@ struct MeshShape {
   int tp = 1;
   int sp = 1;
   int pp = 1;
-  int zero_size = 0;  // Replicas in a shard group; 0 for all of them.
+  int zero_size = 0;   // Replicas in a shard group; 0 for all of them.
+  int inner_ring = 0;  // Ranks in an inner ring; 0 for a single ring.
 
   int ranks() const { return dp * tp * sp * pp; }
   int replicas() const { return dp * sp; }
@@ -48,6 +49,9 @@ class Mesh {
   Group& world() const { return *world_; }
   Group& tp() const { return *tp_; }
   Group& sp() const { return *sp_; }
+  // The sp ranks twice more, for transfers that must not queue behind those of `sp()`.
+  Group& outer_ring() const { return *outer_ring_; }
+  Group& gradient_ring() const { return *gradient_ring_; }
   Group& pp() const { return *pp_; }
   // The dp×sp ranks.
   const Replicas& replicas() const { return replicas_; }
@@ -70,7 +74,7 @@ class Mesh {
   MeshPlace place_;
   GroupMaker make_group_;
   Timeline* timeline_;
-  std::unique_ptr<Group> world_, tp_, sp_, pp_, pipeline_ends_;
+  std::unique_ptr<Group> world_, tp_, sp_, outer_ring_, gradient_ring_, pp_, pipeline_ends_;
   Replicas replicas_;
   std::map<int, std::unique_ptr<Group>> tensor_copies_;
 };

@@ -12,7 +12,17 @@
 namespace weft {
 namespace {
 
-MeshShape plan_mesh(const Options::Parallel& parallel, int ranks) {
+// The largest for which every inner ring lies within a node.
+int natural_inner_ring(const MeshShape& shape, const std::vector<int>& nodes) {
+  int inner = shape.sp;
+  for (int rank = shape.tp; rank < shape.ranks(); ++rank) {
+    if (nodes[rank] != nodes[rank - shape.tp]) inner = std::gcd(inner, place_of(rank, shape).sp);
+  }
+  return inner;
+}
+
+MeshShape plan_mesh(const Options::Parallel& parallel, const std::vector<int>& nodes) {
+  const auto ranks = static_cast<int>(nodes.size());
   // Each axis takes its factor from the ranks that the earlier ones have left.
   int left = ranks;
   std::string taken;
@@ -28,8 +38,15 @@ MeshShape plan_mesh(const Options::Parallel& parallel, int ranks) {
     left /= static_cast<int>(size);
     return static_cast<int>(size);
   };
-  MeshShape shape{.tp = take("tp", parallel.tp), .pp = take("pp", parallel.pp)};
+  MeshShape shape{
+      .tp = take("tp", parallel.tp), .sp = take("sp", parallel.sp), .pp = take("pp", parallel.pp)};
   shape.dp = left;
+  shape.inner_ring =
+      parallel.inner_ring > 0 ? static_cast<int>(parallel.inner_ring) : natural_inner_ring(shape, nodes);
+  if (shape.sp % shape.inner_ring != 0) {
+    refuse("parallel.inner_ring is {}, which does not divide parallel.sp={}; use {}", shape.inner_ring,
+           shape.sp, list_divisors(shape.sp));
+  }
   shape.zero_size = parallel.zero_size > 0 ? static_cast<int>(parallel.zero_size) : shape.replicas();
   if (shape.replicas() % shape.zero_size != 0) {
     refuse("parallel.zero_size is {}, which does not divide the {} replicas of each weight; use {}",
@@ -108,7 +125,7 @@ int64_t plan_micro_batch(const Options& options, const MeshShape& mesh, const De
   const int64_t seq_len = options.data.seq_len;
   int64_t windows = options.train.micro_batch;
   if (windows == 0) {
-    windows = hints.micro_batch_tokens / seq_len;
+    windows = hints.micro_batch_tokens * mesh.sp / seq_len;
     // Four micro-batches for each pipeline rank keep the bubble of 1F1B below a quarter.
     if (mesh.pp > 1)
       windows = std::min(windows, options.train.global_batch / (int64_t{4} * mesh.pp * mesh.dp));
@@ -137,7 +154,8 @@ DType parse_precision(std::string_view name) {
   refuse("\"{}\" is not a precision; use fp32, bf16 or fp16", name);
 }
 
-Layout plan_layout(const Options& options, const DecoderConfig& model, int ranks, const DeviceHints& hints) {
+Layout plan_layout(const Options& options, const DecoderConfig& model, const std::vector<int>& nodes,
+                   const DeviceHints& hints) {
   if (options.data.seq_len == 0)
     refuse("data.seq_len is missing; give the tokens in one window, such as 1024");
   if (model.learned_positions() && options.data.seq_len > model.max_positions) {
@@ -145,7 +163,8 @@ Layout plan_layout(const Options& options, const DecoderConfig& model, int ranks
            options.data.seq_len, model.max_positions);
   }
   Layout layout;
-  layout.mesh = plan_mesh(options.parallel, ranks);
+  layout.mesh = plan_mesh(options.parallel, nodes);
+  const int ranks = layout.mesh.ranks();
   layout.micro_batch = plan_micro_batch(options, layout.mesh, hints);
   layout.store = {.compute_type = parse_precision(options.train.precision),
                   .zero = static_cast<int>(options.parallel.zero),
@@ -166,6 +185,7 @@ std::string describe(const Layout& layout) {
   for (const auto& [axis, size] : {std::pair{"tp", mesh.tp}, {"sp", mesh.sp}, {"pp", mesh.pp}}) {
     if (size > 1) text += fmt::format(" {}={}", axis, size);
   }
+  if (mesh.inner_ring < mesh.sp) text += fmt::format(" inner_ring={}", mesh.inner_ring);
   if (layout.decoder.stage_layers.size() > 1)
     text += fmt::format(" stage_layers={}", layout.decoder.stage_layers);
   return layout.store.zero > 0 ? text + fmt::format(" zero={} over {}", layout.store.zero, mesh.zero_size)

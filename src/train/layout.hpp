@@ -16,8 +16,9 @@ struct Layout {
   bool traces = false;
 };
 
-// Refuses a layout that cannot work, with the values that would.
-Layout plan_layout(const Options& options, const DecoderConfig& model, int ranks, const DeviceHints& hints);
+// Refuses a layout that cannot work, with the values that would. `nodes` has each rank's node.
+Layout plan_layout(const Options& options, const DecoderConfig& model, const std::vector<int>& nodes,
+                   const DeviceHints& hints);
 
 // "dp=4 tp=2", leaving out the axes of size 1.
 std::string describe(const Layout& layout);

@@ -76,6 +76,8 @@ struct Options {
     int64_t tp = 1;
     std::string tp_mode = "all_reduce";
     std::string tp_plan = "megatron";
+    int64_t sp = 1;
+    int64_t inner_ring = 0;
     int64_t pp = 1;
     std::string schedule = "1f1b";
     int64_t chunks = 0;

@@ -65,13 +65,14 @@ class Run {
         options_(std::move(options)),
         resumed_step_(newest_checkpoint(options_, machine.job)),
         model_(open_model(options_, resumed_step_)),
-        layout_(plan_layout(options_, model_.config(), machine.job.size(), machine.device.hints())),
+        layout_(plan_layout(options_, model_.config(), machine.job.seat().nodes, machine.device.hints())),
         training_data_(open_training_data(options_, model_)) {
     if (!options_.data.valid.empty()) validation_data_.emplace(open_validation_data(options_, model_));
     resolve_length(options_, training_data_);
     options_.train.micro_batch = layout_.micro_batch;
     options_.parallel.dp = layout_.mesh.dp;
     options_.parallel.zero_size = layout_.mesh.zero_size;
+    options_.parallel.inner_ring = layout_.mesh.inner_ring;
     options_.parallel.chunks = layout_.decoder.pipeline.chunks;
     state_ = {.precision = options_.train.precision,
               .total_steps = options_.train.steps,
@@ -218,7 +219,7 @@ Validation evaluate(const Options& options, const Machine& machine) {
     refuse("there are no weights to score: {} has no checkpoint, and model.from is not given",
            options.train.out.string());
   }
-  Layout layout = plan_layout(options, model.config(), machine.job.size(), machine.device.hints());
+  Layout layout = plan_layout(options, model.config(), machine.job.seat().nodes, machine.device.hints());
   layout.store.trains = false;
   const Dataset data = open_validation_data(options, model);
   if (machine.job.leads()) log_line(fmt::format("scoring {}", model.path().string()));

@@ -13,6 +13,7 @@ class Layouts(WeftTest):
             (4, "parallel.tp=2", "parallel.tp_plan=column", "parallel.zero=2"),
             (4, "parallel.zero=1", "parallel.zero_size=2"),
             (2, "parallel.tp=2", "parallel.tp_plan=row"),
+            (3, "parallel.sp=3", "parallel.zero=1"),
             (4, "parallel.pp=2", "parallel.schedule=zb1p", "parallel.zero=3", "parallel.stage_layers=1,1"),
         ]
         self.train("model.config=gpt2.json", "train.out=alone")
@@ -26,6 +27,7 @@ class Layouts(WeftTest):
             (4, ["parallel.tp=3"], "use 1, 2 or 4"),
             (3, ["parallel.tp=3"], "4 attention heads; use 1, 2 or 4"),
             (4, ["parallel.zero_size=3"], "4 replicas of each weight; use 1, 2 or 4"),
+            (4, ["parallel.sp=4", "parallel.inner_ring=3"], "parallel.sp=4; use 1, 2 or 4"),
             (4, ["parallel.pp=4"], "only 2 layers; use parallel.pp of 1 or 2"),
             (2, ["parallel.pp=2", "parallel.chunks=3"], "parallel.chunks of at most 1"),
             (2, ["parallel.pp=2", "parallel.stage_layers=[2, 1]"], "as [1, 1] does"),

@@ -32,3 +32,8 @@ weft_ranks_test(tp TensorWithZero 4)
 weft_ranks_test(pp DeepStack 8)
 weft_ranks_test(pp Pipeline 1 2 3 SIMULATED 3)
 weft_ranks_test(pp PipelineWithOthers 8)
+weft_ranks_test(sp Ring 8 SIMULATED 8)
+weft_ranks_test(sp SequenceParallel 2 5 SIMULATED 3)
+weft_ranks_test(sp SequenceWithOthers 8)
+# These pass over tensors of millions of elements.
+set_source_files_properties(harness.cpp ring_attention_test.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -25,7 +25,7 @@ Outcome run(const Machine& on, const Json& config, const Overrides& overrides) {
   resolve_loss_scale(options);
   const ModelSource model = ModelSource::from_config(scratch.write("config.json", config.dump()));
   const Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
-  Session session(on, plan_layout(options, model.config(), on.job.size(), on.device.hints()), model, 1);
+  Session session(on, plan_layout(options, model.config(), on.job.seat().nodes, on.device.hints()), model, 1);
 
   Outcome outcome{.label = fmt::format("{} {}", model.config().family, fmt::join(overrides, " "))};
   Progress progress;
