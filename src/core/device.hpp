@@ -3,10 +3,12 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "core/allocator.hpp"
+#include "core/expert_kernels.hpp"
 #include "core/kernels.hpp"
 #include "core/tensor.hpp"
 
@@ -62,6 +64,9 @@ class Device {
   virtual void add_squares(const Tensor& x, const Tensor& total) = 0;
 
   virtual void matmul(const Matmul& call) = 0;
+  // Any number of products of any sizes, at once. They share their types and transposes, write to different
+  // places, and have no `bias` or `activated`.
+  virtual void matmul_group(std::span<const Matmul> calls) = 0;
   virtual void combine(const Combine& call) = 0;
   virtual void norm(const Norm& call) = 0;
   virtual void norm_backward(const NormBackward& call) = 0;
@@ -75,6 +80,11 @@ class Device {
   virtual void attention_backward(const AttentionBackward& call) = 0;
   virtual void softmax_stats(const SoftmaxStats& call) = 0;
   virtual void cross_entropy(const CrossEntropy& call) = 0;
+  virtual void route(const Route& call) = 0;
+  virtual void route_sums(const RouteSums& call) = 0;
+  virtual void route_backward(const RouteBackward& call) = 0;
+  virtual void mix_rows(const MixRows& call) = 0;
+  virtual void mix_rows_backward(const MixRowsBackward& call) = 0;
   virtual void fill_normal(const FillNormal& call) = 0;
   virtual void gradient_factor(const GradientFactor& call) = 0;
   virtual void adamw(const AdamW& call) = 0;

@@ -18,6 +18,8 @@ struct TensorNames {
   std::string attention_out;
   std::vector<std::string> mlp_up;  // The gate and then the up projection, or only the latter.
   std::string mlp_down;
+  std::string router, experts;  // An expert's modules follow "<experts>.<number>.".
+  std::string expert_gate, expert_up, expert_down;
 };
 
 struct RotaryConfig {
@@ -28,6 +30,15 @@ struct RotaryConfig {
 struct BlockConfig {
   int64_t window = 0;  // A query sees this many keys, its own included; 0 for all.
   float attention_scale = 1;
+  bool has_experts = false;  // In place of the MLP.
+};
+
+struct ExpertConfig {
+  int count = 0;
+  int chosen = 0;  // By each token.
+  int64_t width = 0;
+  bool normalizes = true;  // A token's weights add up to 1.
+  double balance_coefficient = 0;
 };
 
 struct DecoderConfig {
@@ -40,6 +51,7 @@ struct DecoderConfig {
   int kv_heads = 0;
   int head_dim = 0;
   std::vector<BlockConfig> blocks;
+  ExpertConfig experts;
 
   int64_t max_positions = 0;  // A hard limit only for learned positions.
   RotaryConfig rotary;

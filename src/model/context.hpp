@@ -22,6 +22,18 @@ struct DecoderOptions {
   std::vector<int> stage_layers;  // The blocks in each stage. It may be empty if there is one stage.
 };
 
+// Lets a check see, and overrule, a layer's routing of this rank's tokens. places: [tokens, 2], sample and
+// window offset; probabilities: [tokens, experts]; experts: [tokens, chosen].
+using RoutingReview =
+    std::function<void(int layer, const std::vector<int32_t>& places, const std::vector<float>& probabilities,
+                       std::vector<int32_t>& experts)>;
+
+// This rank's terms of a training pass's sums over all ranks.
+struct RoutingTotals {
+  double balance_loss = 0;   // Summed over windows, and averaged over the layers that have experts.
+  std::vector<double> load;  // [layers, experts]: the tokens sent to each.
+};
+
 // One trip of some micro-batches through the model.
 struct Pass {
   uint64_t dropout_key = 0;  // A function of the seed and the step.
@@ -29,6 +41,8 @@ struct Pass {
   Tensor loss;               // fp64 [1, 1]. Over all ranks, each scored target's loss is added once.
   // If set, the head scores nothing, and outputs the fp32 logits of each micro-batch from this token on.
   std::optional<int64_t> logits_from;
+  float balance_scale = 0;  // The loss scale over the step's count of windows.
+  RoutingReview review_routing;
 };
 
 enum class DropoutSite : uint8_t { embedding, attention, attention_out, mlp_out };
@@ -38,6 +52,7 @@ struct Context : Site {
   DecoderOptions options;
   Tensor rotary_table;
   Pass pass;
+  RoutingTotals routing;
   std::vector<DeviceBatch> batches;
 
   // The rows of an index tensor of the micro-batch that belong to the tokens between layers.

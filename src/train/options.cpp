@@ -103,6 +103,7 @@ std::vector<Option> option_table(Options& options) {
       {"parallel.chunks", &parallel.chunks, "Stages on each pipeline rank; more than one interleaves them.", 1, 4096, {},
        "1, or 2 for `zbv`"},
       {"parallel.stage_layers", &parallel.stage_layers, "A list of the layers in each stage.", 1, 4096, {}, "by cost"},
+      {"parallel.ep", &parallel.ep, "The data ranks among which the experts are shared out.", 1, 1 << 24},
       {"parallel.zero", &parallel.zero, "ZeRO stage. 1 shards the optimiser's state, 2 also gradients, 3 also weights.", 0, 3},
       {"parallel.zero_size", &parallel.zero_size, "The replicas that share one copy of the sharded state.", 1, 1 << 24, {},
        "all of them"},

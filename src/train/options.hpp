@@ -78,6 +78,7 @@ struct Options {
     std::string tp_plan = "megatron";
     int64_t sp = 1;
     int64_t inner_ring = 0;
+    int64_t ep = 1;
     int64_t pp = 1;
     std::string schedule = "1f1b";
     int64_t chunks = 0;

@@ -24,6 +24,9 @@ struct StepResult {
   int64_t scored_tokens = 0;
   double loss_scale = 1;
   bool skipped = false;
+  // With experts: the balance loss before its coefficient, and the tokens sent to each, [layers, experts].
+  double aux_loss = 0;
+  std::vector<double> expert_load;
 };
 
 struct Validation {
@@ -39,6 +42,7 @@ class Session {
 
   Decoder& decoder() { return decoder_; }
   Timeline& timeline() { return timeline_; }
+  void review_routing(RoutingReview review) { review_routing_ = std::move(review); }
   // Takes the step after `progress.step`, and advances the progress.
   StepResult step(const Options& options, const Dataset& data, Progress& progress);
   // Scores the first windows, or with 0 all of them, once each.
@@ -53,6 +57,7 @@ class Session {
 
   Job& job_;
   int64_t micro_batch_;
+  RoutingReview review_routing_;
   Timeline timeline_;
   Mesh mesh_;
   Decoder decoder_;
