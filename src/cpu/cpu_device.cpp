@@ -38,8 +38,8 @@ class CpuDevice final : public Device {
  public:
   CpuDevice(int threads, const Target& target)
       : Device(std::make_unique<cpu::HostMemory>()), workers_(threads), instruction_set_(target.name) {
-    for (const auto install : {cpu::install_attention, cpu::install_elementwise, cpu::install_matmul,
-                               cpu::install_parameters, cpu::install_reductions}) {
+    for (const auto install : {cpu::install_attention, cpu::install_elementwise, cpu::install_experts,
+                               cpu::install_matmul, cpu::install_parameters, cpu::install_reductions}) {
       install(target.set, kernels_);
     }
   }
@@ -69,6 +69,7 @@ class CpuDevice final : public Device {
     kernels_.add_squares(workers_, x, total);
   }
   void matmul(const Matmul& call) override { kernels_.matmul(workers_, call); }
+  void matmul_group(std::span<const Matmul> calls) override { kernels_.matmul_group(workers_, calls); }
   void combine(const Combine& call) override { kernels_.combine(workers_, call); }
   void norm(const Norm& call) override { kernels_.norm(workers_, call); }
   void norm_backward(const NormBackward& call) override { kernels_.norm_backward(workers_, call); }
@@ -83,6 +84,11 @@ class CpuDevice final : public Device {
   void attention_delta(const AttentionDelta& call) override { kernels_.attention_delta(workers_, call); }
   void softmax_stats(const SoftmaxStats& call) override { kernels_.softmax_stats(workers_, call); }
   void cross_entropy(const CrossEntropy& call) override { kernels_.cross_entropy(workers_, call); }
+  void route(const Route& call) override { kernels_.route(workers_, call); }
+  void route_sums(const RouteSums& call) override { kernels_.route_sums(workers_, call); }
+  void route_backward(const RouteBackward& call) override { kernels_.route_backward(workers_, call); }
+  void mix_rows(const MixRows& call) override { kernels_.mix_rows(workers_, call); }
+  void mix_rows_backward(const MixRowsBackward& call) override { kernels_.mix_rows_backward(workers_, call); }
   void fill_normal(const FillNormal& call) override { kernels_.fill_normal(workers_, call); }
   void adamw(const AdamW& call) override { kernels_.adamw(workers_, call); }
 

@@ -26,6 +26,7 @@ struct Kernels {
   Kernel<Tensor> zero;
   Kernel<Tensor, Tensor> copy, add_column_sums, add_squares;
   Kernel<Matmul> matmul;
+  Kernel<std::span<const Matmul>> matmul_group;
   Kernel<Combine> combine;
   Kernel<Norm> norm;
   Kernel<NormBackward> norm_backward;
@@ -39,6 +40,11 @@ struct Kernels {
   Kernel<AttentionBackward> add_attention_gradients;  // dk and dv are fp32, and always added to.
   Kernel<SoftmaxStats> softmax_stats;
   Kernel<CrossEntropy> cross_entropy;
+  Kernel<Route> route;
+  Kernel<RouteSums> route_sums;
+  Kernel<RouteBackward> route_backward;
+  Kernel<MixRows> mix_rows;
+  Kernel<MixRowsBackward> mix_rows_backward;
   Kernel<FillNormal> fill_normal;
   Kernel<AdamW> adamw;
 };
@@ -46,6 +52,7 @@ struct Kernels {
 // Each fills in the kernels of one file.
 void install_attention(InstructionSet set, Kernels& kernels);
 void install_elementwise(InstructionSet set, Kernels& kernels);
+void install_experts(InstructionSet set, Kernels& kernels);
 void install_matmul(InstructionSet set, Kernels& kernels);
 void install_parameters(InstructionSet set, Kernels& kernels);
 void install_reductions(InstructionSet set, Kernels& kernels);

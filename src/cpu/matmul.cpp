@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <numeric>
+#include <vector>
 
 #include "cpu/dispatch.hpp"
 
@@ -90,6 +92,12 @@ HWY_INLINE void prefetch_tile(const float* c, int64_t stride) {
   }
 }
 
+// One box of one product's c. An empty one stands for no task.
+struct Task {
+  const Matmul* call = nullptr;
+  Box box;
+};
+
 // One box of c, no wider than a block.
 class BoxProduct {
  public:
@@ -114,22 +122,21 @@ class BoxProduct {
         stage_(needs_stage(call.c, box.cols.size()) ? packed_b_ + std::min(call.depth(), kBlockDepth) * width_
                                                     : nullptr) {}
 
-  // `next_cols` are those of the box that this thread will probably have next.
-  void run(Range next_cols) const {
+  // `next` is what this thread will probably have next.
+  void run(const Task& next) const {
     if (call_.bias) widen_row(Row(call_.bias, 0, box_.cols.begin), bias_, box_.cols.size());
     if (stage_ != nullptr && call_.addend) widen_box(call_.addend, box_, stage_, width_);
-    const int64_t blocks = std::max<int64_t>(ceil_div(call_.depth(), kBlockDepth), 1);
-    const int64_t step = round_up(ceil_div(call_.depth(), blocks), 16);
-    const auto depth_at = [&](int64_t first) {
-      return Range{first, first + step}.overlap({0, call_.depth()});
-    };
+    const int64_t blocks = depth_blocks(call_);
     for (int64_t block = 0; block < blocks; ++block) {
-      const Range depth = depth_at(block * step);
+      const Range depth = depth_at(call_, block);
       const bool last = block == blocks - 1;
       pack_b(depth);
       Prefetcher next_block;
-      next_block.add(call_.b,
-                     last ? box_of_b(depth_at(0), next_cols) : box_of_b(depth_at(depth.end), box_.cols));
+      if (!last) {
+        next_block.add(call_.b, box_of_b(call_, block + 1, box_.cols));
+      } else if (next.call != nullptr) {
+        next_block.add(next.call->b, box_of_b(*next.call, 0, next.box.cols));
+      }
       for (int64_t row = box_.rows.begin; row < box_.rows.end; row += kBandRows) {
         multiply_band(band_at(row), depth, block == 0, last, next_block);
       }
@@ -141,8 +148,16 @@ class BoxProduct {
   Box box_of_a(Range rows, Range depth) const {
     return call_.transpose_a ? Box{depth, rows} : Box{rows, depth};
   }
-  Box box_of_b(Range depth, Range cols) const {
-    return call_.transpose_b ? Box{cols, depth} : Box{depth, cols};
+  static int64_t depth_blocks(const Matmul& call) {
+    return std::max<int64_t>(ceil_div(call.depth(), kBlockDepth), 1);
+  }
+  static Range depth_at(const Matmul& call, int64_t block) {
+    const int64_t step = round_up(ceil_div(call.depth(), depth_blocks(call)), 16);
+    return Range{block * step, (block + 1) * step}.overlap({0, call.depth()});
+  }
+  static Box box_of_b(const Matmul& call, int64_t block, Range cols) {
+    const Range depth = depth_at(call, block);
+    return call.transpose_b ? Box{cols, depth} : Box{depth, cols};
   }
 
   // Into panels of [depth, kTileCols].
@@ -261,19 +276,58 @@ class BoxProduct {
   float *packed_a_, *bias_, *packed_b_, *stage_;
 };
 
+void run_task(const Task& task, const Task& next, float* scratch) {
+  const auto [rows, cols] = task.box;
+  const int64_t pieces =
+      BoxProduct::needs_stage(task.call->c, cols.size()) ? ceil_div(rows.size(), kStagedRows) : 1;
+  for (int64_t piece = 0; piece < pieces; ++piece) {
+    BoxProduct(*task.call, {part_of(rows.size(), pieces, piece).shifted(rows.begin), cols}, scratch)
+        .run(piece + 1 < pieces ? task : next);
+  }
+}
+
 void matmul(Workers& workers, const Matmul& call) {
   if (call.c.size() == 0) return;
   const Grid grid = choose_grid(call, workers.threads());
-  workers.run(grid.tasks(), BoxProduct::scratch_floats(call, grid), [&](int64_t task, float* scratch) {
-    const auto [rows, cols] = grid.box(task, call.c);
-    const int64_t next = task + workers.threads();
-    const Range next_cols = next < grid.tasks() ? grid.box(next, call.c).cols : Range{};
-    const int64_t pieces =
-        BoxProduct::needs_stage(call.c, cols.size()) ? ceil_div(rows.size(), kStagedRows) : 1;
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      BoxProduct(call, {part_of(rows.size(), pieces, piece).shifted(rows.begin), cols}, scratch)
-          .run(piece + 1 < pieces ? cols : next_cols);
-    }
+  const auto task_at = [&](int64_t index) {
+    return index < grid.tasks() ? Task{&call, grid.box(index, call.c)} : Task{};
+  };
+  workers.run(grid.tasks(), BoxProduct::scratch_floats(call, grid), [&](int64_t index, float* scratch) {
+    run_task(task_at(index), task_at(index + workers.threads()), scratch);
+  });
+}
+
+// In multiplications, with the moving of each matrix counted as some more. Zero if there is nothing to do, as
+// for the weight gradient of an expert without tokens.
+int64_t cost_of(const Matmul& call) {
+  if (call.c.size() == 0 || (call.depth() == 0 && call.addend.data == call.c.data)) return 0;
+  return (call.c.rows + 24) * (call.c.cols + 12) * (call.depth() + 24);
+}
+
+// Cutting a product packs its operands more than once, so one is cut only as far as keeps the threads level.
+// The costliest go first, which leaves small ones to fill the gaps at the end.
+void matmul_group(Workers& workers, const std::span<const Matmul>& calls) {
+  std::vector<const Matmul*> order;
+  int64_t remaining = 0;
+  for (const Matmul& call : calls) {
+    if (cost_of(call) > 0) order.push_back(&call);
+    remaining += cost_of(call);
+  }
+  std::ranges::sort(order, std::greater(), [](const Matmul* call) { return cost_of(*call); });
+
+  const int64_t threads = workers.threads();
+  std::vector<Task> tasks;
+  int64_t scratch_floats = 0;
+  for (const Matmul* call : order) {
+    // Aims at tasks of half a thread's share of what remains.
+    const Grid grid =
+        choose_grid(*call, std::min(threads, ceil_div(2 * threads * cost_of(*call), remaining)));
+    remaining -= cost_of(*call);
+    for (int64_t index = 0; index < grid.tasks(); ++index) tasks.push_back({call, grid.box(index, call->c)});
+    scratch_floats = std::max(scratch_floats, BoxProduct::scratch_floats(*call, grid));
+  }
+  workers.run(std::ssize(tasks), scratch_floats, [&](int64_t index, float* scratch) {
+    run_task(tasks[index], index + threads < std::ssize(tasks) ? tasks[index + threads] : Task{}, scratch);
   });
 }
 
@@ -289,7 +343,10 @@ void multiply_tile(const Product& product, int64_t rows, int64_t cols) {
   kShapes[(rows - 1) * kTileVectors + (cols - 1) / kLanes](product);
 }
 
-void install_matmul(Kernels& kernels) { kernels.matmul = matmul; }
+void install_matmul(Kernels& kernels) {
+  kernels.matmul = matmul;
+  kernels.matmul_group = matmul_group;
+}
 
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,0 +1,196 @@
+// The kernels of a mixture of experts: routing tokens, and mixing what their experts return.
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/dispatch.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/experts.cpp"
+#include <hwy/foreach_target.h>
+
+#include "core/error.hpp"
+#include "cpu/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kMostExperts = 1024;
+
+template <class T>
+T* row_of(const Tensor& tensor, int64_t row) {
+  return tensor.as<T>() + row * tensor.stride;
+}
+
+// An insertion sort that keeps the first k. A comparison with a NaN is false, which still leaves k different
+// numbers.
+void choose_largest(const float* values, int64_t count, int32_t* chosen, int64_t k) {
+  for (int64_t next = 0; next < count; ++next) {
+    int64_t place = std::min(next, k);
+    for (; place > 0 && values[next] > values[chosen[place - 1]]; --place) {
+      if (place < k) chosen[place] = chosen[place - 1];
+    }
+    if (place < k) chosen[place] = static_cast<int32_t>(next);
+  }
+}
+
+void softmax_row(Row logits, Row probabilities, int64_t count) {
+  Floats maximum = splat(kMinusInfinity), sum = splat(0);
+  for_lanes(count,
+            [&](Lanes at) WEFT_INLINE { maximum = hn::Max(maximum, at.pad(logits[at], kMinusInfinity)); });
+  maximum = hn::MaxOfLanes(kF32, maximum);
+  float terms[kMostExperts];
+  for_lanes(count, [&](Lanes at) WEFT_INLINE {
+    const Floats term = at.pad(exponential(hn::Sub(logits[at], maximum)), 0);
+    store(term, terms + at.first);
+    sum = hn::Add(sum, term);
+  });
+  sum = splat(sum_of(sum));
+  for_lanes(count,
+            [&](Lanes at) WEFT_INLINE { probabilities.set(at, hn::Div(load(terms + at.first), sum)); });
+}
+
+float sum_of_chosen(const float* probabilities, const int32_t* chosen, int64_t k) {
+  float sum = 0;
+  for (int64_t j = 0; j < k; ++j) sum += probabilities[chosen[j]];
+  return sum;
+}
+
+void route(Workers& workers, const Route& call) {
+  const int64_t experts = call.logits.cols, k = call.experts.cols;
+  WEFT_ASSERT(k <= experts && experts <= kMostExperts);
+  workers.for_rows(call.logits.rows, experts * k, [&](int64_t token) {
+    auto* chosen = row_of<int32_t>(call.experts, token);
+    // By the logits, which still differ where the probabilities round to the same number.
+    if (!call.is_given) choose_largest(row_of<float>(call.logits, token), experts, chosen, k);
+    softmax_row(Row(call.logits, token), Row(call.probabilities, token), experts);
+    const auto* probabilities = row_of<float>(call.probabilities, token);
+    const float divisor = call.normalizes ? sum_of_chosen(probabilities, chosen, k) : 1;
+    auto* weights = row_of<float>(call.weights, token);
+    for (int64_t j = 0; j < k; ++j) weights[j] = probabilities[chosen[j]] / divisor;
+  });
+}
+
+void route_sums(Workers& workers, const RouteSums& call) {
+  const int64_t experts = call.probabilities.cols, windows = call.sums.rows;
+  WEFT_ASSERT(experts <= kMostExperts);
+  if (windows == 0) return;
+  const auto* bounds = call.bounds.as<int32_t>();
+  workers.for_rows(windows, call.probabilities.size() / windows, [&](int64_t window) {
+    // In fp64, so that the error does not grow with the window.
+    double sums[2 * kMostExperts];
+    std::fill_n(sums, 2 * experts, 0.0);
+    for (int64_t token = bounds[window]; token < bounds[window + 1]; ++token) {
+      const auto* chosen = row_of<int32_t>(call.experts, token);
+      const auto* probabilities = row_of<float>(call.probabilities, token);
+      for (int64_t j = 0; j < call.experts.cols; ++j) sums[chosen[j]] += 1;
+      for (int64_t expert = 0; expert < experts; ++expert) sums[experts + expert] += probabilities[expert];
+    }
+    std::transform(sums, sums + 2 * experts, row_of<float>(call.sums, window),
+                   [](double sum) { return static_cast<float>(sum); });
+  });
+}
+
+// Adds what comes through a token's weights to the gradient of its probabilities. Weights w = p / s, with s
+// the sum of the chosen p, pass on (dw − Σ w·dw) / s.
+void add_weight_gradients(const RouteBackward& call, int64_t token, float* gradient) {
+  const int64_t k = call.experts.cols;
+  const auto* chosen = row_of<int32_t>(call.experts, token);
+  const auto* probabilities = row_of<float>(call.probabilities, token);
+  const auto* dweights = row_of<float>(call.dweights, token);
+  float divisor = 1, mean = 0;
+  if (call.normalizes) {
+    divisor = sum_of_chosen(probabilities, chosen, k);
+    for (int64_t j = 0; j < k; ++j) mean += probabilities[chosen[j]] / divisor * dweights[j];
+  }
+  for (int64_t j = 0; j < k; ++j) gradient[chosen[j]] += (dweights[j] - mean) / divisor;
+}
+
+// The last one that starts at or before the token; any others that start there are empty.
+int64_t window_of(const Tensor& bounds, int64_t token) {
+  const auto* starts = bounds.as<int32_t>();
+  return std::upper_bound(starts, starts + bounds.rows, token) - starts - 1;
+}
+
+// With g the gradient of the probabilities p: dlogits = p·(g − Σ p·g).
+void route_backward(Workers& workers, const RouteBackward& call) {
+  const int64_t experts = call.probabilities.cols;
+  WEFT_ASSERT(experts <= kMostExperts);
+  workers.for_rows(call.probabilities.rows, experts, [&](int64_t token) {
+    const Row probabilities(call.probabilities, token), dlogits(call.dlogits, token);
+    const Row slopes(call.slopes, call.slopes ? window_of(call.bounds, token) : 0);
+    float gradient[kMostExperts];
+    for_lanes(experts,
+              [&](Lanes at) WEFT_INLINE { store(slopes ? slopes[at] : splat(0), gradient + at.first); });
+    add_weight_gradients(call, token, gradient);
+    Floats dot = splat(0);
+    for_lanes(experts, [&](Lanes at) WEFT_INLINE {
+      dot = hn::MulAdd(probabilities[at], load(gradient + at.first), dot);
+    });
+    const Floats mean = splat(sum_of(dot));
+    for_lanes(experts, [&](Lanes at) WEFT_INLINE {
+      dlogits.set(at, hn::Mul(probabilities[at], hn::Sub(load(gradient + at.first), mean)));
+    });
+  });
+}
+
+void mix_rows(Workers& workers, const MixRows& call) {
+  const int64_t k = call.slots.cols, width = call.y.cols;
+  workers.for_rows(call.y.rows, k * width, [&](int64_t token) {
+    const auto* slots = row_of<int32_t>(call.slots, token);
+    const float* weights = call.weights ? row_of<float>(call.weights, token) : nullptr;
+    constexpr int64_t kPiece = 2048;
+    float sums[kPiece];
+    for (int64_t first = 0; first < width; first += kPiece) {
+      const int64_t count = std::min(kPiece, width - first);
+      const Row addend(call.addend, token, first);
+      for_lanes(count, [&](Lanes at) WEFT_INLINE { store(addend ? addend[at] : splat(0), sums + at.first); });
+      for (int64_t j = 0; j < k; ++j) {
+        const Row row(call.rows, slots[j], first);
+        const Floats weight = splat(weights != nullptr ? weights[j] : 1);
+        for_lanes(count, [&](Lanes at) WEFT_INLINE {
+          store(hn::MulAdd(weight, row[at], load(sums + at.first)), sums + at.first);
+        });
+      }
+      copy_row(Row(sums), Row(call.y, token, first), count);
+    }
+  });
+}
+
+void mix_rows_backward(Workers& workers, const MixRowsBackward& call) {
+  const int64_t k = call.slots.cols, width = call.dy.cols;
+  workers.for_rows(call.dy.rows, k * width, [&](int64_t token) {
+    const Row dy(call.dy, token);
+    for (int64_t j = 0; j < k; ++j) {
+      const int64_t slot = row_of<int32_t>(call.slots, token)[j];
+      const Row row(call.rows, slot), drow(call.drows, slot);
+      const Floats weight = splat(row_of<float>(call.weights, token)[j]);
+      Floats dot = splat(0);
+      for_lanes(width, [&](Lanes at) WEFT_INLINE {
+        const Floats incoming = dy[at];
+        dot = hn::MulAdd(row[at], incoming, dot);
+        drow.set(at, hn::Mul(weight, incoming));
+      });
+      row_of<float>(call.dweights, token)[j] = sum_of(dot);
+    }
+  });
+}
+
+}  // namespace
+
+void install_experts(Kernels& kernels) {
+  kernels.route = route;
+  kernels.route_sums = route_sums;
+  kernels.route_backward = route_backward;
+  kernels.mix_rows = mix_rows;
+  kernels.mix_rows_backward = mix_rows_backward;
+}
+
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+WEFT_EXPORT_KERNELS(install_experts)
+}  // namespace weft::cpu
+#endif
