@@ -22,6 +22,8 @@ std::vector<Document> documents_of(const MicroBatch& windows) {
 DeviceBatch::DeviceBatch(const Site& site, const MicroBatch& windows)
     : device_(&site.device), attention_(site, documents_of(windows)) {
   const Zigzag& zigzag = attention_.zigzag();
+  for (const Window& window : windows) window_lengths_.push_back(std::ssize(window.ids));
+  window_bounds_.host.resize(windows.size() + 1);
   auto window = windows.begin();
   for (const Zigzag::Chunk& chunk : zigzag.chunks(site.mesh.place().sp)) {
     const Document& document = zigzag.document(chunk);
@@ -31,6 +33,7 @@ DeviceBatch::DeviceBatch(const Site& site, const MicroBatch& windows)
       targets_.host.push_back(window->targets[offset]);
       positions_.host.push_back(static_cast<int32_t>(offset - document.offsets.begin));
     }
+    window_bounds_.host[window - windows.begin() + 1] = static_cast<int32_t>(tokens());
   }
 }
 

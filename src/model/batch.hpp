@@ -33,6 +33,11 @@ class DeviceBatch {
   DeviceBatch(const Site& site, const MicroBatch& windows);
 
   int64_t tokens() const { return std::ssize(ids_.host); }
+  int64_t windows() const { return std::ssize(window_lengths_); }
+  // Over the whole ring.
+  int64_t window_length(int64_t window) const { return window_lengths_[window]; }
+  // [windows + 1, 1]: the first row of each window, and the end of the last.
+  const Tensor& window_bounds() { return uploaded(window_bounds_); }
   const Tensor& ids() { return uploaded(ids_); }
   const Tensor& targets() { return uploaded(targets_); }
   const Tensor& positions() { return uploaded(positions_); }
@@ -54,7 +59,8 @@ class DeviceBatch {
   SortedIds sorted(const Column& column, Range rows, int64_t left_out) const;
 
   Device* device_;
-  Column ids_, targets_, positions_;
+  Column ids_, targets_, positions_, window_bounds_;
+  std::vector<int64_t> window_lengths_;
   RingAttention attention_;
 };
 

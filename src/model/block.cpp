@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "model/mixture.hpp"
+#include "model/mlp.hpp"
+
 namespace weft {
 namespace {
 
@@ -9,8 +12,15 @@ struct BlockRecord final : Saved {
   Normalizer::Record attention_norm, mlp_norm;
   Tensor attention_input, mlp_input;  // The norms' outputs; absent with selective recomputation.
   SelfAttention::Record attention;
-  Mlp::Record mlp;
+  std::unique_ptr<Saved> mlp;
 };
+
+std::unique_ptr<FeedForward> make_feed_forward(Context& context, UnitId unit, int layer,
+                                               const std::string& prefix) {
+  if (context.config.blocks[layer].has_experts)
+    return std::make_unique<Mixture>(context, unit, layer, prefix);
+  return std::make_unique<Mlp>(context, unit, layer, prefix);
+}
 
 }  // namespace
 
@@ -19,7 +29,7 @@ Block::Block(Context& context, UnitId unit, int layer)
       context_(context),
       prefix_(context.config.names.blocks + "." + std::to_string(layer) + "."),
       attention_(context, unit, layer, prefix_),
-      mlp_(context, unit, layer, prefix_),
+      mlp_(make_feed_forward(context, unit, layer, prefix_)),
       attention_norm_(context, unit, prefix_ + context.config.names.attention_norm, context.config.width,
                       context.between_layers()),
       mlp_norm_(context, unit, prefix_ + context.config.names.mlp_norm, context.config.width,
@@ -33,15 +43,17 @@ LayerOutput Block::forward(int micro_batch, const Tensor& x, Mode mode) {
 
   normed = mlp_norm_.forward(middle, record->mlp_norm);
   record->mlp_input = context_.kept_unless_cheap(normed);
-  Tensor y = mlp_.forward(micro_batch, normed, middle, mode, record->mlp);
-  return {std::move(y), std::move(record)};
+  LayerOutput output = mlp_->forward(micro_batch, normed, middle, mode);
+  record->mlp = std::move(output.saved);
+  return {std::move(output.y), std::move(record)};
 }
 
 Tensor Block::backward(int micro_batch, Saved& saved, const Tensor& dy, WeightQueue& queue) {
   auto& record = static_cast<BlockRecord&>(saved);
   if (!record.mlp_input) record.mlp_input = mlp_norm_.repeat(record.mlp_norm);
   const Tensor dmiddle =
-      mlp_.backward(micro_batch, std::exchange(record.mlp_input, {}), std::move(record.mlp), dy, queue);
+      mlp_->backward(micro_batch, std::exchange(record.mlp_input, {}), *record.mlp, dy, queue);
+  record.mlp.reset();
   mlp_norm_.backward(std::exchange(record.mlp_norm, {}), dmiddle, dy);
 
   if (!record.attention_input) record.attention_input = attention_norm_.repeat(record.attention_norm);

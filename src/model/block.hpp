@@ -1,7 +1,7 @@
 // One transformer block: attention and a feed-forward network, each after a norm and beside the residual.
 #pragma once
 
-#include "model/mlp.hpp"
+#include "model/feed_forward.hpp"
 #include "model/self_attention.hpp"
 
 namespace weft {
@@ -17,7 +17,7 @@ class Block final : public Layer {
   Context& context_;
   std::string prefix_;
   SelfAttention attention_;
-  Mlp mlp_;
+  std::unique_ptr<FeedForward> mlp_;
   Normalizer attention_norm_, mlp_norm_;
 };
 

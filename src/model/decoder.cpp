@@ -47,10 +47,12 @@ void Decoder::begin_pass(const Pass& pass, const std::vector<MicroBatch>& micro_
   for (const MicroBatch& windows : micro_batches) context_.batches.emplace_back(context_, windows);
 }
 
-void Decoder::train(const Pass& pass, const std::vector<MicroBatch>& micro_batches) {
+RoutingTotals Decoder::train(const Pass& pass, const std::vector<MicroBatch>& micro_batches) {
   begin_pass(pass, micro_batches);
+  context_.routing = {.load = std::vector<double>(config().blocks.size() * config().experts.count)};
   pipeline_->train(static_cast<int>(micro_batches.size()));
   context_.batches.clear();
+  return std::move(context_.routing);
 }
 
 std::vector<Tensor> Decoder::evaluate(const Pass& pass, const std::vector<MicroBatch>& micro_batches) {

@@ -22,7 +22,7 @@ class Decoder {
 
   // Every rank gives the same number of micro-batches, some of which may be empty. `train` leaves the reduced
   // gradients in the store. `evaluate` returns the logits, if the pass asks for them.
-  void train(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
+  RoutingTotals train(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
   std::vector<Tensor> evaluate(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
 
  private:

@@ -1,5 +1,6 @@
 #include "model/families.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -15,6 +16,7 @@ constexpr int64_t kMaxVocabulary = 1 << 26;
 constexpr int64_t kMaxLayers = 4096;
 constexpr int64_t kMaxHeads = 4096;
 constexpr int64_t kMaxHeadDim = 256;
+constexpr int64_t kMaxExperts = 1024;
 constexpr int64_t kMaxPositions = INT32_MAX;
 
 // What `transformers` assumes where config.json is silent.
@@ -215,6 +217,55 @@ DecoderConfig read_qwen3(const Json& config, const Defaults& defaults) {
   return model;
 }
 
+// Sets the number of experts, under either of its names, and what goes with it.
+void read_experts(const Json& config, int64_t count, int64_t chosen, DecoderConfig& model) {
+  ExpertConfig& experts = model.experts;
+  experts.count = static_cast<int>(size_setting(
+      config, config.has("num_experts") ? "num_experts" : "num_local_experts", count, kMaxExperts));
+  experts.chosen = static_cast<int>(size_setting(config, "num_experts_per_tok", chosen, experts.count));
+  experts.balance_coefficient = config.get_double("router_aux_loss_coef", 0.001);
+  if (experts.balance_coefficient < 0)
+    refuse("{} must not be negative", config["router_aux_loss_coef"].where());
+}
+
+DecoderConfig read_mixtral(const Json& config, const Defaults& defaults) {
+  if (config.get_double("router_jitter_noise", 0) != 0)
+    refuse("{} is not implemented; set it to 0", config["router_jitter_noise"].where());
+  DecoderConfig model = read_llama_like(config, defaults);
+  read_experts(config, 8, 2, model);
+  model.experts.width = model.mlp_width;
+  for (BlockConfig& block : model.blocks) block = {read_window(config, 0), block.attention_scale, true};
+  model.names.router = "block_sparse_moe.gate";
+  model.names.experts = "block_sparse_moe.experts";
+  model.names.expert_gate = "w1";
+  model.names.expert_up = "w3";
+  model.names.expert_down = "w2";
+  return model;
+}
+
+DecoderConfig read_qwen3_moe(const Json& config, const Defaults& defaults) {
+  DecoderConfig model = read_llama_like(config, defaults);
+  model.qkv_bias = model.attention_out_bias = config.get_bool("attention_bias", false);
+  model.query_key_norm = true;
+  read_experts(config, 128, 8, model);
+  model.experts.width = size_setting(config, "moe_intermediate_size", 768, kMaxWidth);
+  model.experts.normalizes = config.get_bool("norm_topk_prob", false);
+  const int64_t period = size_setting(config, "decoder_sparse_step", 1, kMaxLayers);
+  const std::vector<Json> dense = config["mlp_only_layers"].items();
+  for (int i = 0; i < model.layers(); ++i) {
+    model.blocks[i].window = config.get_bool("use_sliding_window", false) ? read_window(config, 4096) : 0;
+    model.blocks[i].has_experts =
+        (i + 1) % period == 0 &&
+        std::none_of(dense.begin(), dense.end(), [&](const Json& layer) { return layer.as_int() == i; });
+  }
+  model.names.router = "mlp.gate";
+  model.names.experts = "mlp.experts";
+  model.names.expert_gate = "gate_proj";
+  model.names.expert_up = "up_proj";
+  model.names.expert_down = "down_proj";
+  return model;
+}
+
 // clang-format off
 constexpr std::array kFamilies{
     Family{"gpt2", "GPT2LMHeadModel",
@@ -228,6 +279,12 @@ constexpr std::array kFamilies{
     Family{"qwen3", "Qwen3ForCausalLM",
            {.vocab_size = 151936, .mlp_width = 22016, .kv_heads = 32, .head_dim = 128, .max_positions = 32768},
            read_qwen3},
+    Family{"mixtral", "MixtralForCausalLM",
+           {.mlp_width = 14336, .kv_heads = 8, .max_positions = 131072, .norm_epsilon = 1e-5, .rope_theta = 1e6},
+           read_mixtral},
+    Family{"qwen3_moe", "Qwen3MoeForCausalLM",
+           {.vocab_size = 151936, .width = 2048, .mlp_width = 6144, .layers = 24, .kv_heads = 4,
+            .max_positions = 32768}, read_qwen3_moe},
 };
 // clang-format on
 

@@ -3,6 +3,11 @@
 namespace weft {
 namespace {
 
+struct MlpRecord final : Saved {
+  Tensor hidden;     // Before the activation.
+  Tensor activated;  // Absent with selective recomputation.
+};
+
 LinearSpec up_spec(const Context& context, const std::string& prefix) {
   const DecoderConfig& config = context.config;
   LinearSpec spec{.in_features = config.width,
@@ -39,8 +44,9 @@ Tensor Mlp::activate(const Tensor& hidden) const {
   return activated;
 }
 
-Tensor Mlp::forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode,
-                    Record& record) const {
+LayerOutput Mlp::forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode) const {
+  auto saved = std::make_unique<MlpRecord>();
+  MlpRecord& record = *saved;
   const int64_t tokens = context_.batches[micro_batch].tokens();
   Tensor activated;
   if (context_.config.gated_mlp()) {
@@ -52,13 +58,15 @@ Tensor Mlp::forward(int micro_batch, const Tensor& x, const Tensor& residual, Mo
         up_.forward(x, tokens, {.activated = activated, .activation = context_.config.activation});
   }
   record.activated = context_.kept_unless_cheap(activated);
-  if (mode == Mode::replay) return {};
+  if (mode == Mode::replay) return {.saved = std::move(saved)};
   const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, mode);
-  return down_.forward(activated, tokens, context_.residual_epilogue(micro_batch, dropout, residual));
+  return {down_.forward(activated, tokens, context_.residual_epilogue(micro_batch, dropout, residual)),
+          std::move(saved)};
 }
 
-Tensor Mlp::backward(int micro_batch, const Tensor& x, Record record, const Tensor& dy,
+Tensor Mlp::backward(int micro_batch, const Tensor& x, Saved& saved, const Tensor& dy,
                      WeightQueue& queue) const {
+  auto& record = static_cast<MlpRecord&>(saved);
   if (!record.activated) record.activated = activate(record.hidden);
   const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, Mode::train);
   context_.device.activate_backward(

@@ -1,24 +1,17 @@
 // A block's feed-forward network, plain or gated.
 #pragma once
 
-#include "model/context.hpp"
+#include "model/feed_forward.hpp"
 
 namespace weft {
 
-class Mlp {
+class Mlp final : public FeedForward {
  public:
-  struct Record {
-    Tensor hidden;     // Before the activation.
-    Tensor activated;  // Absent with selective recomputation.
-  };
-
   Mlp(Context& context, UnitId unit, int layer, const std::string& prefix);
 
-  // x, residual: [tokens, width]. Returns residual + the network's output, or in a replay nothing.
-  Tensor forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode, Record& record) const;
-  // Returns the gradient of x.
-  Tensor backward(int micro_batch, const Tensor& x, Record record, const Tensor& dy,
-                  WeightQueue& queue) const;
+  LayerOutput forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode) const override;
+  Tensor backward(int micro_batch, const Tensor& x, Saved& saved, const Tensor& dy,
+                  WeightQueue& queue) const override;
 
  private:
   Tensor activate(const Tensor& hidden) const;

@@ -13,7 +13,9 @@ double block_cost(const DecoderConfig& config, int64_t seq_len) {
   for (const BlockConfig& block : config.blocks) {
     const auto seen =
         static_cast<double>(block.window > 0 ? std::min(block.window, seq_len / 2) : seq_len / 2);
-    const double mlp = (config.gated_mlp() ? 3.0 : 2.0) * static_cast<double>(config.mlp_width);
+    const int64_t hidden =
+        block.has_experts ? config.experts.chosen * config.experts.width : config.mlp_width;
+    const double mlp = (config.gated_mlp() ? 3.0 : 2.0) * static_cast<double>(hidden);
     total += static_cast<double>(config.width) * (2 * queries + 2 * keys + mlp) + 2 * queries * seen;
   }
   return total / config.layers();

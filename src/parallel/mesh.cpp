@@ -1,5 +1,7 @@
 #include "parallel/mesh.hpp"
 
+#include <numeric>
+
 #include "core/error.hpp"
 
 namespace weft {
@@ -28,6 +30,20 @@ Mesh::Mesh(const MeshShape& shape, int rank, GroupMaker make_group, Timeline* ti
   pp_ = along("pp", shape.tp * shape.replicas(), shape.pp);
   replicas_.shard = along("replicas", shape.tp, shape_.zero_size);
   replicas_.across = along("shard groups", shape.tp * shape_.zero_size, shape.replicas() / shape_.zero_size);
+  ep_ = along("ep", shape.tp * shape.sp, shape.ep);
+  if (shape.ep > 1) expert_replicas_ = make_expert_replicas();
+}
+
+Replicas Mesh::make_expert_replicas() const {
+  const int count = shape_.replicas() / shape_.ep;
+  const int shard_size = std::gcd(shape_.zero_size, count);
+  const int index = place_.dp / shape_.ep * shape_.sp + place_.sp;
+  const int first_color = ((place_.pp * shape_.ep + place_.dp % shape_.ep) * shape_.tp + place_.tp) * count;
+  const auto group = [&](const char* name, int size, int color) {
+    return size == 1 ? make_solo_group() : make(name, first_color + color, index);
+  };
+  return {group("expert replicas", shard_size, index / shard_size),
+          group("expert shard groups", count / shard_size, index % shard_size)};
 }
 
 std::unique_ptr<Group> Mesh::make(const char* name, int color, int key) const {

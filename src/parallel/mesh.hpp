@@ -16,6 +16,7 @@ struct MeshShape {
   int pp = 1;
   int zero_size = 0;   // Replicas in a shard group; 0 for all of them.
   int inner_ring = 0;  // Ranks in an inner ring; 0 for a single ring.
+  int ep = 1;          // Consecutive data ranks that share out the experts. It adds no ranks.
 
   int ranks() const { return dp * tp * sp * pp; }
   int replicas() const { return dp * sp; }
@@ -53,8 +54,11 @@ class Mesh {
   Group& outer_ring() const { return *outer_ring_; }
   Group& gradient_ring() const { return *gradient_ring_; }
   Group& pp() const { return *pp_; }
+  Group& ep() const { return *ep_; }
   // The dp×sp ranks.
   const Replicas& replicas() const { return replicas_; }
+  // The (dp/ep)×sp ranks that hold the same experts.
+  const Replicas& expert_replicas() const { return shape_.ep > 1 ? expert_replicas_ : replicas_; }
 
   // Made on demand: this rank's run of `count` consecutive tensor ranks.
   Group& tensor_copies(int count);
@@ -64,6 +68,7 @@ class Mesh {
   std::unique_ptr<Group> pipeline_link(int sender) const;
 
  private:
+  Replicas make_expert_replicas() const;
   std::unique_ptr<Group> make(const char* name, int color, int key) const;
   // The ranks that agree with this one in all but one digit of the rank, which has the given stride and
   // count.
@@ -74,8 +79,8 @@ class Mesh {
   MeshPlace place_;
   GroupMaker make_group_;
   Timeline* timeline_;
-  std::unique_ptr<Group> world_, tp_, sp_, outer_ring_, gradient_ring_, pp_, pipeline_ends_;
-  Replicas replicas_;
+  std::unique_ptr<Group> world_, tp_, sp_, outer_ring_, gradient_ring_, pp_, ep_, pipeline_ends_;
+  Replicas replicas_, expert_replicas_;
   std::map<int, std::unique_ptr<Group>> tensor_copies_;
 };
 

@@ -20,6 +20,8 @@ struct Placement {
   int sections = 1;
   // Each holder of a shard computes only part of its gradient, so the holders must add theirs up.
   bool partial_gradient = false;
+  // For an expert's weight, the one rank of each expert group that has it.
+  int expert_rank = -1;
 };
 
 // constant + deviation · (a standard normal draw)

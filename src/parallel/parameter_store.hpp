@@ -109,7 +109,7 @@ class ParameterStore {
     ParameterSpec spec;
     LocalShape local;
     std::vector<UnitId> units;
-    int bucket = -1;  // None if another pipeline rank has it.
+    int bucket = -1;  // None if it is on another pipeline or expert rank.
     Range place;      // In the bucket.
     bool written = false;
   };

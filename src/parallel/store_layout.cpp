@@ -49,17 +49,20 @@ void ParameterStore::allocate() {
 // Parameters share a bucket only if the same units use them and the same ranks hold them. So a tied weight
 // has its own, and a bucket is laid out alike on all the ranks that exchange it.
 void ParameterStore::assign_buckets() {
-  std::map<std::tuple<std::vector<UnitId>, int, bool>, int> open_buckets;
+  std::map<std::tuple<std::vector<UnitId>, int, bool, int>, int> open_buckets;
   for (ParameterId id = 0; id < parameter_count(); ++id) {
     Parameter& parameter = parameters_[id];
     std::vector<UnitId> users = parameter.units;
     std::erase_if(users, [&](UnitId unit) { return units_[unit].pipeline_rank != mesh_.place().pp; });
-    if (users.empty()) continue;
-
     const Placement& placement = parameter.spec.placement;
+    if (users.empty() || (placement.expert_rank >= 0 && placement.expert_rank != mesh_.ep().rank())) continue;
+
     const int64_t size = parameter.local.size();
-    int& open = open_buckets.try_emplace({parameter.units, placement.shards, placement.partial_gradient}, -1)
-                    .first->second;
+    int& open =
+        open_buckets
+            .try_emplace(
+                {parameter.units, placement.shards, placement.partial_gradient, placement.expert_rank}, -1)
+            .first->second;
     if (open < 0 || (buckets_[open].size + size) * size_of(DType::fp32) > options_.bucket_bytes) {
       open = static_cast<int>(buckets_.size());
       buckets_.emplace_back().users = static_cast<int>(users.size());
@@ -75,7 +78,7 @@ void ParameterStore::assign_buckets() {
 
 void ParameterStore::assign_groups(Bucket& bucket) {
   const Parameter& first = parameters_[bucket.parameters.front()];
-  bucket.replicas = &mesh_.replicas();
+  bucket.replicas = first.spec.placement.expert_rank >= 0 ? &mesh_.expert_replicas() : &mesh_.replicas();
   const int copies = mesh_.shape().tp / first.spec.placement.shards;
   if (copies > 1 && first.spec.placement.partial_gradient)
     bucket.partners.push_back(&mesh_.tensor_copies(copies));

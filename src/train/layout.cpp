@@ -59,6 +59,17 @@ MeshShape plan_mesh(const Options::Parallel& parallel, const std::vector<int>& n
   return shape;
 }
 
+int plan_expert_split(int64_t ep, const DecoderConfig& model, int dp) {
+  const int experts = model.experts.count;
+  if (experts == 0 && ep > 1)
+    refuse("parallel.ep is {}, but a {} model has no experts; use 1", ep, model.family);
+  if (dp % ep != 0 || experts % ep != 0) {
+    refuse("parallel.ep is {}, but it must divide both the {} data ranks and the {} experts; use {}", ep, dp,
+           experts, list_divisors(std::gcd(dp, experts)));
+  }
+  return static_cast<int>(ep);
+}
+
 void plan_tensor_split(const Options::Parallel& parallel, const DecoderConfig& model, int ranks,
                        DecoderOptions& decoder) {
   if (parallel.tp == 1) return;
@@ -121,7 +132,8 @@ std::vector<int> plan_stage_layers(const Options& options, const DecoderConfig& 
   return {given.begin(), given.end()};
 }
 
-int64_t plan_micro_batch(const Options& options, const MeshShape& mesh, const DeviceHints& hints) {
+int64_t plan_micro_batch(const Options& options, const DecoderConfig& model, const MeshShape& mesh,
+                         const DeviceHints& hints) {
   const int64_t seq_len = options.data.seq_len;
   int64_t windows = options.train.micro_batch;
   if (windows == 0) {
@@ -133,9 +145,14 @@ int64_t plan_micro_batch(const Options& options, const MeshShape& mesh, const De
   }
   if (options.train.global_batch > 0)
     windows = std::min(windows, ceil_div(options.train.global_batch, mesh.dp));
-  if (windows > INT32_MAX / seq_len) {
-    refuse("train.micro_batch is {}, which makes more than 2^31 tokens in one pass; use at most {}", windows,
-           INT32_MAX / seq_len);
+  // Rows are numbered in 32 bits, and a router counts its tokens in fp32.
+  const int64_t most_tokens =
+      model.experts.count > 0 ? std::min(1 << 24, INT32_MAX / model.experts.chosen) : INT32_MAX;
+  if (windows > most_tokens / seq_len) {
+    refuse(
+        "train.micro_batch={} and data.seq_len={} make more than the {} tokens that one pass can take; lower "
+        "one of them",
+        windows, seq_len, format_count(most_tokens));
   }
   return windows;
 }
@@ -165,7 +182,8 @@ Layout plan_layout(const Options& options, const DecoderConfig& model, const std
   Layout layout;
   layout.mesh = plan_mesh(options.parallel, nodes);
   const int ranks = layout.mesh.ranks();
-  layout.micro_batch = plan_micro_batch(options, layout.mesh, hints);
+  layout.mesh.ep = plan_expert_split(options.parallel.ep, model, layout.mesh.dp);
+  layout.micro_batch = plan_micro_batch(options, model, layout.mesh, hints);
   layout.store = {.compute_type = parse_precision(options.train.precision),
                   .zero = static_cast<int>(options.parallel.zero),
                   .bucket_bytes = static_cast<int64_t>(options.parallel.bucket_mb * (1 << 20)),
@@ -182,7 +200,8 @@ Layout plan_layout(const Options& options, const DecoderConfig& model, const std
 std::string describe(const Layout& layout) {
   const MeshShape& mesh = layout.mesh;
   std::string text = fmt::format("dp={}", mesh.dp);
-  for (const auto& [axis, size] : {std::pair{"tp", mesh.tp}, {"sp", mesh.sp}, {"pp", mesh.pp}}) {
+  for (const auto& [axis, size] :
+       {std::pair{"tp", mesh.tp}, {"sp", mesh.sp}, {"pp", mesh.pp}, {"ep", mesh.ep}}) {
     if (size > 1) text += fmt::format(" {}={}", axis, size);
   }
   if (mesh.inner_ring < mesh.sp) text += fmt::format(" inner_ring={}", mesh.inner_ring);

@@ -5,6 +5,7 @@
 #include "io/files.hpp"
 #include "io/safetensors.hpp"
 #include "model/families.hpp"
+#include "train/unfused_experts.hpp"
 
 namespace weft {
 namespace {
@@ -47,7 +48,7 @@ ModelSource ModelSource::open(const fs::path& path) {
   }
   model = from_config(path);
   model.path_ = path;
-  model.safetensors_ = open_safetensors(path);
+  model.safetensors_ = with_unfused_experts(open_safetensors(path), model.config_);
   return model;
 }
 

@@ -6,14 +6,13 @@
 
 namespace weft {
 
-TotalsOnDevice::TotalsOnDevice(Device& device)
-    : device_(device),
-      values_(device.zeros(DType::fp64, 1, sizeof(StepTotals) / sizeof(double), Purpose::workspace)) {}
+TotalsOnDevice::TotalsOnDevice(Device& device, int64_t host_terms)
+    : device_(device), values_(device.zeros(DType::fp64, 1, 2 + host_terms, Purpose::workspace)) {}
 
 StepTotals TotalsOnDevice::read() const {
-  StepTotals totals;
-  device_.download(values_, &totals);
-  return totals;
+  std::vector<double> values(values_.cols);
+  device_.download(values_, values.data());
+  return {values[0], values[1], {values.begin() + 2, values.end()}};
 }
 
 void apply_update(Device& device, ParameterStore& store, Group& world, const TotalsOnDevice& totals,

@@ -10,15 +10,20 @@ namespace weft {
 struct StepTotals {
   double loss = 0;
   double gradient_squares = 0;  // Before the loss scale is undone.
+  std::vector<double> host_terms;
 };
 
 // The totals as they build up on the device.
 class TotalsOnDevice {
  public:
-  explicit TotalsOnDevice(Device& device);
+  explicit TotalsOnDevice(Device& device, int64_t host_terms = 0);
 
   Tensor loss() const { return values_.slice_cols({0, 1}); }
   Tensor gradient_squares() const { return values_.slice_cols({1, 2}); }
+  // Numbers from the host that are to be summed with the others.
+  void set_host_terms(const std::vector<double>& terms) const {
+    device_.upload(terms.data(), values_.slice_cols({2, values_.cols}));
+  }
   void sum_over(Group& group) const { group.all_reduce(values_).wait(); }
   // The one place in a step where the host waits for the device.
   StepTotals read() const;

@@ -15,6 +15,11 @@ std::string shape_of(const DecoderConfig& model) {
                   model.family, model.layers(), model.width, model.mlp_width, model.heads, model.kv_heads,
                   model.head_dim, model.vocab_size);
   if (model.learned_positions()) shape += fmt::format(", {} positions", model.max_positions);
+  if (model.experts.count > 0) {
+    shape += fmt::format(", {} experts of width {} in the layers", model.experts.count, model.experts.width);
+    for (int i = 0; i < model.layers(); ++i)
+      shape += model.blocks[i].has_experts ? fmt::format(" {}", i) : "";
+  }
   if (model.qkv_bias) shape += ", attention biases";
   if (model.mlp_bias) shape += ", MLP biases";
   return shape + (model.tied_head ? ", tied head" : "");

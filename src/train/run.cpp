@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <numeric>
 
 #include "core/log.hpp"
 #include "core/text.hpp"
@@ -55,6 +56,23 @@ void resolve_length(Options& options, const Dataset& data) {
   if (options.schedule.decay == "wsd" && options.schedule.decay_steps < 0)
     options.schedule.decay_steps = train.steps / 10;
   if (options.checkpoint.keep_every < 0) options.checkpoint.keep_every = ceil_div(train.steps, 10);
+}
+
+// A sum over the layers can look even while one layer has collapsed, so the worst layer has its own figure.
+void add_expert_metrics(const StepResult& result, int64_t experts, Json& row) {
+  const std::vector<double>& load = result.expert_load;
+  const double total = std::max(1.0, std::reduce(load.begin(), load.end()));
+  std::vector<double> shares(experts);
+  double imbalance = 1;
+  for (auto layer = load.begin(); layer != load.end(); layer += experts) {
+    const double mean = std::reduce(layer, layer + experts) / static_cast<double>(experts);
+    if (mean > 0) imbalance = std::max(imbalance, *std::max_element(layer, layer + experts) / mean);
+    for (int64_t expert = 0; expert < experts; ++expert) shares[expert] += layer[expert];
+  }
+  for (double& share : shares) share /= total;
+  row.set("aux_loss", result.aux_loss)
+      .set("expert_load", Json::array_of(shares))
+      .set("expert_imbalance", imbalance);
 }
 
 class Run {
@@ -157,6 +175,7 @@ class Run {
     row.set("step", step).set("loss", result.loss).set("grad_norm", result.grad_norm).set("lr", result.lr);
     row.set("scored_tokens", result.scored_tokens).set("tokens_per_s", tokens_per_second);
     row.set("peak_memory_mib", largest[0] / (1 << 20));
+    if (model_.config().experts.count > 0) add_expert_metrics(result, model_.config().experts.count, row);
     if (scales_loss(options_)) row.set("loss_scale", result.loss_scale);
     if (result.skipped) row.set("skipped", true);
     folder.add_metrics(row);

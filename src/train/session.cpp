@@ -51,11 +51,18 @@ StepResult Session::attempt(const Options& options, const std::vector<MicroBatch
   const Update update{.number = progress.updates + 1,
                       .lr = learning_rate(options.schedule, options.optimizer.lr, step, options.train.steps),
                       .loss_scale = progress.scaler.scale};
-  const TotalsOnDevice totals(decoder_.device());
-  decoder_.train({.dropout_key = subkey(subkey(options.train.seed, "dropout"), step),
-                  .gradient_scale = static_cast<float>(per_target(update.loss_scale, scored_tokens)),
-                  .loss = totals.loss()},
-                 micro_batches);
+  const auto windows = static_cast<double>(options.train.global_batch);
+  const DecoderConfig& config = decoder_.config();
+  const TotalsOnDevice totals(decoder_.device(), int64_t{config.layers()} * config.experts.count + 1);
+  RoutingTotals routing =
+      decoder_.train({.dropout_key = subkey(subkey(options.train.seed, "dropout"), step),
+                      .gradient_scale = static_cast<float>(per_target(update.loss_scale, scored_tokens)),
+                      .loss = totals.loss(),
+                      .balance_scale = static_cast<float>(update.loss_scale / windows),
+                      .review_routing = review_routing_},
+                     micro_batches);
+  routing.load.push_back(routing.balance_loss);
+  totals.set_host_terms(routing.load);
   {
     const Span span(&timeline_, "compute", "update");
     apply_update(decoder_.device(), decoder_.store(), mesh_.world(), totals, options.optimizer, update);
@@ -66,7 +73,9 @@ StepResult Session::attempt(const Options& options, const std::vector<MicroBatch
           .lr = update.lr,
           .scored_tokens = scored_tokens,
           .loss_scale = update.loss_scale,
-          .skipped = !std::isfinite(sums.loss) || !std::isfinite(sums.gradient_squares)};
+          .skipped = !std::isfinite(sums.loss) || !std::isfinite(sums.gradient_squares),
+          .aux_loss = sums.host_terms.back() / windows,
+          .expert_load = {sums.host_terms.begin(), sums.host_terms.end() - 1}};
 }
 
 StepResult Session::step(const Options& options, const Dataset& data, Progress& progress) {

@@ -1,4 +1,4 @@
-weft_test_program(ranks weft_cli)
+weft_test_program(ranks weft_cli weft_cpu)
 
 # weft_ranks_test(TOPIC SUITE RANKS... [SIMULATED RANKS...]): runs one suite of ranks_test under mpiexec, on the
 # CPU and on simulated GPUs.
@@ -37,3 +37,6 @@ weft_ranks_test(sp SequenceParallel 2 5 SIMULATED 3)
 weft_ranks_test(sp SequenceWithOthers 8)
 # These pass over tensors of millions of elements.
 set_source_files_properties(harness.cpp ring_attention_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
+weft_ranks_test(ep HeadlessMixtral 4)
+weft_ranks_test(ep Experts 2 4 SIMULATED 2)
+weft_ranks_test(ep AllAxes 16)

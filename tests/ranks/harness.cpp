@@ -19,22 +19,6 @@ train = {steps = 2, global_batch = 5, precision = "fp32"}
 optimizer = {lr = 3e-3, eps = 1e-3}
 )";
 
-Outcome run(const Machine& on, const Json& config, const Overrides& overrides) {
-  const Scratch scratch;
-  Options options = read_run_file(scratch.write("run.toml", kRunFile), overrides);
-  resolve_loss_scale(options);
-  const ModelSource model = ModelSource::from_config(scratch.write("config.json", config.dump()));
-  const Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
-  Session session(on, plan_layout(options, model.config(), on.job.seat().nodes, on.device.hints()), model, 1);
-
-  Outcome outcome{.label = fmt::format("{} {}", model.config().family, fmt::join(overrides, " "))};
-  Progress progress;
-  while (progress.step < options.train.steps) outcome.steps.push_back(session.step(options, data, progress));
-  outcome.validation = session.validate(data, 3);
-  outcome.pieces = held_values(session.decoder().store());
-  return outcome;
-}
-
 using Section = std::vector<float> Outcome::Values::*;
 constexpr std::array<std::pair<const char*, Section>, 4> kSections{
     {{"gradient", &Outcome::Values::gradient},
@@ -77,10 +61,10 @@ void compare_piece(const Outcome::Values& got, const std::vector<Outcome::Values
 
 }  // namespace
 
-std::vector<float> download(const Tensor& tensor) {
+std::vector<float> download(const Tensor& tensor, Device& device) {
   std::vector<float> stored(tensor.size());
   std::vector<float> values(tensor.size());
-  machine().device.download(tensor, stored.data());
+  device.download(tensor, stored.data());
   widen(stored.data(), tensor.dtype, values.data(), tensor.size());
   return values;
 }
@@ -96,21 +80,40 @@ Tensor upload(const std::vector<float>& values, DType dtype, int64_t rows, int64
 std::vector<Outcome::Values> held_values(ParameterStore& store) {
   std::vector<Outcome::Values> values;
   for (const Piece& piece : store.held_pieces()) {
-    values.push_back({store.spec(piece.id).name, piece.box, download(piece.gradient), download(piece.master),
-                      download(piece.exp_avg), download(piece.exp_avg_sq)});
+    values.push_back({store.spec(piece.id).name, piece.box, download(piece.gradient, store.device()),
+                      download(piece.master, store.device()), download(piece.exp_avg, store.device()),
+                      download(piece.exp_avg_sq, store.device())});
   }
   return values;
 }
 
-Outcome run_on_all_ranks(const Json& config, const Overrides& overrides) {
-  return run(machine(), config, overrides);
+Outcome run_on(const Machine& on, const Json& config, const Overrides& overrides,
+               const RoutingReview& review) {
+  const Scratch scratch;
+  Options options = read_run_file(scratch.write("run.toml", kRunFile), overrides);
+  resolve_loss_scale(options);
+  const ModelSource model = ModelSource::from_config(scratch.write("config.json", config.dump()));
+  const Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
+  Session session(on, plan_layout(options, model.config(), on.job.seat().nodes, on.device.hints()), model, 1);
+
+  Outcome outcome{.label = fmt::format("{} {}", model.config().family, fmt::join(overrides, " "))};
+  session.review_routing(review);
+  Progress progress;
+  while (progress.step < options.train.steps) outcome.steps.push_back(session.step(options, data, progress));
+  outcome.validation = session.validate(data, 3);
+  outcome.pieces = held_values(session.decoder().store());
+  return outcome;
 }
 
-Outcome run_alone(const Json& config, const Overrides& overrides) {
+Outcome run_on_all_ranks(const Json& config, const Overrides& overrides, const RoutingReview& review) {
+  return run_on(machine(), config, overrides, review);
+}
+
+Outcome run_alone(const Json& config, const Overrides& overrides, const RoutingReview& review) {
   Overrides kept = overrides;
   std::erase_if(kept, [](const std::string& setting) { return setting.starts_with("parallel."); });
   const std::unique_ptr<Job> alone = make_solo_job();
-  return run({*alone, machine().device}, config, kept);
+  return run_on({*alone, machine().device}, config, kept, review);
 }
 
 void expect_close(const std::vector<float>& got, const std::vector<float>& want, const Closeness& closeness) {
@@ -139,6 +142,8 @@ void expect_close(const Outcome& outcome, const Outcome& reference, double toler
     EXPECT_NEAR(outcome.steps[i].loss, want.loss, tolerance / 10 * want.loss);
     EXPECT_NEAR(outcome.steps[i].grad_norm, want.grad_norm, tolerance * want.grad_norm);
     EXPECT_EQ(outcome.steps[i].scored_tokens, want.scored_tokens);
+    EXPECT_NEAR(outcome.steps[i].aux_loss, want.aux_loss, tolerance / 10 * want.aux_loss);
+    EXPECT_EQ(outcome.steps[i].expert_load, want.expert_load);
   }
   EXPECT_NEAR(outcome.validation.loss, reference.validation.loss, tolerance / 10 * reference.validation.loss);
   EXPECT_EQ(outcome.validation.tokens, reference.validation.tokens);

@@ -11,7 +11,7 @@ namespace weft::test {
 // The job and device of this launch.
 const Machine& machine();
 
-std::vector<float> download(const Tensor& tensor);
+std::vector<float> download(const Tensor& tensor, Device& device = machine().device);
 Tensor upload(const std::vector<float>& values, DType dtype, int64_t rows, int64_t cols);
 
 // Overrides of a small run, such as "train.micro_batch=2".
@@ -32,9 +32,11 @@ struct Outcome {
 // What this rank holds, as boxes of the global tensors.
 std::vector<Outcome::Values> held_values(ParameterStore& store);
 
-Outcome run_on_all_ranks(const Json& config, const Overrides& overrides);
+Outcome run_on(const Machine& on, const Json& config, const Overrides& overrides,
+               const RoutingReview& review);
+Outcome run_on_all_ranks(const Json& config, const Overrides& overrides, const RoutingReview& review = {});
 // Every rank runs it for itself. Settings of the `parallel` section are left out.
-Outcome run_alone(const Json& config, const Overrides& overrides);
+Outcome run_alone(const Json& config, const Overrides& overrides, const RoutingReview& review = {});
 
 // |got − want| ≤ absolute + relative·|want| + of_largest·(the largest magnitude in the tensor). By default,
 // equal.

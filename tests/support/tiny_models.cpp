@@ -30,7 +30,8 @@ void apply(Json& config, const std::string& changes) {
 }  // namespace
 
 const std::vector<std::string>& tiny_families() {
-  static const std::vector<std::string> families{"gpt2", "llama", "mistral", "qwen2", "qwen3"};
+  static const std::vector<std::string> families{"gpt2",  "llama",   "mistral",  "qwen2",
+                                                 "qwen3", "mixtral", "qwen3_moe"};
   return families;
 }
 
@@ -42,6 +43,9 @@ Json tiny_config(const std::string& family, const std::string& changes) {
       {"qwen2", R"({"tie_word_embeddings": true, "use_sliding_window": true, "sliding_window": 4,
                     "max_window_layers": 1, "rope_scaling": {"type": "yarn", "factor": 4.0}})"},
       {"qwen3", R"({"head_dim": 10})"},
+      {"mixtral", R"({"num_local_experts": 4, "intermediate_size": 13, "router_aux_loss_coef": 0.1})"},
+      {"qwen3_moe", R"({"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 16,
+                        "mlp_only_layers": [0], "router_aux_loss_coef": 0.1})"},
   };
   Json config = Json::object().set("model_type", family).set("vocab_size", kTinyVocabulary);
   // Weights this large keep every layer's share of the gradient well above rounding.

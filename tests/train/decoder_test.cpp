@@ -34,10 +34,17 @@ TEST(Decoder, every_gradient_matches_a_finite_difference) {
                     read_decoder_config(test::tiny_config(family, R"({"pad_token_id": null})")),
                     {.seq_len = 19}, {});
     draw_fresh_weights(*device, decoder.store(), 1);
+    // The routing stays as it first was, since a flipped choice is a jump and not a slope.
+    std::map<std::pair<int, int32_t>, std::vector<int32_t>> first_choices;
+    const RoutingReview keep = [&](int layer, const auto& places, const auto& /*probabilities*/,
+                                   auto& experts) {
+      experts = first_choices.try_emplace({layer, places[0]}, experts).first->second;
+    };
     const auto loss = [&] {
       const TotalsOnDevice totals(*device);
-      decoder.train({.dropout_key = 5, .loss = totals.loss()}, batch);
-      return totals.read().loss;
+      const RoutingTotals routing = decoder.train(
+          {.dropout_key = 5, .loss = totals.loss(), .balance_scale = 30, .review_routing = keep}, batch);
+      return totals.read().loss + 30 * decoder.config().experts.balance_coefficient * routing.balance_loss;
     };
     for (const Piece& piece : decoder.store().held_pieces()) {
       loss();

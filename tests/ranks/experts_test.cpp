@@ -1,0 +1,177 @@
+// Expert parallelism. The headless Mixtral is ColossalAI's test.
+#include <gtest/gtest.h>
+
+#include "cpu/cpu_device.hpp"
+#include "harness.hpp"
+#include "model/block.hpp"
+#include "model/embedding.hpp"
+#include "model/families.hpp"
+#include "model/rope.hpp"
+#include "support/tiny_models.hpp"
+#include "train/optimizer.hpp"
+#include "train/weights.hpp"
+
+namespace weft::test {
+namespace {
+
+constexpr int64_t kTokens = 8;
+constexpr int64_t kWidth = 32;
+
+// In place of the head: the loss is the mean of the last hidden state.
+class MeanOfHidden final : public Layer {
+ public:
+  MeanOfHidden(Context& context, UnitId unit, double& loss)
+      : Layer(unit), context_(context), norm_(context, unit, "model.norm", kWidth, {}), loss_(loss) {}
+
+  LayerOutput forward(int /*micro_batch*/, const Tensor& x, Mode /*mode*/) override {
+    auto record = std::make_unique<Record>();
+    for (const float value : download(norm_.forward(x, record->norm)))
+      loss_ += value * context_.pass.gradient_scale;
+    return {.saved = std::move(record)};
+  }
+  Tensor backward(int /*micro_batch*/, Saved& saved, const Tensor& /*dy*/, WeightQueue& /*queue*/) override {
+    const Normalizer::Record& record = static_cast<Record&>(saved).norm;
+    Tensor dx = upload(std::vector(record.x.size(), context_.pass.gradient_scale), record.x.dtype,
+                       record.x.rows, kWidth);
+    norm_.backward(record, dx);
+    return dx;
+  }
+
+ private:
+  struct Record final : Saved {
+    Normalizer::Record norm;
+  };
+  Context& context_;
+  Normalizer norm_;
+  double& loss_;
+};
+
+struct HeadlessStep {
+  double loss = 0;  // On the last stage.
+  std::vector<Outcome::Values> before_update, updated_o_proj;
+};
+
+// Every micro-batch is the same sequence, so some experts get no token.
+HeadlessStep headless_step(const MeshShape& shape, const StoreOptions& options) {
+  Device& device = machine().device;
+  Mesh mesh(shape, shape.ranks() > 1 ? machine().job.rank() : 0, machine().make_group);
+  ParameterStore store(device, mesh, options);
+  const DecoderConfig config =
+      read_decoder_config(tiny_config("mixtral", R"({"hidden_size": 32, "intermediate_size": 32,
+      "num_attention_heads": 8, "num_key_value_heads": 8, "num_local_experts": 8, "vocab_size": 1000, "router_aux_loss_coef": 0})"));
+  Context context{
+      {device, mesh, store}, config, {.plan = shape.tp > 1 ? tensor_plan_named("megatron") : TensorPlan{}}};
+  context.rotary_table = upload(rotary_table(config.rotary, kTokens), DType::fp32, kTokens, config.head_dim);
+  context.routing.load.resize(16);
+
+  HeadlessStep result;
+  Embedding embedding(context, store.add_unit(0));
+  Block first(context, store.add_unit(0), 0);
+  Block second(context, store.add_unit(shape.pp - 1), 1);
+  MeanOfHidden mean(context, store.add_unit(shape.pp - 1), result.loss);
+  store.allocate();
+  draw_fresh_weights(device, store, 1);
+  const std::vector<Stage> whole{{store, {&embedding, &first, &second, &mean}, false}};
+  const std::vector<Stage> halves{{store, {&embedding, &first}, false}, {store, {&second, &mean}, false}};
+  Pipeline pipeline(mesh, store, {.ranks = shape.pp}, shape.pp == 1 ? whole : halves,
+                    [&](int /*micro_batch*/) { return context.activation(kTokens, kWidth); });
+
+  const int micro_batches = shape.pp;
+  const Window window{.ids = {5, 999, 17, 0, 412, 17, 640, 3}, .targets = std::vector<int32_t>(kTokens)};
+  for (int i = 0; i < micro_batches; ++i) context.batches.emplace_back(context, MicroBatch{window});
+  context.pass.gradient_scale = 1.0F / static_cast<float>(kTokens * kWidth * micro_batches * shape.dp);
+  pipeline.train(micro_batches);
+  result.loss *= shape.dp;
+  result.before_update = held_values(store);
+  apply_update(device, store, mesh.world(), TotalsOnDevice(device), {.weight_decay = 0, .clip_grad_norm = 0},
+               {.lr = 1e-3});
+  result.updated_o_proj = held_values(store);
+  std::erase_if(result.updated_o_proj,
+                [](const auto& piece) { return !piece.name.ends_with("0.self_attn.o_proj.weight"); });
+  return result;
+}
+
+TEST(HeadlessMixtral, all_seven_layouts_have_the_loss_gradients_and_update_of_one_process) {
+  const std::vector<std::pair<MeshShape, int>> layouts{{{.dp = 4}, 1},
+                                                       {{.dp = 2, .pp = 2}, 1},
+                                                       {{.tp = 2, .pp = 2}, 1},
+                                                       {{.dp = 2, .pp = 2, .ep = 2}, 1},
+                                                       {{.dp = 4, .ep = 2}, 0},
+                                                       {{.dp = 4, .ep = 4}, 0},
+                                                       {{.dp = 2, .tp = 2, .ep = 2}, 0}};
+  for (const DType dtype : {DType::fp32, DType::fp16}) {
+    const auto limit = [&](double absolute, double relative) {
+      return dtype == DType::fp32 ? Closeness{absolute, relative} : Closeness{5e-3, 5e-3};
+    };
+    const HeadlessStep alone = headless_step({}, {.compute_type = dtype});
+    for (const auto& [shape, zero] : layouts) {
+      SCOPED_TRACE(
+          fmt::format("{} dp={} tp={} pp={} ep={}", name_of(dtype), shape.dp, shape.tp, shape.pp, shape.ep));
+      const HeadlessStep split =
+          headless_step(shape, {.compute_type = dtype, .zero = zero, .overlap = false});
+      if (place_of(machine().job.rank(), shape).pp + 1 == shape.pp) {
+        expect_close({static_cast<float>(split.loss)}, {static_cast<float>(alone.loss)}, limit(1e-5, 1e-3));
+      }
+      expect_values_close(split.before_update, alone.before_update, limit(5e-5, 1e-4));
+      expect_values_close(split.updated_o_proj, alone.updated_o_proj, limit(2e-4, 1e-3));
+    }
+  }
+}
+
+// The first rank's two experts get every token.
+void to_first_experts(int /*layer*/, const std::vector<int32_t>& /*places*/,
+                      const std::vector<float>& /*probabilities*/, std::vector<int32_t>& experts) {
+  for (size_t i = 0; i < experts.size(); ++i) experts[i] = static_cast<int32_t>(i % 2);
+}
+
+std::string all_ranks() { return fmt::format("parallel.ep={}", machine().job.size()); }
+
+constexpr const char* kEightExperts = R"({"num_local_experts": 8})";
+
+TEST(Experts, have_the_gradients_of_one_rank_also_on_ranks_without_tokens) {
+  for (const char* batch : {"train.global_batch=5", "train.global_batch=1"}) {
+    expect_same_as_one_rank(tiny_config("mixtral"),
+                            {all_ranks(), batch, "train.micro_batch=1", "parallel.bucket_mb=0.001"});
+    expect_same_as_one_rank(tiny_config("qwen3_moe"), {"parallel.ep=2", batch, "parallel.zero=3"});
+  }
+}
+
+TEST(Experts, every_token_may_go_to_one_rank) {
+  const Json config = tiny_config("mixtral", kEightExperts);
+  const Outcome outcome = run_on_all_ranks(config, {all_ranks(), "parallel.schedule=zb1p"}, to_first_experts);
+  expect_close(outcome, run_alone(config, {}, to_first_experts));
+  EXPECT_EQ(outcome.steps[0].expert_load[0], 5 * 19);
+}
+
+TEST(Experts, the_worst_routing_needs_no_more_memory_than_the_best) {
+  Job& job = machine().job;
+  const auto peak_bytes = [&](const RoutingReview& review) {
+    const std::unique_ptr<Device> device = make_cpu_device(1);
+    run_on({job, *device, [&](int color, int key) { return job.split(color, key); }},
+           tiny_config("mixtral", R"({"num_local_experts": 8, "intermediate_size": 128})"),
+           {all_ranks(), "train.global_batch=64"}, review);
+    return static_cast<double>(device->allocator().held_bytes());
+  };
+  const double even =
+      peak_bytes([](int /*layer*/, const auto& /*places*/, const auto& /*probabilities*/, auto& experts) {
+        for (size_t i = 0; i < experts.size(); ++i) experts[i] = static_cast<int32_t>(i % 8);
+      });
+  // A further round holds one more copy of the sorted rows, which are narrow beside the experts' hidden
+  // layers.
+  EXPECT_LT(peak_bytes(to_first_experts), 1.1 * even);
+}
+
+TEST(AllAxes, compose_and_keep_every_bit_with_overlap_and_recomputation) {
+  for (const char* family : {"mixtral", "qwen3_moe"}) {
+    Overrides overrides{"parallel.tp=2",          "parallel.sp=2",      "parallel.pp=2",
+                        "parallel.ep=2",          "parallel.zero=1",    "parallel.tp_mode=reduce_scatter",
+                        "parallel.schedule=zb1p", "train.micro_batch=1"};
+    const Outcome outcome = run_on_all_ranks(tiny_config(family), overrides);
+    expect_close(outcome, run_alone(tiny_config(family), {}));
+    overrides.insert(overrides.end(), {"parallel.overlap=false", "train.recompute=full", "parallel.zero=0"});
+    expect_same_bits(outcome, run_on_all_ranks(tiny_config(family), overrides));
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
