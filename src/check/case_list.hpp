@@ -59,11 +59,13 @@ class CaseList {
 
 void add_memory_cases(CaseList& list);
 void add_matmul_cases(CaseList& list);
+void add_matmul_group_cases(CaseList& list);
 void add_pointwise_cases(CaseList& list);
 void add_norm_cases(CaseList& list);
 void add_lookup_cases(CaseList& list);
 void add_attention_cases(CaseList& list);
 void add_loss_cases(CaseList& list);
+void add_expert_cases(CaseList& list);
 void add_optimizer_cases(CaseList& list);
 
 }  // namespace weft::check

@@ -33,11 +33,13 @@ std::vector<KernelCase> kernel_cases() {
   check::CaseList list;
   check::add_memory_cases(list);
   check::add_matmul_cases(list);
+  check::add_matmul_group_cases(list);
   check::add_pointwise_cases(list);
   check::add_norm_cases(list);
   check::add_lookup_cases(list);
   check::add_attention_cases(list);
   check::add_loss_cases(list);
+  check::add_expert_cases(list);
   check::add_optimizer_cases(list);
   return list.cases();
 }

@@ -1,0 +1,346 @@
+// Cases for routing tokens to experts, and for mixing the rows that come back.
+#include <numeric>
+
+#include "check/case_list.hpp"
+#include "core/error.hpp"
+
+namespace weft::check {
+namespace {
+
+// Every operand of the routing kernels but dlogits is dense, so only its address can be odd.
+constexpr std::array<Variant, 2> kDenseVariants{
+    {{DType::fp32, Layout::dense}, {DType::fp32, Layout::misaligned}}};
+
+struct Routing {
+  int64_t tokens = 0, experts = 0, k = 0;
+
+  std::string name() const { return fmt::format("{} tokens, {} of {} experts", tokens, k, experts); }
+};
+
+constexpr std::array<Routing, 13> kRoutings{{{0, 8, 2},
+                                             {5, 1, 1},
+                                             {37, 6, 1},
+                                             {9, 6, 3},
+                                             {7, 6, 6},
+                                             {531, 8, 2},
+                                             {6, 8, 8},
+                                             {11, 32, 4},
+                                             {9, 33, 5},
+                                             {10, 64, 6},
+                                             {35, 130, 7},
+                                             {3, 130, 130},
+                                             {3, 1024, 8}}};
+
+enum class Logits : uint8_t { plain, tied, huge, not_finite };
+
+// Plain ones are multiples of 1/256, so two are either equal or far enough apart to order in fp32.
+Fill logits_of(Trial& trial, Logits kind) {
+  return [kind, noise = trial.noise()](int64_t token, int64_t expert) -> double {
+    const double value = noise(token, expert);
+    if (kind == Logits::tied) return token % 3 == 0 ? -300 : std::round(value) + 2;
+    if (kind == Logits::huge) return std::round(500 * value);
+    // Of each nine rows, three have one such logit, three have nothing else, and three are sound.
+    const bool spoiled = token % 9 < 3 ? expert == token / 9 : token % 9 < 6;
+    if (kind == Logits::not_finite && spoiled) return std::array{kNaN, kInfinity, -kInfinity}.at(token % 3);
+    return std::round(1024 * value) / 256;
+  };
+}
+
+// The numbers below `count`, in the order that `before` gives, and otherwise rising.
+std::vector<int32_t> ranked(int64_t count, const std::function<bool(int32_t, int32_t)>& before) {
+  std::vector<int32_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  std::ranges::sort(numbers, [&](int32_t a, int32_t b) { return before(a, b) || (!before(b, a) && a < b); });
+  return numbers;
+}
+
+std::vector<int32_t> shuffled(Trial& trial, int64_t count) {
+  return ranked(count, [noise = trial.noise()](int32_t a, int32_t b) { return noise(0, a) < noise(0, b); });
+}
+
+// Different experts for each token, whatever their probabilities.
+Operand any_experts(Trial& trial, const Routing& routing) {
+  std::vector<std::vector<int32_t>> orders(routing.tokens);
+  for (auto& order : orders) order = shuffled(trial, routing.experts);
+  return trial.dense(DType::i32, routing.tokens, routing.k,
+                     [&](int64_t token, int64_t j) { return orders[token][j]; });
+}
+
+// [tokens][E]
+std::vector<std::vector<Estimate>> softmax_of(const Operand& logits) {
+  std::vector<std::vector<Estimate>> rows(logits.rows);
+  for (int64_t token = 0; token < logits.rows; ++token) {
+    double peak = -kInfinity;
+    for (int64_t expert = 0; expert < logits.cols; ++expert) peak = std::fmax(peak, logits.at(token, expert));
+    Sum sum;
+    for (int64_t expert = 0; expert < logits.cols; ++expert) {
+      sum.add(rows[token].emplace_back(exp(logits(token, expert) - peak)));
+    }
+    for (Estimate& term : rows[token]) term = term / sum.total();
+  }
+  return rows;
+}
+
+// The order is open among probabilities that are NaN, or too small for fp32.
+void expect_likeliest(const Operand& chosen, int64_t token, const std::vector<Estimate>& probabilities) {
+  const auto experts = std::ssize(probabilities);
+  const auto likelihood = [&](int32_t expert) {
+    return probabilities[expert].value > kUnderflow ? probabilities[expert].value : 0;
+  };
+  const std::vector<int32_t> order =
+      ranked(experts, [&](int32_t a, int32_t b) { return likelihood(a) > likelihood(b); });
+  std::vector<bool> taken(experts);
+  for (int64_t j = 0; j < chosen.cols; ++j) {
+    const int32_t expert = chosen.index(token, j);
+    if (expert < 0 || expert >= experts || taken[expert]) {
+      fail("experts[{}, {}] is {}, which is repeated or not below {}", token, j, expert, experts);
+    }
+    taken[expert] = true;
+    if (expert != order[j] && likelihood(order[j]) > 0)
+      fail("experts[{}, {}] is {}, not {}", token, j, expert, order[j]);
+  }
+}
+
+struct RouteOptions {
+  const char* name = "";
+  Logits logits = Logits::plain;
+  bool in_place = false;
+  bool is_given = false;
+};
+
+constexpr std::array<RouteOptions, 7> kRouteOptions{{
+    {},
+    {.name = ", in place", .in_place = true},
+    {.name = ", given", .is_given = true},
+    {.name = ", given, in place", .in_place = true, .is_given = true},
+    {", ties", Logits::tied},
+    {", huge logits", Logits::huge},
+    {", logits not finite", Logits::not_finite},
+}};
+
+void check_route(Trial& trial, const Routing& routing, const RouteOptions& options, bool normalizes) {
+  const Operand logits =
+      trial.dense(DType::fp32, routing.tokens, routing.experts, logits_of(trial, options.logits));
+  Operand chosen =
+      options.is_given ? any_experts(trial, routing) : trial.dense(DType::i32, routing.tokens, routing.k);
+  const Route call{
+      .logits = logits,
+      .probabilities = options.in_place ? logits : trial.dense(DType::fp32, logits.rows, logits.cols),
+      .experts = chosen,
+      .weights = trial.dense(DType::fp32, routing.tokens, routing.k),
+      .normalizes = normalizes,
+      .is_given = options.is_given};
+  trial.run(&Device::route, call);
+  const auto softmax = softmax_of(logits);
+  trial.expect("probabilities", call.probabilities,
+               [&](int64_t token, int64_t expert) { return softmax[token][expert]; });
+  if (!options.is_given) {
+    chosen.values = trial.read(chosen);
+    for (int64_t token = 0; token < routing.tokens; ++token) expect_likeliest(chosen, token, softmax[token]);
+  }
+  trial.expect("weights", call.weights, [&](int64_t token, int64_t j) {
+    const Estimate weight = softmax[token][chosen.index(token, j)];
+    if (!normalizes) return weight;
+    Sum sum;
+    for (int64_t i = 0; i < routing.k; ++i) sum.add(softmax[token][chosen.index(token, i)]);
+    return weight / sum.total();
+  });
+}
+
+// What `route` might have left, and windows over it.
+struct Routed {
+  Routed(Trial& trial, const Routing& routing, bool one_window) : experts(any_experts(trial, routing)) {
+    const auto softmax =
+        softmax_of(trial.dense(DType::fp32, routing.tokens, routing.experts, trial.noise(3)));
+    probabilities = trial.dense(DType::fp32, routing.tokens, routing.experts,
+                                [&](int64_t token, int64_t expert) { return softmax[token][expert].value; });
+    // Uneven, with empty ones first, last and twice in a row.
+    const int64_t all = routing.tokens, some = all / 3, more = std::min(all, some + 1);
+    const auto starts = one_window ? std::vector<int64_t>{0, all}
+                                   : std::vector<int64_t>{0, 0, some, some, some, more, all, all};
+    bounds = trial.dense(DType::i32, std::ssize(starts), 1,
+                         [&](int64_t window, int64_t) { return starts[window]; });
+  }
+
+  int64_t windows() const { return bounds.rows - 1; }
+  Range window(int64_t index) const { return {bounds.index(index), bounds.index(index + 1)}; }
+
+  Operand experts, probabilities, bounds;
+};
+
+void check_route_sums(Trial& trial, const Routing& routing, bool one_window) {
+  const Routed in(trial, routing, one_window);
+  const Operand sums = trial.dense(DType::fp32, in.windows(), 2 * routing.experts);
+  trial.run(&Device::route_sums, {in.probabilities, in.experts, in.bounds, sums});
+  trial.expect_exactly("counts", sums.slice_cols({0, routing.experts}), [&](int64_t window, int64_t expert) {
+    const Range tokens = in.window(window);
+    const auto chosen = in.experts.values.begin();
+    return std::count(chosen + tokens.begin * routing.k, chosen + tokens.end * routing.k,
+                      static_cast<double>(expert));
+  });
+  trial.expect("probabilities", sums.slice_cols({routing.experts, sums.cols}),
+               [&](int64_t window, int64_t expert) {
+                 const Range tokens = in.window(window);
+                 Sum sum;
+                 for (int64_t token = tokens.begin; token < tokens.end; ++token)
+                   sum.add(in.probabilities(token, expert));
+                 return sum.total();
+               });
+}
+
+// The gradient of one token's probabilities that comes through its weights.
+std::vector<Estimate> through_weights(const Routed& in, const Operand& dweights, int64_t token,
+                                      bool normalizes) {
+  Sum total, weighted;
+  for (int64_t j = 0; j < dweights.cols; ++j) {
+    const Estimate probability = in.probabilities(token, in.experts.index(token, j));
+    total.add(probability);
+    weighted.add(probability * dweights(token, j));
+  }
+  std::vector<Estimate> gradient(in.probabilities.cols);
+  for (int64_t j = 0; j < dweights.cols; ++j) {
+    gradient[in.experts.index(token, j)] =
+        normalizes ? (dweights(token, j) - weighted.total() / total.total()) / total.total()
+                   : dweights(token, j);
+  }
+  return gradient;
+}
+
+void check_route_backward(Trial& trial, const Routing& routing, bool normalizes, bool has_slopes) {
+  const Routed in(trial, routing, !has_slopes);
+  const Operand dweights = trial.dense(DType::fp32, routing.tokens, routing.k, trial.noise());
+  const Operand slopes =
+      has_slopes ? trial.dense(DType::fp32, in.windows(), routing.experts, trial.noise()) : Operand{};
+  // The contract wants it dense in fp32.
+  const Operand dlogits = trial.type() == DType::fp32
+                              ? trial.dense(DType::fp32, routing.tokens, routing.experts)
+                              : trial.output(routing.tokens, routing.experts);
+  trial.run(&Device::route_backward, {.probabilities = in.probabilities,
+                                      .experts = in.experts,
+                                      .dweights = dweights,
+                                      .normalizes = normalizes,
+                                      .bounds = has_slopes ? in.bounds : Operand{},
+                                      .slopes = slopes,
+                                      .dlogits = dlogits});
+  std::vector<Estimate> expected;
+  int64_t window = 0;
+  for (int64_t token = 0; token < routing.tokens; ++token) {
+    while (!in.window(window).contains(token)) ++window;
+    std::vector<Estimate> gradient = through_weights(in, dweights, token, normalizes);
+    Sum mean;
+    for (int64_t expert = 0; expert < routing.experts; ++expert) {
+      gradient[expert] = gradient[expert] + slopes.or_zero(window, expert);
+      mean.add(in.probabilities(token, expert) * gradient[expert]);
+    }
+    for (int64_t expert = 0; expert < routing.experts; ++expert) {
+      expected.push_back(in.probabilities(token, expert) * (gradient[expert] - mean.total()));
+    }
+  }
+  trial.expect("dlogits", dlogits,
+               [&](int64_t token, int64_t expert) { return expected[token * routing.experts + expert]; });
+}
+
+struct Mixing {
+  int64_t tokens = 0, k = 0, width = 0;
+
+  std::string name() const { return fmt::format("{} tokens of {} rows, width {}", tokens, k, width); }
+};
+
+constexpr std::array<Mixing, 9> kMixings{{{0, 2, 8},
+                                          {3, 2, 0},
+                                          {1, 1, 1},
+                                          {5, 3, 7},
+                                          {16, 8, 128},
+                                          {261, 2, 19},
+                                          {3, 4, 2051},
+                                          {5, 6, 1032},
+                                          {2, 130, 24}}};
+
+struct Mixed {
+  Mixed(Trial& trial, const Mixing& mixing)
+      : rows(trial.input(mixing.tokens * mixing.k, mixing.width)),
+        weights(trial.dense(DType::fp32, mixing.tokens, mixing.k, trial.noise())) {
+    const std::vector<int32_t> order = shuffled(trial, rows.rows);
+    slots = trial.dense(DType::i32, mixing.tokens, mixing.k,
+                        [&](int64_t token, int64_t j) { return order[token * mixing.k + j]; });
+  }
+
+  Operand rows, weights, slots;
+};
+
+enum class Addend : uint8_t { none, separate, in_place };
+
+void check_mix_rows(Trial& trial, const Mixing& mixing, bool weighted, Addend kind) {
+  const Mixed in(trial, mixing);
+  const Operand addend = kind == Addend::none ? Operand{} : trial.input(mixing.tokens, mixing.width);
+  const Operand y = kind == Addend::in_place ? addend : trial.output(mixing.tokens, mixing.width);
+  trial.run(&Device::mix_rows, {in.rows, in.slots, weighted ? in.weights : Operand{}, addend, y});
+  trial.expect("y", y, [&](int64_t token, int64_t col) {
+    Sum sum;
+    sum.add(addend.or_zero(token, col));
+    for (int64_t j = 0; j < mixing.k; ++j)
+      sum.add((weighted ? in.weights(token, j) : 1) * in.rows(in.slots.index(token, j), col));
+    return sum.total();
+  });
+}
+
+void check_mix_rows_backward(Trial& trial, const Mixing& mixing, bool in_place) {
+  const Mixed in(trial, mixing);
+  const Operand dy = trial.input(mixing.tokens, mixing.width);
+  const Operand drows = in_place ? in.rows : trial.output(in.rows.rows, mixing.width);
+  const Operand dweights = trial.dense(DType::fp32, mixing.tokens, mixing.k);
+  trial.run(&Device::mix_rows_backward, {in.rows, in.slots, in.weights, dy, drows, dweights});
+  trial.expect("dweights", dweights, [&](int64_t token, int64_t j) {
+    Sum sum;
+    for (int64_t col = 0; col < mixing.width; ++col)
+      sum.add(dy(token, col) * in.rows(in.slots.index(token, j), col));
+    return sum.total();
+  });
+  const std::vector<int32_t> owners =
+      ranked(drows.rows, [&](int32_t a, int32_t b) { return in.slots.values[a] < in.slots.values[b]; });
+  trial.expect("drows", drows, [&](int64_t row, int64_t col) {
+    return in.weights.values[owners[row]] * dy(owners[row] / mixing.k, col);
+  });
+}
+
+void add_routing_cases(CaseList& list, const Routing& routing) {
+  for (const bool normalizes : {false, true}) {
+    const std::string name = routing.name() + (normalizes ? ", normalized" : "");
+    for (const RouteOptions& options : kRouteOptions) {
+      list.add("route", name + options.name, kDenseVariants,
+               [=](Trial& trial) { check_route(trial, routing, options, normalizes); });
+    }
+    for (const bool slopes : {false, true}) {
+      list.add("route_backward", name + (slopes ? ", slopes" : ""), kMainVariants,
+               [=](Trial& trial) { check_route_backward(trial, routing, normalizes, slopes); });
+    }
+  }
+  for (const bool one_window : {false, true}) {
+    list.add("route_sums", routing.name() + (one_window ? ", one window" : ""), kDenseVariants,
+             [=](Trial& trial) { check_route_sums(trial, routing, one_window); });
+  }
+}
+
+void add_mixing_cases(CaseList& list, const Mixing& mixing) {
+  const auto add = [&](const char* ending, bool weighted, Addend addend) {
+    list.add("mix_rows", mixing.name() + ending, kMainVariants,
+             [=](Trial& trial) { check_mix_rows(trial, mixing, weighted, addend); });
+  };
+  add("", false, Addend::none);
+  add(", in place", false, Addend::in_place);
+  add(", weighted", true, Addend::none);
+  add(", weighted, addend", true, Addend::separate);
+  for (const bool in_place : {false, true}) {
+    list.add("mix_rows_backward", mixing.name() + (in_place ? ", in place" : ""), kMainVariants,
+             [=](Trial& trial) { check_mix_rows_backward(trial, mixing, in_place); });
+  }
+}
+
+}  // namespace
+
+void add_expert_cases(CaseList& list) {
+  for (const Routing& routing : kRoutings) add_routing_cases(list, routing);
+  for (const Mixing& mixing : kMixings) add_mixing_cases(list, mixing);
+}
+
+}  // namespace weft::check
