@@ -90,6 +90,7 @@ class CudaDevice final : public Gpu {
   void add_squares(const Tensor& x, const Tensor& total) override { cuda::add_squares(queue_, x, total); }
 
   void matmul(const Matmul& call) override { products_.matmul(queue_, call); }
+  void matmul_group(std::span<const Matmul> calls) override { products_.matmul_group(queue_, calls); }
   void combine(const Combine& call) override { cuda::combine(queue_, call); }
   void norm(const Norm& call) override { cuda::norm(queue_, call); }
   void norm_backward(const NormBackward& call) override { cuda::norm_backward(queue_, call); }
@@ -101,6 +102,11 @@ class CudaDevice final : public Gpu {
   void attention(const Attention& call) override { cuda::attention(queue_, call); }
   void attention_delta(const AttentionDelta& call) override { cuda::attention_delta(queue_, call); }
   void attention_backward(const AttentionBackward& call) override { cuda::attention_backward(queue_, call); }
+  void route(const Route& call) override { cuda::route(queue_, call); }
+  void route_sums(const RouteSums& call) override { cuda::route_sums(queue_, call); }
+  void route_backward(const RouteBackward& call) override { cuda::route_backward(queue_, call); }
+  void mix_rows(const MixRows& call) override { cuda::mix_rows(queue_, call); }
+  void mix_rows_backward(const MixRowsBackward& call) override { cuda::mix_rows_backward(queue_, call); }
   void softmax_stats(const SoftmaxStats& call) override { cuda::softmax_stats(queue_, call); }
   void cross_entropy(const CrossEntropy& call) override { cuda::cross_entropy(queue_, call); }
   void fill_normal(const FillNormal& call) override { cuda::fill_normal(queue_, call); }

@@ -21,4 +21,9 @@ void Products::matmul(const Queue& queue, const Matmul& call) {
   cuda::matmul(queue, call);
 }
 
+void Products::matmul_group(const Queue& queue, std::span<const Matmul> calls) {
+  if (choice_ != Gemm::cublas) return cuda::matmul_group(queue, calls);
+  for (const Matmul& call : calls) matmul(queue, call);
+}
+
 }  // namespace weft::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "cuda/gpu.hpp"
 #include "cuda/queue.hpp"
@@ -18,6 +19,7 @@ class Products {
   ~Products();
 
   void matmul(const Queue& queue, const Matmul& call);
+  void matmul_group(const Queue& queue, std::span<const Matmul> calls);
 
  private:
   Gemm choice_;

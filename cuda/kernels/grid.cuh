@@ -35,6 +35,17 @@ __device__ __forceinline__ void for_each_run(int64_t rows, int64_t cols, const B
   }
 }
 
+__device__ __forceinline__ int lane_in_warp() { return threadIdx.x % kWarpSize; }
+
+// Calls body(row) in all the lanes of one warp for each row.
+template <class Body>
+__device__ __forceinline__ void for_each_warp_row(int64_t rows, const Body& body) {
+  const int64_t step = int64_t{gridDim.x} * kBlockWarps;
+  for (int64_t row = int64_t{blockIdx.x} * kBlockWarps + threadIdx.x / kWarpSize; row < rows; row += step) {
+    body(row);
+  }
+}
+
 // Calls body(i) for each element of a run.
 template <class Body>
 __device__ __forceinline__ void each(const Body& body) {

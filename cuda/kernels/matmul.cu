@@ -24,15 +24,6 @@ Tensor aligned_workspace(const Queue& queue, DType dtype, int64_t rows, int64_t 
   return queue.device.allocate(dtype, rows, round_up(cols, kRun), Purpose::workspace).slice_cols({0, cols});
 }
 
-// The tensor cores are fed 16 bytes at a time. A product reads each operand many times over, so one copy into
-// aligned rows costs far less than narrow loads would.
-Tensor as_operand(const Queue& queue, const Tensor& x) {
-  if (x.dtype == DType::fp32 || x.size() == 0 || has_aligned_rows(x)) return x;
-  Tensor aligned = aligned_workspace(queue, x.dtype, x.rows, x.cols);
-  queue.device.copy(x, aligned);
-  return aligned;
-}
-
 template <class T>
 void multiply(const Queue& queue, const Matmul& call) {
   const int64_t m = call.c.rows, n = call.c.cols, k = call.depth();
@@ -52,6 +43,15 @@ void multiply(const Queue& queue, const Matmul& call) {
 }
 
 }  // namespace
+
+// The tensor cores are fed 16 bytes at a time. A product reads each operand many times over, so one copy into
+// aligned rows costs far less than narrow loads would.
+Tensor as_operand(const Queue& queue, const Tensor& x) {
+  if (x.dtype == DType::fp32 || x.size() == 0 || has_aligned_rows(x)) return x;
+  Tensor aligned = aligned_workspace(queue, x.dtype, x.rows, x.cols);
+  queue.device.copy(x, aligned);
+  return aligned;
+}
 
 void matmul(const Queue& queue, const Matmul& call) {
   if (call.c.size() == 0) return;

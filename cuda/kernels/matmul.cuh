@@ -56,6 +56,17 @@ struct BlockShare {
   Range depth;
 };
 
+// Tiles are numbered down a band of a few before they go across, so that the blocks which run at the same
+// time cover a squarish patch of c and find each other's operands in L2.
+__device__ __forceinline__ BlockShare place_tile(uint32_t tile, uint32_t row_tiles, uint32_t col_tiles,
+                                                 Range depth) {
+  constexpr uint32_t kBand = 8;
+  const uint32_t top = tile / col_tiles / kBand * kBand;
+  const uint32_t height = min(kBand, row_tiles - top);
+  const uint32_t in_band = tile - top * col_tiles;
+  return {int64_t{top + in_band % height} * kProductTile, int64_t{in_band / height} * kProductTile, depth};
+}
+
 template <class T>
 struct Product {
   View<T> a, b;
@@ -68,25 +79,19 @@ struct Product {
   // once.
   dim3 blocks() const { return {static_cast<unsigned>(grid.tiles()), static_cast<unsigned>(grid.parts)}; }
 
-  // Blocks go down a band of a few tiles before they go across, so that those which run at the same time
-  // cover a squarish patch of c and find each other's operands in L2.
   __device__ __forceinline__ BlockShare share() const {
-    constexpr uint32_t kBand = 8;
-    const auto row_tiles = static_cast<uint32_t>(grid.row_tiles);
-    const auto col_tiles = static_cast<uint32_t>(grid.col_tiles);
-    const uint32_t top = blockIdx.x / col_tiles / kBand * kBand;
-    const uint32_t height = min(kBand, row_tiles - top);
-    const uint32_t in_band = blockIdx.x - top * col_tiles;
     const int64_t first = blockIdx.y * grid.part_depth;
-    return {int64_t{top + in_band % height} * kProductTile,
-            int64_t{in_band / height} * kProductTile,
-            {first, min(k, first + grid.part_depth)}};
+    return place_tile(blockIdx.x, static_cast<uint32_t>(grid.row_tiles),
+                      static_cast<uint32_t>(grid.col_tiles), {first, min(k, first + grid.part_depth)});
   }
 
   __device__ __forceinline__ void store(int64_t row, int64_t col, const Run& sums) const {
     if (row < m && col < n) epilogue.store(blockIdx.y * m + row, col, sums);
   }
 };
+
+// x itself, or a copy with aligned rows if the kernels need one.
+Tensor as_operand(const Queue& queue, const Tensor& x);
 
 // The 16-bit kernels need operands with aligned rows.
 void launch_product(const Queue& queue, const Product<bf16>& product);
