@@ -8,7 +8,6 @@
 #include "cli/command.hpp"
 #include "core/text.hpp"
 #include "io/json.hpp"
-#include "train/run_file.hpp"
 
 namespace weft::bench {
 namespace {
@@ -142,11 +141,7 @@ std::vector<std::string> gemm_table_rows(const GpuInfo& gpu, const std::vector<K
 }
 
 int run(const Arguments& arguments, Runtime& runtime) {
-  std::vector<std::string> overrides{"train.gemm=weft"};
-  for (const char* flag : {"device", "precision"}) {
-    if (arguments.has(flag)) overrides.push_back(fmt::format("train.{}={}", flag, arguments.flags.at(flag)));
-  }
-  Options::Train settings = read_run_file("/dev/null", overrides).train;
+  Options::Train settings = settings_from_flags(arguments);
   const Machine machine = runtime.open_machine(settings);
   const Gpu* gpu = runtime.gpu();
   const DType dtype = parse_precision(settings.precision);

@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "train/run_file.hpp"
 
 namespace weft {
 namespace {
@@ -95,6 +96,15 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
            usage(command));
   }
   return arguments;
+}
+
+Options::Train settings_from_flags(const Arguments& arguments) {
+  // The hand-written products need no further library, so a missing cuBLAS is not the end.
+  std::vector<std::string> overrides{"train.gemm=weft"};
+  for (const char* flag : {"device", "precision"}) {
+    if (arguments.has(flag)) overrides.push_back(fmt::format("train.{}={}", flag, arguments.flags.at(flag)));
+  }
+  return read_run_file("/dev/null", overrides).train;
 }
 
 std::string help_text(const Command& command) {

@@ -40,9 +40,12 @@ struct Command {
 
 Arguments parse_arguments(const Command& command, const std::vector<std::string>& words);
 std::string help_text(const Command& command);
+// What --device and --precision ask for, in a command that has no run file.
+Options::Train settings_from_flags(const Arguments& arguments);
 
 Command train_command();
 Command eval_command();
+Command verify_command();
 Command export_command();
 Command inspect_command();
 Command generate_command();

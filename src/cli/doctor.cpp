@@ -17,7 +17,6 @@
 #include "cuda/gpu.hpp"
 #include "io/hdf5_check.hpp"
 #include "mpi/version.hpp"
-#include "train/run_file.hpp"
 
 namespace weft {
 namespace {
@@ -204,16 +203,13 @@ std::string try_hdf5() {
 }
 
 int run(const Arguments& arguments, Runtime& runtime) {
-  std::vector<std::string> overrides{
-      "train.gemm=weft"};  // A missing cuBLAS is one failed check, not the end.
-  if (arguments.has("device")) overrides.push_back("train.device=" + arguments.flags.at("device"));
-  Options options = read_run_file("/dev/null", overrides);
+  Options::Train settings = settings_from_flags(arguments);
   const std::vector<Cases> kernels = choose_cases(arguments);
 
   Job& job = runtime.job();
   Report report(job);
   describe_machine(report, job.seat());
-  const Machine machine = runtime.open_machine(options.train);
+  const Machine machine = runtime.open_machine(settings);
   report.fact("Device", machine.device.description());
   if (job.size() > 1) report.fact("Transport", runtime.transport());
   report.print("");

@@ -89,8 +89,8 @@ std::string Allocator::out_of_memory(int64_t bytes, Purpose purpose) const {
   wanted.at(static_cast<size_t>(purpose)) += bytes;
   std::array<size_t, kPurposes> order{};
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](size_t a, size_t b) { return wanted.at(a) > wanted.at(b); });
+  std::sort(order.begin(), order.end(),
+            [&](size_t a, size_t b) { return std::pair{wanted.at(a), b} > std::pair{wanted.at(b), a}; });
   for (const size_t i : order) {
     if (wanted.at(i) == 0) break;
     message += fmt::format("\n  {}: {}; try {}", kPurposeTexts.at(i).name, format_bytes(wanted.at(i)),

@@ -47,7 +47,8 @@ SortedIds DeviceBatch::sorted(const Column& column, Range rows, int64_t left_out
   std::replace(ids.begin(), ids.end(), static_cast<int32_t>(left_out), -1);
   std::vector<int32_t> order(ids.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return ids[a] < ids[b]; });
+  std::sort(order.begin(), order.end(),
+            [&](int32_t a, int32_t b) { return std::pair{ids[a], a} < std::pair{ids[b], b}; });
   return {device_->indices(ids), device_->indices(order)};
 }
 
