@@ -68,13 +68,27 @@ struct Batch {
 };
 static_assert(sizeof(Batch) <= 4096, "CUDA 12.0 allows no larger argument");
 
+// The part of an operand that a tile needs, from `first` along m or n.
+template <bool DepthAcross, class T>
+__device__ __forceinline__ View<T> panel(View<T> view, int64_t first) {
+  view.data = DepthAcross ? &view(first, 0) : &view(0, first);
+  int64_t& outer = DepthAcross ? view.rows : view.cols;
+  outer = static_cast<uint32_t>(min(outer - first, int64_t{kProductTile}));
+  return view;
+}
+
 template <class T, bool TransposeA, bool TransposeB>
 __global__ void __launch_bounds__(BlockProduct<T, TransposeA, TransposeB>::kThreads,
                                   kProductBlocksPerMultiprocessor) matmul_group_kernel(const Batch batch) {
   const Member& member = batch.members[batch.member_of_block()];
+  const BlockShare share = member.share();
+  // With panels the sum need not hold the tile's place in registers, of which sm_90 has none to spare.
   BlockProduct<T, TransposeA, TransposeB>::run(
-      member.view_a<T>(TransposeA), member.view_b<T>(TransposeB), member.share(),
+      panel<!TransposeA>(member.view_a<T>(TransposeA), share.row),
+      panel<TransposeB>(member.view_b<T>(TransposeB), share.col), {0, 0, share.depth},
       [&](int64_t row, int64_t col, const Run& sums) {
+        row += share.row;
+        col += share.col;
         batch.wide ? member.store<float>(row, col, sums) : member.store<T>(row, col, sums);
       });
 }
