@@ -1,0 +1,289 @@
+"""A draw of the sweep: a tiny model, its data and its layouts, as a pure function of a seed and a number."""
+
+import json
+import math
+import struct
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from pathlib import Path
+from random import Random
+from typing import Any
+
+Settings = dict[str, Any]
+
+MIXTURES = ("mixtral", "qwen3_moe")
+FAMILIES = ("gpt2", "llama", "mistral", "qwen2", "qwen3", *MIXTURES)
+PLANS = ("megatron", "column", "row", "mixed")
+SCHEDULES = ("1f1b", "afab", "zb1p", "zbv")
+RECOMPUTATIONS = ("none", "selective", "full")
+RANK_WEIGHTS = {1: 3, 2: 16, 3: 9, 4: 31, 5: 2, 6: 14, 7: 1, 8: 17, 9: 1, 10: 1, 12: 2, 16: 3}
+STEPS = 3
+# The chance that rounding flips a router's near-tie grows with the number of tokens that are routed.
+MOST_ROUTED_TOKENS_PER_STEP = 48
+
+
+@dataclass(frozen=True)
+class Model:
+    family: str
+    vocabulary: int
+    width: int
+    mlp_width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    window: int  # 0: no sliding window.
+    tied: bool
+    biases: bool
+    dropout: float
+    experts: int  # 0: a dense model.
+
+
+@dataclass(frozen=True)
+class Layout:
+    dp: int
+    parallel: Settings  # The keys of the run file's section.
+    micro_batch: int  # 0: weft chooses.
+    recompute: str
+
+    @property
+    def ranks(self) -> int:
+        return self.dp * math.prod(int(self.parallel[axis]) for axis in ("tp", "sp", "pp"))
+
+    def overrides(self) -> list[str]:
+        settings = {f"parallel.{key}": value for key, value in {"dp": self.dp, **self.parallel}.items()}
+        settings["train.recompute"] = self.recompute
+        if self.micro_batch:
+            settings["train.micro_batch"] = self.micro_batch
+        return [
+            f"{key}={json.dumps(value, separators=(',', ':'))}".replace('"', "")
+            for key, value in settings.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Draw:
+    number: int
+    model: Model
+    config: Settings  # config.json
+    run: Settings  # The run file, by "section.key".
+    documents: list[list[int]]
+    imported: bool  # The run starts from a model folder, not from fresh weights.
+    layouts: list[Layout]  # With two, the second resumes the first.
+    stop_after: int
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        (folder / "config.json").write_text(json.dumps(self.config))
+        text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in self.run.items())
+        (folder / "fresh.toml").write_text(text + 'model.config = "config.json"\n')
+        (folder / "imported.toml").write_text(text + 'model.from = "start/exported"\n')
+        write_token_file(folder / "tokens", self.documents)
+
+    def describe(self) -> str:
+        lines = [json.dumps(self.config), json.dumps(self.run | {"imported": self.imported})]
+        for layout, stop in zip(self.layouts, (self.stop_after, STEPS), strict=False):
+            lines.append(f"to step {stop} on {layout.ranks} ranks: {' '.join(layout.overrides())}")
+        return "\n".join(f"  {line}" for line in lines)
+
+
+def write_token_file(prefix: Path, documents: list[list[int]]) -> None:
+    """16-bit ids in Megatron's format, with one sequence for each document."""
+    ids, count = [token for document in documents for token in document], len(documents)
+    lengths = [len(document) for document in documents]
+    offsets = [2 * start for start in accumulate(lengths[:-1], initial=0)]
+    prefix.with_suffix(".bin").write_bytes(struct.pack(f"<{len(ids)}H", *ids))
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, count, count + 1)
+    tables = struct.pack(f"<{count}i{count}q{count + 1}q", *lengths, *offsets, *range(count + 1))
+    prefix.with_suffix(".idx").write_bytes(header + tables)
+
+
+def divisors(number: int) -> list[int]:
+    return [factor for factor in range(1, number + 1) if number % factor == 0]
+
+
+def chance(random: Random, probability: float) -> bool:
+    return random.random() < probability
+
+
+def draw_model(random: Random) -> Model:
+    family = random.choice(FAMILIES + MIXTURES)  # Mixtures have one more axis to cover.
+    heads = random.choice((1, 2, 3, 4, 4, 6, 6, 8, 12))
+    # A norm over very few features magnifies rounding, so the width stays above 5.
+    if family == "gpt2":
+        kv_heads, head_dim = (
+            heads,
+            random.choice([size for size in (1, 2, 3, 5, 8) if 6 <= heads * size <= 36]),
+        )
+        width = heads * head_dim
+    else:
+        kv_heads, head_dim = random.choice(divisors(heads)), random.choice((4, 4, 6, 8))
+        width = random.choice((7, 10, 13, 16, 21))
+    may_have_biases = family in ("llama", "qwen3", "qwen3_moe")
+    may_slide = family not in ("gpt2", "llama")
+    return Model(
+        family=family,
+        vocabulary=random.choice((1, 2, 3, 5, 7, 11, 13, 17, 23, 31, 37, 43, 53, 67, 97)),
+        width=width,
+        mlp_width=random.choice((1, 2, 3, 5, 7, 13, 19)),
+        layers=random.choice((1, 2, 2, 3, 4, 4, 5, 6, 8)),
+        heads=heads,
+        kv_heads=kv_heads,
+        head_dim=head_dim,
+        window=random.choice((1, 2, 3, 5, 9)) if may_slide and chance(random, 0.5) else 0,
+        tied=chance(random, 0.5),
+        biases=family in ("gpt2", "qwen2") or (may_have_biases and chance(random, 0.5)),
+        dropout=random.choice((0, 0, 0.1, 0.3)),
+        experts=random.choice((1, 2, 3, 4, 4, 6, 6, 8)) if family in MIXTURES else 0,
+    )
+
+
+def draw_expert_config(random: Random, model: Model) -> Settings:
+    chosen = random.randint(1, min(3, model.experts))
+    config: Settings = {
+        "num_experts_per_tok": chosen,
+        # If every expert is chosen the balance loss is constant, and its gradient is nothing but rounding.
+        "router_aux_loss_coef": random.choice((0, 0.02, 0.5)) if chosen < model.experts else 0,
+    }
+    if model.family == "mixtral":
+        return config | {"num_local_experts": model.experts}
+    return config | {
+        "num_experts": model.experts,
+        "moe_intermediate_size": random.choice((1, 3, 5, 11)),
+        "norm_topk_prob": chance(random, 0.5),
+        "decoder_sparse_step": random.choice((1, 1, 1, 2)),
+        "mlp_only_layers": [layer for layer in range(model.layers) if chance(random, 0.25)],
+    }
+
+
+def draw_config(random: Random, model: Model, seq_len: int) -> Settings:
+    config: Settings = {
+        "model_type": model.family,
+        "vocab_size": model.vocabulary,
+        "tie_word_embeddings": model.tied,
+        # Each product keeps the size of its input, so that every layer shows in the loss.
+        "initializer_range": round(model.width**-0.5, 3),
+    }
+    if model.family == "gpt2":
+        return config | {
+            "n_embd": model.width,
+            "n_inner": model.mlp_width,
+            "n_layer": model.layers,
+            "n_head": model.heads,
+            "n_positions": seq_len + random.choice((0, 3)),
+            "scale_attn_by_inverse_layer_idx": chance(random, 0.3),
+            **dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), model.dropout),
+        }
+    config |= {
+        "hidden_size": model.width,
+        "intermediate_size": model.mlp_width,
+        "num_hidden_layers": model.layers,
+        "num_attention_heads": model.heads,
+        "num_key_value_heads": model.kv_heads,
+        "head_dim": model.head_dim,
+        "max_position_embeddings": 64,
+        "attention_dropout": model.dropout,
+        "attention_bias": model.biases,
+        "sliding_window": model.window or None,
+        "pad_token_id": random.randrange(model.vocabulary) if chance(random, 0.2) else None,
+    }
+    if model.family == "llama":
+        config["mlp_bias"] = model.biases
+    if model.family.startswith("qwen"):
+        config["use_sliding_window"] = model.window > 0
+    if model.family in ("qwen2", "qwen3"):
+        config["max_window_layers"] = random.randrange(model.layers)
+    return config | draw_expert_config(random, model) if model.experts else config
+
+
+def draw_axes(random: Random, model: Model, ranks: int) -> dict[str, int]:
+    """Deals the prime factors of the rank count to the axes."""
+    axes = dict.fromkeys(("dp", "tp", "sp", "pp"), 1)
+    while ranks > 1:
+        factor = divisors(ranks)[1]
+        ranks //= factor
+        takers = ["dp", "tp", "sp"]
+        if axes["pp"] * factor <= model.layers:
+            takers += ["pp", "pp"] if axes["pp"] == 1 else ["pp"]
+        if model.experts and model.experts % factor == 0:
+            takers.append("dp")
+        axes[random.choice(takers)] *= factor
+    return axes
+
+
+def draw_tensor_split(random: Random, model: Model, tp: int) -> Settings:
+    if tp == 1:
+        return {}
+    if model.heads % tp == 0 and chance(random, 0.85):
+        return {"tp_plan": "megatron", "tp_mode": random.choice(("all_reduce", "reduce_scatter"))}
+    return {"tp_plan": random.choice(PLANS[1:])}
+
+
+def draw_pipeline(random: Random, model: Model, pp: int) -> Settings:
+    if pp == 1 and chance(random, 0.8):
+        return {}
+    most_chunks = min(3, model.layers // pp)
+    schedule = random.choice(SCHEDULES if most_chunks >= 2 else SCHEDULES[:-1])
+    chunks = 2 if schedule == "zbv" else random.randint(1, most_chunks)
+    settings: Settings = {"schedule": schedule, "chunks": chunks}
+    if chance(random, 0.4):
+        cuts = sorted(random.sample(range(1, model.layers), pp * chunks - 1))
+        settings["stage_layers"] = [end - begin for begin, end in pairwise([0, *cuts, model.layers])]
+    return settings
+
+
+def draw_layout(random: Random, model: Model, other_ranks: int = 0) -> Layout:
+    """Obeys the size rules of docs/layouts.md, on any rank count but `other_ranks`."""
+    counts = [count for count in RANK_WEIGHTS if count != other_ranks]
+    axes = draw_axes(random, model, random.choices(counts, [RANK_WEIGHTS[count] for count in counts])[0])
+    dp = axes.pop("dp")
+    expert_splits = divisors(math.gcd(dp, model.experts or 1))
+    parallel: Settings = {
+        **axes,
+        "ep": max(random.choices(expert_splits, k=2)),
+        "inner_ring": random.choice(divisors(axes["sp"])),
+        "zero": random.randrange(4),
+        "zero_size": max(random.choices(divisors(dp * axes["sp"]), k=2)),
+        "bucket_mb": random.choice((0.0001, 0.001, 32)),
+        "overlap": chance(random, 0.6),
+        **draw_tensor_split(random, model, axes["tp"]),
+        **draw_pipeline(random, model, axes["pp"]),
+    }
+    return Layout(dp, parallel, random.choice((0, 1, 1, 2, 3, 5)), random.choice(RECOMPUTATIONS))
+
+
+def draw_documents(random: Random, vocabulary: int, least_tokens: int) -> list[list[int]]:
+    documents: list[list[int]] = []
+    while least_tokens > 0:
+        documents.append(random.choices(range(vocabulary), k=random.choice((0, 1, 2, 3, 5, 8, 13, 30))))
+        least_tokens -= len(documents[-1])
+    return documents
+
+
+def make_draw(seed: int, number: int) -> Draw:
+    random = Random(f"{seed} {number}")
+    model = draw_model(random)
+    batch = random.choice((1, 2, 3, 4, 5, 7, 9))
+    longest = MOST_ROUTED_TOKENS_PER_STEP // batch if model.experts else 37
+    seq_len = random.choice([length for length in (1, 2, 3, 5, 7, 8, 11, 13, 19, 37) if length <= longest])
+    run = {
+        "data.train": "tokens",
+        "data.seq_len": seq_len,
+        "data.attention": random.choice(("causal", "document")),
+        "data.shuffle": chance(random, 0.5),
+        "train.steps": STEPS,
+        "train.global_batch": batch,
+        "train.seed": random.randrange(1000),
+        "optimizer.lr": 0.003,
+        # With a small eps Adam would hide a gradient's scale, and blow up the rounding of one that is zero.
+        "optimizer.eps": 0.01,
+        "optimizer.clip_grad_norm": random.choice((0, 1)),
+    }
+    # Some runs pass the end of an epoch.
+    documents = draw_documents(random, model.vocabulary, seq_len * batch * random.randint(1, 4) + 1)
+    config = draw_config(random, model, seq_len)
+    layouts, stop_after = [draw_layout(random, model)], STEPS
+    if chance(random, 0.5):
+        layouts.append(draw_layout(random, model, layouts[0].ranks))
+        stop_after = random.randrange(1, STEPS)
+    return Draw(number, model, config, run, documents, chance(random, 0.5), layouts, stop_after)

@@ -1,0 +1,68 @@
+// Runs many tiny commands in one launch, since starting the ranks costs more than a tiny run does.
+//
+// usage: sweep_driver DEVICE LIST
+//
+// Each line of LIST is `train RUN.toml OVERRIDE...` or `export RUN_DIR OUT_DIR`, with tabs between the words.
+// Standard output gets one line as each is done. The first error ends the launch.
+#include <cstdio>
+#include <sstream>
+
+#include "cli/runtime.hpp"
+#include "core/error.hpp"
+#include "io/files.hpp"
+#include "train/model_export.hpp"
+#include "train/run.hpp"
+#include "train/run_file.hpp"
+
+namespace weft {
+namespace {
+
+std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(text);
+  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
+  return parts;
+}
+
+void run_command(const std::vector<std::string>& words, const Options::Train& opened,
+                 const Machine& machine) {
+  if (words.size() == 3 && words[0] == "export") {
+    if (machine.job.leads()) export_model(words[1], words[2], DType::fp32);
+    return;
+  }
+  if (words.size() < 2 || words[0] != "train") refuse("a line of the list is neither a train nor an export");
+  Options options = read_run_file(words[1], {words.begin() + 2, words.end()});
+  options.train.device = opened.device;
+  options.train.precision = opened.precision;
+  options.train.threads = opened.threads;
+  train(options, machine);
+}
+
+void run_list(const std::vector<std::string>& arguments, Runtime& runtime) {
+  if (arguments.size() != 2) refuse("usage: sweep_driver DEVICE LIST");
+  Options options =
+      read_run_file("/dev/null", {"train.device=" + arguments[0], "train.precision=fp32", "train.threads=1"});
+  const Machine machine = runtime.open_machine(options.train);
+  for (const std::string& line : split(read_text(arguments[1]), '\n')) {
+    run_command(split(line, '\t'), options.train, machine);
+    // No rank starts the next command before this one is reported, so an error is laid at the right door.
+    machine.job.barrier();
+    if (machine.job.leads() && (std::puts("done") < 0 || std::fflush(stdout) != 0))
+      fail("standard output could not be written");
+    machine.job.barrier();
+  }
+}
+
+}  // namespace
+}  // namespace weft
+
+int main(int argc, char** argv) {
+  weft::Runtime runtime;
+  try {
+    weft::run_list({argv + 1, argv + argc}, runtime);
+  } catch (const weft::InputError& error) {
+    runtime.job().abort(2, fmt::format("refused: {}", error.what()));
+  } catch (const std::exception& error) {
+    runtime.job().abort(1, fmt::format("failed: {}", error.what()));
+  }
+}
