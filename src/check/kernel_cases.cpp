@@ -1,5 +1,6 @@
 #include "check/kernel_cases.hpp"
 
+#include <algorithm>
 #include <array>
 #include <exception>
 
@@ -23,7 +24,11 @@ void CaseList::add(const std::string& kernel, const std::string& name, Variants 
       }
     };
     const char* layout = layout_names.at(static_cast<size_t>(variant.layout));
-    cases_.push_back({kernel, fmt::format("{} ({}, {})", name, name_of(variant.type), layout), run});
+    // Beside the kernel's earlier cases, if it has any.
+    const auto last = std::find_if(cases_.rbegin(), cases_.rend(),
+                                   [&](const KernelCase& each) { return each.kernel == kernel; });
+    cases_.insert(last == cases_.rend() ? cases_.end() : last.base(),
+                  {kernel, fmt::format("{} ({}, {})", name, name_of(variant.type), layout), run});
   }
 }
 

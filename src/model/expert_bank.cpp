@@ -1,5 +1,7 @@
 #include "model/expert_bank.hpp"
 
+#include <fmt/core.h>
+
 namespace weft {
 namespace {
 
@@ -21,7 +23,7 @@ ExpertBank::ExpertBank(Context& context, UnitId unit, const std::string& prefix)
       std::vector shape{config.experts.width, config.width};
       if (inner == Axis::cols) std::swap(shape[0], shape[1]);
       return context.store.declare(
-          unit, {prefix + "." + std::to_string(number) + "." + name + ".weight",
+          unit, {fmt::format("{}.{}.{}.weight", prefix, number, name),
                  shape,
                  {.deviation = config.deviation},
                  {.axis = inner, .shards = context.mesh.tp().size(), .expert_rank = holder}});
