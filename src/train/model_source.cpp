@@ -1,5 +1,7 @@
 #include "train/model_source.hpp"
 
+#include <cstdlib>
+
 #include "core/error.hpp"
 #include "io/checkpoint_folder.hpp"
 #include "io/files.hpp"
@@ -17,6 +19,29 @@ constexpr const char* kGeneration = "generation_config.json";
 constexpr std::array kCompanions{
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
     "merges.txt",     "tokenizer.model",       "chat_template.jinja",     kGeneration};
+
+// Another source, less the tensors of the blocks that the config lacks.
+class FirstLayers final : public TensorSource {
+ public:
+  FirstLayers(const TensorSource& source, const DecoderConfig& config) : source_(source) {
+    const std::string blocks = config.names.blocks.substr(config.names.base.size()) + ".";
+    for (const TensorInfo& tensor : source.tensors()) {
+      const size_t at = tensor.name.find(blocks);
+      if (at == std::string::npos ||
+          std::strtol(&tensor.name[at + blocks.size()], nullptr, 10) < config.layers())
+        tensors_.push_back(tensor);
+    }
+  }
+
+  const std::vector<TensorInfo>& tensors() const override { return tensors_; }
+  void read(std::string_view name, const Box& box, float* dense_out) const override {
+    source_.read(name, box, dense_out);
+  }
+
+ private:
+  const TensorSource& source_;
+  std::vector<TensorInfo> tensors_;
+};
 
 }  // namespace
 
@@ -59,6 +84,7 @@ void ModelSource::read_companions(const fs::path& folder) {
 }
 
 const TensorSource* ModelSource::weights() const {
+  if (first_layers_) return first_layers_.get();
   return checkpoint_ ? &checkpoint_->source(Section::model) : safetensors_.get();
 }
 
@@ -77,6 +103,12 @@ std::shared_ptr<const Tokenizer> ModelSource::tokenizer() const {
 void ModelSource::replace_config(const Json& config) {
   config_ = read_decoder_config(config);
   config_json_ = config;
+}
+
+void ModelSource::keep_layers(int count) {
+  WEFT_ASSERT(!first_layers_ && count <= config_.layers());
+  config_.blocks.resize(count);
+  if (weights() != nullptr) first_layers_ = std::make_unique<FirstLayers>(*weights(), config_);
 }
 
 void ModelSource::replace_tokenizer(const fs::path& name) {

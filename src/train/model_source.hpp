@@ -32,6 +32,9 @@ class ModelSource {
   std::shared_ptr<const Tokenizer> tokenizer() const;
 
   void replace_config(const Json& config);
+  // Drops the later layers from `config` and `weights`, but not from `config_json`, so this is not for
+  // saving.
+  void keep_layers(int count);
   // `name` is a path, or "bytes".
   void replace_tokenizer(const std::filesystem::path& name);
 
@@ -45,6 +48,7 @@ class ModelSource {
   Documents companions_;
   std::unique_ptr<TensorSource> safetensors_;
   std::optional<CheckpointReader> checkpoint_;
+  std::unique_ptr<TensorSource> first_layers_;
   mutable std::shared_ptr<const Tokenizer> tokenizer_;
 };
 

@@ -23,41 +23,6 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-void check_complete(const Options& options) {
-  const Options::Train& train = options.train;
-  if (train.global_batch == 0)
-    refuse("train.global_batch is missing; give the windows in one step, such as 32");
-  if (train.steps == 0 && train.epochs == 0 && train.tokens == 0) {
-    refuse("the run has no length; give train.steps, train.epochs or train.tokens");
-  }
-  if (train.epochs > 0 && options.data.train == "synthetic") {
-    refuse("train.epochs is given, but \"synthetic\" data has no end; give train.steps or train.tokens");
-  }
-  if (train.eval_every > 0 && options.data.valid.empty())
-    refuse("train.eval_every is given, but data.valid is missing");
-  if (options.schedule.decay_steps >= 0 && options.schedule.decay != "wsd") {
-    refuse("schedule.decay_steps applies only to schedule.decay = \"wsd\", not to \"{}\"; leave it out",
-           options.schedule.decay);
-  }
-}
-
-// Fills in the length in steps, and the defaults that follow from it.
-void resolve_length(Options& options, const Dataset& data) {
-  Options::Train& train = options.train;
-  if (train.tokens > 0) train.steps = ceil_div(train.tokens, train.global_batch * options.data.seq_len);
-  if (train.epochs > 0) {
-    const double steps = train.epochs * static_cast<double>(data.windows_per_epoch()) /
-                         static_cast<double>(train.global_batch);
-    // 0.1 epochs of 30 steps are 3 steps, although the product of those doubles is just above 3.
-    train.steps = static_cast<int64_t>(std::min(1e15, std::ceil(steps * (1 - 1e-14))));
-  }
-  train.tokens = 0;
-  train.epochs = 0;
-  if (options.schedule.decay == "wsd" && options.schedule.decay_steps < 0)
-    options.schedule.decay_steps = train.steps / 10;
-  if (options.checkpoint.keep_every < 0) options.checkpoint.keep_every = ceil_div(train.steps, 10);
-}
-
 // A sum over the layers can look even while one layer has collapsed, so the worst layer has its own figure.
 void add_expert_metrics(const StepResult& result, int64_t experts, Json& row) {
   const std::vector<double>& load = result.expert_load;
@@ -224,6 +189,40 @@ class Run {
 };
 
 }  // namespace
+
+void check_complete(const Options& options) {
+  const Options::Train& train = options.train;
+  if (train.global_batch == 0)
+    refuse("train.global_batch is missing; give the windows in one step, such as 32");
+  if (train.steps == 0 && train.epochs == 0 && train.tokens == 0) {
+    refuse("the run has no length; give train.steps, train.epochs or train.tokens");
+  }
+  if (train.epochs > 0 && options.data.train == "synthetic") {
+    refuse("train.epochs is given, but \"synthetic\" data has no end; give train.steps or train.tokens");
+  }
+  if (train.eval_every > 0 && options.data.valid.empty())
+    refuse("train.eval_every is given, but data.valid is missing");
+  if (options.schedule.decay_steps >= 0 && options.schedule.decay != "wsd") {
+    refuse("schedule.decay_steps applies only to schedule.decay = \"wsd\", not to \"{}\"; leave it out",
+           options.schedule.decay);
+  }
+}
+
+void resolve_length(Options& options, const Dataset& data) {
+  Options::Train& train = options.train;
+  if (train.tokens > 0) train.steps = ceil_div(train.tokens, train.global_batch * options.data.seq_len);
+  if (train.epochs > 0) {
+    const double steps = train.epochs * static_cast<double>(data.windows_per_epoch()) /
+                         static_cast<double>(train.global_batch);
+    // 0.1 epochs of 30 steps are 3 steps, although the product of those doubles is just above 3.
+    train.steps = static_cast<int64_t>(std::min(1e15, std::ceil(steps * (1 - 1e-14))));
+  }
+  train.tokens = 0;
+  train.epochs = 0;
+  if (options.schedule.decay == "wsd" && options.schedule.decay_steps < 0)
+    options.schedule.decay_steps = train.steps / 10;
+  if (options.checkpoint.keep_every < 0) options.checkpoint.keep_every = train.steps / 10;
+}
 
 void train(Options options, const Machine& machine) {
   check_complete(options);

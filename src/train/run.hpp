@@ -6,6 +6,11 @@
 
 namespace weft {
 
+// Refuses settings that are missing, or that contradict each other.
+void check_complete(const Options& options);
+// Fills in the length in steps, and the defaults that follow from it.
+void resolve_length(Options& options, const Dataset& data);
+
 // train.device, train.precision and train.threads must be resolved. Resumes if train.out holds a checkpoint.
 void train(Options options, const Machine& machine);
 

@@ -35,6 +35,7 @@ weft_ranks_test(pp PipelineWithOthers 8)
 weft_ranks_test(sp Ring 8 SIMULATED 8)
 weft_ranks_test(sp SequenceParallel 2 5 SIMULATED 3)
 weft_ranks_test(sp SequenceWithOthers 8)
+weft_ranks_test(verify Verify 4)
 # These pass over tensors of millions of elements.
 set_source_files_properties(harness.cpp ring_attention_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 weft_ranks_test(ep HeadlessMixtral 4)

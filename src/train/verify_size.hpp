@@ -1,0 +1,19 @@
+// Shrinking a run until one rank can repeat it beside its own part of the layout.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "train/session.hpp"
+
+namespace weft {
+
+// Collective. Checks the layout of the run as given, then caps the batch, and cuts layers and data.seq_len to
+// fit rank 0's `memory_bytes`. Returns a sentence for each change, and refuses if no cut is enough.
+std::vector<std::string> fit_to_one_rank(Options& options, ModelSource& model, const Machine& machine,
+                                         int64_t memory_bytes);
+
+// The machine's memory, or the limit of this process's control group if that is lower.
+int64_t host_memory_bytes();
+
+}  // namespace weft
