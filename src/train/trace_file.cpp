@@ -29,22 +29,22 @@ TraceFile::TraceFile(Job& job, Timeline& timeline, const MeshShape& shape, const
 void TraceFile::add_step(bool last) {
   if (!timeline_.running()) return;
   std::string text;
-  for (const auto& [category, name, start, end] : timeline_.take()) {
+  for (const Timeline::Entry& entry : timeline_.take()) {
     // The names are weft's own, and hold nothing that JSON must escape.
-    const auto add = [&, &category = category, &name = name](char phase, double seconds,
-                                                             const std::string& more) {
+    const auto add = [&](char phase, double seconds, const std::string& more) {
       text += fmt::format(
           ",\n"
           R"({{"ph": "{}", "pid": {}, "tid": 0, "cat": "{}", "name": "{}", "ts": {:.3f}, {}}})",
-          phase, job_.rank(), category, name, seconds * 1e6, more);
+          phase, job_.rank(), entry.category, entry.name, seconds * 1e6, more);
     };
-    if (category != "transfer") {
-      add('X', start, fmt::format(R"("dur": {:.3f})", (end - start) * 1e6));
+    if (entry.category != "transfer") {
+      add('X', entry.start_seconds,
+          fmt::format(R"("dur": {:.3f})", (entry.end_seconds - entry.start_seconds) * 1e6));
       continue;
     }
     const std::string id = fmt::format(R"("id2": {{"local": "{:#x}"}})", ++transfers_);
-    add('b', start, id);
-    add('e', end, id);
+    add('b', entry.start_seconds, id);
+    add('e', entry.end_seconds, id);
   }
   for (const std::string& part : job_.gather(text)) file_->write(part);
   if (!last && ++steps_ < kTracedSteps) return;
