@@ -41,9 +41,9 @@ void compare_piece(const Outcome::Values& got, const std::vector<Outcome::Values
     compared += shared.size();
     for (const auto& [title, section] : kSections) {
       const double limit = closeness.absolute + closeness.of_largest * largest_magnitude(want.*section);
-      const auto at = [section = section](const Outcome::Values& piece, int64_t row, int64_t col) {
+      const auto at = [member = section](const Outcome::Values& piece, int64_t row, int64_t col) {
         return (piece.*
-                section)[(row - piece.box.rows.begin) * piece.box.cols.size() + col - piece.box.cols.begin];
+                member)[(row - piece.box.rows.begin) * piece.box.cols.size() + col - piece.box.cols.begin];
       };
       for (int64_t row = shared.rows.begin; row < shared.rows.end; ++row) {
         for (int64_t col = shared.cols.begin; col < shared.cols.end; ++col) {

@@ -26,7 +26,7 @@ LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has
 class ToyModel {
  public:
   // A mesh of one rank is this rank's own.
-  ToyModel(const MeshShape& shape, const StoreOptions& options, ToySpec spec);
+  ToyModel(const MeshShape& shape, const StoreOptions& options, ToySpec toy);
 
   Mesh mesh;
   ParameterStore store;
