@@ -18,6 +18,9 @@ class ChatFormat;
 struct ScoredIds {
   std::vector<int32_t> ids;
   std::vector<uint8_t> scored;  // For each id, 1 if it is scored as a target.
+  // What of the record was not used, or is doubtful, each said once and fit to follow "12 records: ". They
+  // hold no data beyond a key's name, so that equal ones can be counted.
+  std::vector<std::string> remarks{};
 };
 
 // Whether `record` has `messages`, `conversations`, `prompt` with `completion`, or `input_ids`.
@@ -41,6 +44,8 @@ class ChatEncoder {
   const std::string& template_text() const { return text_; }
   // Hex digits that change with anything, beyond the tokenizer's own fingerprint, that changes the result.
   std::string fingerprint() const { return fingerprint_; }
+  // As Tokenizer::first_rules_fingerprint.
+  std::string first_rules_fingerprint() const { return fingerprint_; }
 
  private:
   const ChatFormat& format(const Json& needed_by) const;

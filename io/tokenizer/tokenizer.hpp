@@ -59,6 +59,9 @@ class Tokenizer {
   virtual std::optional<int32_t> end_token() const = 0;
   // Hex digits that change with the rules, the vocabulary or the end token.
   virtual const std::string& fingerprint() const = 0;
+  // What `fingerprint` was for the same files in release e96c9fd, by which its caches and token files are
+  // known. It never changes.
+  virtual const std::string& first_rules_fingerprint() const { return fingerprint(); }
   // From these `tokenizer_from_files` and `transformers` rebuild this tokenizer, end token included.
   virtual const TokenizerFiles& files() const = 0;
 };
