@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/random.hpp"
 #include "core/range.hpp"
+#include "core/text.hpp"
 #include "io/corpus/token_files.hpp"
 #include "io/corpus/token_shard.hpp"
 #include "io/json.hpp"

@@ -14,10 +14,6 @@ bool is_file(const std::filesystem::path& path) {
   return std::filesystem::is_regular_file(path, ignored);
 }
 
-std::string count_of(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
-}
-
 TokenShard::TokenShard(std::string name, int64_t vocab_size)
     : name_(std::move(name)), vocab_size_(std::min<int64_t>(vocab_size, INT32_MAX)) {}
 

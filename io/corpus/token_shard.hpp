@@ -40,9 +40,6 @@ int64_t last_starting_by(int64_t position, int64_t count, Start start) {
   return low;
 }
 
-// "1 document", "1,200 documents"
-std::string count_of(int64_t count, std::string_view noun);
-
 // Its files are mapped, so it holds no descriptor.
 class TokenShard : public Corpus {
  public:

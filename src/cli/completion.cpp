@@ -63,7 +63,8 @@ std::string offer_names(const Command& command, const std::vector<Option>& keys,
   for (const Flag& flag : command.flags) lines += offer("--" + flag.name, flag.help, typed);
   if (!command.takes_overrides) return lines;
   for (const Option& option : keys) {
-    const bool is_table = std::holds_alternative<ConfigValues*>(option.value);
+    const bool is_table = std::holds_alternative<ConfigValues*>(option.value) ||
+                          std::holds_alternative<ColumnNames*>(option.value);
     lines += offer(fmt::format("--{}{}", option.key, is_table ? '.' : '='), option.help, typed);
   }
   return lines;

@@ -45,8 +45,7 @@ int dispatch(const std::vector<std::string>& words, Runtime& runtime) {
     if (arguments.has("help")) return print(help_text(command));
     return command.collective || runtime.job().leads() ? command.run(arguments, runtime) : 0;
   }
-  refuse("unknown command \"{}\"; did you mean {}? weft --help lists them", words[0],
-         nearest(words[0], names));
+  refuse("unknown command \"{}\"{} weft --help lists them", words[0], did_you_mean(words[0], names, ";"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <vector>
 
 #include "core/error.hpp"
@@ -19,8 +20,11 @@ void check_known(const std::string& prefix, const std::string& key, const std::v
                  std::string_view holder) {
   if (std::find(known.begin(), known.end(), key) != known.end()) return;
   if (known.empty()) refuse("{}{} is not a setting of {}", prefix, key.substr(0, 80), holder);
-  refuse("{0}{1} is not a setting of {2}; did you mean {0}{3}?", prefix, key.substr(0, 80), holder,
-         nearest(key, known));
+  const std::set<std::string> sorted(known.begin(), known.end());
+  const std::string close = nearest(key, known);
+  refuse("{}{:.80} is not a setting of {}; {}", prefix, key, holder,
+         close.empty() ? "use " + list_choices({sorted.begin(), sorted.end()})
+                       : "did you mean " + prefix + close + "?");
 }
 
 // `transformers` checks the types of numbers, while a run file need not tell 2 from 2.0.

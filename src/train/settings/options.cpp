@@ -39,7 +39,7 @@ std::vector<Option> option_table(Options& options) {
        "Config values to replace, as in `model.override.rope_theta = 1e6`. They may change no tensor's shape."},
 
       {.key = "data.train", .value = &data.train,
-       .help = "A token file, raw text, a folder, `synthetic` for random ids, or a list of `{path, weight}` to mix.",
+       .help = "A token file, raw text, a folder, a glob, `synthetic` for random ids, or a list of `{path, weight}` to mix.",
        .choices = {"synthetic"}},
       {.key = "data.valid", .value = &data.valid, .help = "The same, for validation.", .choices = {"synthetic"}},
       {"data.valid_fraction", &data.valid_fraction,
@@ -49,6 +49,12 @@ std::vector<Option> option_table(Options& options) {
       {.key = "data.chat_template", .value = &data.chat_template,
        .help = "How conversations become text: `chatml`, `qwen3`, `llama3`, `mistral`, or a template's file.",
        .choices = {"chatml", "qwen3", "llama3", "mistral"}, .when_absent = "the model's", .or_path = true},
+      {"data.columns", &data.columns,
+       "The data's names for weft's columns, as in `{prompt = \"question\", completion = \"answer\"}`."},
+      {.key = "data.bad_records", .value = &data.bad_records,
+       .help = "What a record that cannot be read does. `skip` counts it and goes on.", .choices = {"stop", "skip"}},
+      {.key = "data.too_long", .value = &data.too_long,
+       .help = "What becomes of a conversation with more tokens than `data.seq_len`.", .choices = {"drop", "truncate"}},
       {"data.seq_len", &data.seq_len, "The tokens in one window.", 1, kMostTokens},
       {.key = "data.attention", .value = &data.attention,
        .help = "`document` keeps the documents of a window apart.", .choices = {"causal", "document"}},
@@ -196,6 +202,10 @@ std::string Option::text() const {
         } else if constexpr (std::is_same_v<T, ConfigValues>) {
           Json table = Json::object();
           for (const auto& [name, json] : *place) table.set(name, Json::parse(json, name));
+          return toml_text(table);
+        } else if constexpr (std::is_same_v<T, ColumnNames>) {
+          Json table = Json::object();
+          for (const auto& [ours, theirs] : *place) table.set(ours, theirs);
           return toml_text(table);
         } else if constexpr (std::is_same_v<T, Secret>) {
           return std::string("(hidden)");

@@ -23,7 +23,12 @@ struct DataSource {
 };
 
 // A dotted key of the model's config, and its new value as JSON.
-using ConfigValues = std::map<std::string, std::string>;
+struct ConfigValues : std::map<std::string, std::string> {
+  using map::map;
+};
+
+// From weft's name for a column to the data's.
+using ColumnNames = std::map<std::string, std::string>;
 
 // A text that stays out of messages and of the run folder.
 struct Secret {
@@ -45,6 +50,9 @@ struct Options {
     double valid_fraction = 0;
     std::filesystem::path tokenizer;
     std::string chat_template;  // A built-in template's name, or an absolute path.
+    ColumnNames columns;
+    std::string bad_records = "stop";
+    std::string too_long = "drop";
     int64_t seq_len = 0;
     std::string attention = "causal";
     bool shuffle = true;
@@ -143,7 +151,7 @@ struct Options {
 struct Option {
   std::string_view key;
   std::variant<bool*, int64_t*, double*, std::string*, std::filesystem::path*, std::vector<int64_t>*,
-               std::vector<StepRange>*, std::vector<DataSource>*, ConfigValues*, Secret*>
+               std::vector<StepRange>*, std::vector<DataSource>*, ConfigValues*, ColumnNames*, Secret*>
       value;
   std::string_view help;
   double least = 0;

@@ -26,6 +26,7 @@ constexpr int64_t kMaxStep = 100'000'000'000;
 constexpr size_t kMaxSources = 4096;
 constexpr int kMaxValueDepth = 32;
 constexpr std::string_view kOverridePrefix = "model.override.";
+constexpr std::string_view kColumnsPrefix = "data.columns.";
 
 // The parser limits the nesting of values but not of dotted keys, and frees both by recursion.
 void check_key_depth(std::string_view text, const std::string& origin) {
@@ -103,6 +104,7 @@ class Reader {
   Reader(Options& options, std::string origin, fs::path base)
       : table_(option_table(options)),
         config_values_(options.model.override),
+        columns_(options.data.columns),
         origin_(std::move(origin)),
         base_(std::move(base)) {}
 
@@ -124,10 +126,18 @@ class Reader {
     where_ = origin_;
     const size_t equals = setting.find('=');
     const std::string key = setting.substr(0, equals);
-    const Option& option = find(key.starts_with(kOverridePrefix) ? "model.override" : key);
+    const Option& option = find(key.starts_with(kOverridePrefix)  ? "model.override"
+                                : key.starts_with(kColumnsPrefix) ? "data.columns"
+                                                                  : key);
     if (equals == std::string::npos) refuse("--{0} needs a value, as in --{0}=VALUE", key);
     std::string text = setting.substr(equals + 1);
     if (key.starts_with(kOverridePrefix)) return read_config_value(key.substr(kOverridePrefix.size()), text);
+    if (key.starts_with(kColumnsPrefix)) {
+      columns_[key.substr(kColumnsPrefix.size())] = text;
+      return;
+    }
+    if (option.key == "data.columns" && !text.starts_with('{'))
+      return assign(option, toml::value<std::string>(text));
     if (std::holds_alternative<std::vector<DataSource>*>(option.value)) return read_sources(option, text);
     if (std::holds_alternative<std::vector<StepRange>*>(option.value) && !text.starts_with('['))
       return assign(option, toml::value<std::string>(text));
@@ -176,8 +186,8 @@ class Reader {
     const std::string name = "." + key.substr(key.rfind('.') + 1);
     const auto moved =
         std::find_if(keys.begin(), keys.end(), [&](const auto& other) { return other.ends_with(name); });
-    refuse("{}: unknown key {}; did you mean {}?", where_, key.substr(0, 80),
-           moved != keys.end() ? *moved : nearest(key, keys));
+    refuse("{}: unknown key {}{}", where_, key.substr(0, 80),
+           moved != keys.end() ? "; did you mean " + *moved + "?" : did_you_mean(key, keys));
   }
 
   [[noreturn]] void reject(const Option& option, const toml::node& node, std::string_view wanted) const {
@@ -338,6 +348,20 @@ class Reader {
     for (const auto& [name, value] : *node.as_table()) store_config_value(std::string(name.str()), value);
   }
 
+  void store(const Option& option, const toml::node& node, ColumnNames& place) const {
+    if (node.is_string()) {
+      place = parse_columns(node.as_string()->get(), fmt::format("{}: {}", where_, option.key));
+      return;
+    }
+    if (!node.is_table()) reject(option, node, R"(a table, as in {prompt = "question"})");
+    place.clear();
+    for (const auto& [name, value] : *node.as_table()) {
+      if (!value.is_string())
+        reject({.key = fmt::format("{}.{}", option.key, name.str())}, value, "a name in quotes");
+      place[std::string(name.str())] = value.as_string()->get();
+    }
+  }
+
   // A table is taken apart, so that it changes only the keys that it names.
   void store_config_value(const std::string& name, const toml::node& node) {
     if (name.empty() || name.starts_with('.') || name.ends_with('.') ||
@@ -404,6 +428,7 @@ class Reader {
 
   std::vector<Option> table_;
   ConfigValues& config_values_;
+  ColumnNames& columns_;
   std::string origin_;
   fs::path base_;
   std::string where_;
@@ -436,6 +461,23 @@ void apply_overrides(Options& options, const std::vector<std::string>& overrides
     command_line.read_override(setting);
     options.parallel.held_keys.push_back(setting.substr(0, setting.find('=')));
   }
+}
+
+ColumnNames parse_columns(std::string_view text, std::string_view what) {
+  ColumnNames columns;
+  for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
+    end = std::min(text.find(',', begin), text.size());
+    std::string_view pair = text.substr(begin, end - begin);
+    while (pair.starts_with(' ')) pair.remove_prefix(1);
+    const size_t equals = pair.find('=');
+    if (equals == std::string_view::npos || equals == 0 || equals + 1 == pair.size()) {
+      refuse("{} is \"{:.80}\"; write it as prompt=question,completion=answer, with weft's names on the left",
+             what, text);
+    }
+    if (!columns.emplace(pair.substr(0, equals), pair.substr(equals + 1)).second)
+      refuse("{} names {:.80} twice; keep one", what, pair.substr(0, equals));
+  }
+  return columns;
 }
 
 std::string format_run_file(Options options) {

@@ -19,6 +19,9 @@ Options parse_run_file(std::string_view text, const std::filesystem::path& path,
 
 void apply_overrides(Options& options, const std::vector<std::string>& overrides);
 
+// Reads "prompt=question,completion=answer". A refusal starts with `what`, such as "--columns".
+ColumnNames parse_columns(std::string_view text, std::string_view what);
+
 // The first line of a run file that weft wrote.
 constexpr std::string_view kResolvedHeader = "# Written by weft: every setting of this run, resolved.\n";
 
