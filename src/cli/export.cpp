@@ -9,7 +9,7 @@ namespace {
 int run_export(const Arguments& arguments, Runtime& /*runtime*/) {
   std::optional<DType> dtype;
   if (arguments.has("dtype")) dtype = parse_precision(arguments.flags.at("dtype"));
-  export_model(arguments.operands[0], arguments.operands[1], dtype);
+  export_model(arguments.operands[0], arguments.operands[1], dtype, arguments.has("force"));
   return 0;
 }
 
@@ -22,7 +22,8 @@ Command export_command() {
           .flags = {{"dtype",
                      "TYPE",
                      "fp32, bf16 or fp16 (default: the run's precision)",
-                     {"fp32", "bf16", "fp16"}}},
+                     {"fp32", "bf16", "fp16"}},
+                    {"force", "", "write even over another model in OUT_DIR"}},
           .run = run_export};
 }
 

@@ -124,8 +124,8 @@ class Generate(WeftTest):
 
 class Override(WeftTest):
     def exported(self, run: str = "out") -> Row:
-        self.weft("export", run, "exported")
-        return json.loads((self.folder / "exported/config.json").read_text())
+        self.weft("export", run, f"{run}-model")
+        return json.loads((self.folder / f"{run}-model/config.json").read_text())
 
     def test_a_value_acts_and_is_exported_and_a_resume_may_take_it_back(self) -> None:
         self.train("train.out=first")

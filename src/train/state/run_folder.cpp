@@ -2,6 +2,7 @@
 
 #include "core/log.hpp"
 #include "io/files.hpp"
+#include "train/models/export_owner.hpp"
 #include "train/models/weights.hpp"
 #include "train/settings/run_file.hpp"
 
@@ -93,23 +94,26 @@ void RunFolder::save(Decoder& decoder, Documents documents, const RunState& stat
   const int64_t step = state.progress.step;
   documents["run.toml"] = format_run_file(options_);
   documents[kStateDocument] = format_run_state(state);
-  auto commit = [this, step, pinned, tensors = tensor_list(decoder.store()),
+  auto commit = [this, step, pinned, unmarked = state.progress.last_unmarked_step,
+                 tensors = tensor_list(decoder.store()),
                  documents = std::move(documents)](const std::vector<std::string>& tables) {
     write_checkpoint_index(checkpoints_.staging_of(step), tensors, tables, step, documents);
     metrics_->sync();
     checkpoints_.commit(step, pinned);
     log_line(fmt::format("saved {}", checkpoints_.path_of(step).string()));
-    remove_expired();
+    remove_expired(unmarked);
   };
   saver_.start(decoder, step, std::move(commit), waits);
 }
 
 // The new checkpoint is safe by now, so a failure here is no reason to end the run.
-void RunFolder::remove_expired() const {
+void RunFolder::remove_expired(int64_t last_unmarked_step) const {
   const Options::Checkpoint& rules = options_.checkpoint;
   try {
-    for (const int64_t old : expired_checkpoints(checkpoints_.list(), rules.keep, rules.keep_every))
+    for (const int64_t old : expired_checkpoints(checkpoints_.list(), rules.keep, rules.keep_every)) {
+      if (old <= last_unmarked_step) remember_weights(options_.train.out, checkpoints_.path_of(old));
       checkpoints_.remove(old);
+    }
   } catch (const std::runtime_error& error) {
     log_line(fmt::format("warning: an old checkpoint was not removed: {}", error.what()));
   }

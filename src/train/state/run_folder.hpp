@@ -43,7 +43,7 @@ class RunFolder {
 
  private:
   bool background_save_is_near(int64_t step, double seconds) const;
-  void remove_expired() const;
+  void remove_expired(int64_t last_unmarked_step) const;
 
   Job& job_;
   Options options_;

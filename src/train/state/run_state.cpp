@@ -93,6 +93,7 @@ std::string format_run_state(const RunState& state) {
       .set("loss_scale_good", progress.scaler.good)
       .set("loss_scale_bad", progress.scaler.bad)
       .set("owes_validation", progress.owes_validation)
+      .set("last_unmarked_step", progress.last_unmarked_step)
       .set("precision", state.precision)
       .set("total_steps", state.total_steps)
       .set("settings", settings)
@@ -113,7 +114,8 @@ RunState read_run_state(const CheckpointReader& checkpoint) {
                               .scaler = {json.get_double("loss_scale"), json.get_int("loss_scale_good"),
                                          json.get_int("loss_scale_bad")},
                               .owes_validation = json.get_bool("owes_validation", false),
-                              .mixture = read_mixture_state(json["mixture"])},
+                              .mixture = read_mixture_state(json["mixture"]),
+                              .last_unmarked_step = json.get_int("last_unmarked_step", json.get_int("step"))},
                  .precision = json.get_string("precision"),
                  .total_steps = json.get_int("total_steps")};
   const Json settings = json.at("settings");

@@ -21,6 +21,7 @@ struct Progress {
   LossScaler scaler;
   bool owes_validation = false;  // That of `step`, which gave way to a signal.
   MixtureState mixture;
+  int64_t last_unmarked_step = 0;  // The last one saved by a release whose exports have no marker.
 };
 
 // Moves the data position past the batches of data.skip that would come next.

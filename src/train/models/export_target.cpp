@@ -1,0 +1,54 @@
+#include "train/models/export_target.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "io/files.hpp"
+#include "io/weights/checkpoint_folder.hpp"
+#include "train/models/export_owner.hpp"
+
+namespace weft {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Token files end in .bin too, so PyTorch's are told by more of their names.
+bool is_model_file(const std::string& name) {
+  constexpr std::array kEndings{".safetensors", ".index.json", "model.bin", ".gguf", ".pt",
+                                ".pth",         ".ckpt",       ".onnx",     ".h5",   ".msgpack"};
+  return name == "config.json" || name.starts_with("pytorch_model") ||
+         std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
+// What the folder holds that an export would harm, as a phrase. Empty if there is nothing.
+std::string occupant_of(const fs::path& folder, const ModelSource& model) {
+  if (fs::exists(folder / "metrics.jsonl") || fs::exists(folder / "checkpoints")) return "is a run folder";
+  if (resolve_checkpoint(folder)) return "holds a checkpoint";
+  std::vector<fs::path> files(fs::directory_iterator(folder), {});
+  std::sort(files.rbegin(), files.rend());  // So that weights are named rather than their config.
+  for (const fs::path& file : files) {
+    if (const std::string name = file.filename(); is_model_file(name))
+      return fmt::format("holds a model that is not known as this run's export ({})", name);
+  }
+  for (const auto& [name, bytes] : model.companions()) {
+    if (fs::exists(folder / name) && read_file(folder / name) != bytes)
+      return fmt::format("holds another {}", name);
+  }
+  return {};
+}
+
+}  // namespace
+
+void check_export_target(const fs::path& folder, const ModelSource& model) {
+  if (!fs::is_directory(folder)) return;
+  const bool is_base = std::ranges::any_of(base_model_paths(*model.checkpoint()), [&](const fs::path& base) {
+    std::error_code absent;
+    return fs::equivalent(base, folder, absent);
+  });
+  const std::string occupant = occupant_of(folder, model);
+  if (occupant.empty() || (!is_base && holds_own_export(folder, *model.checkpoint()))) return;
+  refuse("{} {}, so nothing was written; export to a new folder, or give --force to write over it",
+         folder.string(), is_base ? "is the run's model.from" : occupant);
+}
+
+}  // namespace weft

@@ -1,0 +1,14 @@
+// Which folders an export may write to.
+#pragma once
+
+#include <filesystem>
+
+#include "train/models/model_source.hpp"
+
+namespace weft {
+
+// Refuses a folder that holds any model but an earlier export of the same run, or a run or checkpoint.
+// `model` is a checkpoint. Changes nothing.
+void check_export_target(const std::filesystem::path& folder, const ModelSource& model);
+
+}  // namespace weft
