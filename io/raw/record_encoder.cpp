@@ -60,7 +60,7 @@ void RecordEncoder::add_conversation(const Json& record, TokenBlock& block) cons
     refuse("the input began with conversations, but this record is none (its keys: {}); {}",
            list_keys(record), kKeepApart);
   }
-  const auto [ids, scored] = chat_->encode(record);
+  const auto [ids, scored, remarks] = chat_->encode(record);
   pack_tokens(ids, largest_id_, block.tokens);
   block.loss.append(scored.begin(), scored.end());
   block.ends.push_back(std::ssize(block.tokens));
