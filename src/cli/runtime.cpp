@@ -8,6 +8,7 @@
 #include "core/log.hpp"
 #include "core/signals.hpp"
 #include "core/staged_group.hpp"
+#include "core/standard_streams.hpp"
 #include "core/watchdog.hpp"
 #include "cpu/cpu_device.hpp"
 #include "mpi/bootstrap.hpp"
@@ -91,6 +92,7 @@ std::set<HopperKernel> faulty_kernels(Job& job, const GpuInfo& gpu, const GpuOpt
 }  // namespace
 
 Runtime::Runtime(bool catches_signals) : catches_signals_(catches_signals) {
+  plug_closed_streams();
   // Streams that share one of CUDA's 8 default hardware queues lose their overlap. MPI may start the driver.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   const auto join = [&] { job_ = join_job(); };

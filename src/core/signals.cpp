@@ -1,13 +1,26 @@
 #include "core/signals.hpp"
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdint>
 #include <ctime>
-#include <initializer_list>
 
 namespace weft {
 namespace {
+
+struct StopSignal {
+  int number;
+  const char* name;
+};
+
+constexpr std::array<StopSignal, 6> kStopSignals{{{SIGUSR1, "SIGUSR1"},
+                                                  {SIGUSR2, "SIGUSR2"},
+                                                  {SIGTERM, "SIGTERM"},
+                                                  {SIGINT, "SIGINT"},
+                                                  {SIGHUP, "SIGHUP"},
+                                                  {SIGXCPU, "SIGXCPU"}}};
 
 // Wrappers such as `timeout` deliver one Ctrl-C twice.
 constexpr int64_t kEchoMilliseconds = 1000;
@@ -36,7 +49,12 @@ void catch_stop_signals(const std::function<void()>& start_libraries) {
   action.sa_flags = SA_RESTART;
   sigset_t signals{};
   sigemptyset(&signals);
-  for (const int number : {SIGUSR1, SIGTERM, SIGINT}) {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  for (const auto& [number, name] : kStopSignals) {
+    struct sigaction inherited{};
+    sigaction(number, nullptr, &inherited);
+    if (number == SIGHUP && inherited.sa_handler == SIG_IGN) continue;  // As nohup asks.
     sigaction(number, &action, nullptr);
     sigaddset(&signals, number);
   }
@@ -50,8 +68,7 @@ void release_stop_signals() { std::signal(SIGTERM, SIG_DFL); }
 int caught_stop_signal() { return first_signal; }
 
 const char* stop_signal_name(int number) {
-  if (number == SIGUSR1) return "SIGUSR1";
-  return number == SIGTERM ? "SIGTERM" : "SIGINT";
+  return std::ranges::find(kStopSignals, number, &StopSignal::number)->name;
 }
 
 }  // namespace weft

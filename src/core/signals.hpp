@@ -1,4 +1,4 @@
-// The signals that ask a run to save and end: SIGUSR1, SIGTERM and SIGINT.
+// The signals that ask a run to save and end.
 #pragma once
 
 #include <functional>
@@ -6,7 +6,8 @@
 namespace weft {
 
 // From here on they are only noted, except for a second Ctrl-C. They are held back while `start_libraries`
-// runs, so they interrupt neither it nor the threads that it starts.
+// runs, so they interrupt neither it nor the threads that it starts. A closed pipe, or a file at its size
+// limit, only fails the write.
 void catch_stop_signals(const std::function<void()>& start_libraries);
 // Lets a launcher end this process without delay again.
 void release_stop_signals();
