@@ -1,8 +1,11 @@
 // Appending to metrics.jsonl, and cutting it back to a checkpoint's step.
 #include "io/metrics.hpp"
 
-#include <functional>
+#include <fstream>
+#include <sstream>
+#include <utility>
 
+#include "core/activity.hpp"
 #include "core/error.hpp"
 
 namespace weft {
@@ -11,40 +14,53 @@ namespace {
 
 using RowVisitor = std::function<void(const Json& row, std::string_view line)>;
 
+// A line at a time, unless an editor has left a byte-order mark, which may stand for UTF-16.
+std::unique_ptr<std::istream> open_lines(const fs::path& path) {
+  constexpr int64_t kLimitBytes = int64_t{8} << 30;
+  const InputFile readable(path);
+  auto file = std::make_unique<std::ifstream>(path, std::ios::binary);
+  if (file->peek() < 0x80) return file;
+  return std::make_unique<std::istringstream>(read_text(path, kLimitBytes));
+}
+
 // Only the last line can be torn by a killed job, so only there is a bad line passed over. A node that
 // crashes can also leave zeros in place of the rows that were not yet synced.
 void for_each_row(const fs::path& path, const RowVisitor& visit) {
-  constexpr int64_t kLimitBytes = int64_t{8} << 30;
-  constexpr std::string_view kBlank = " \t\r\n";
-  const std::string text = read_text(path, kLimitBytes);
-  std::string_view rest = text;
-  for (int64_t number = 1; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (line.find_first_not_of(kBlank) == std::string_view::npos) continue;
-    if (line.find('\0') != std::string_view::npos) continue;
+  const std::unique_ptr<std::istream> lines = open_lines(path);
+  const std::string name = path.string();
+  int64_t number = 0;
+  for (std::string line; std::getline(*lines, line);) {
+    ++number;
+    if (line.find_first_not_of(" \t\r") == std::string::npos || line.find('\0') != std::string::npos)
+      continue;
     Json row;
     try {
-      row = Json::parse(line, path.string(), number);
+      row = Json::parse(line, name, number);
     } catch (const InputError& error) {
-      if (rest.find_first_not_of(kBlank) == std::string_view::npos) return;
+      if ((*lines >> std::ws).eof()) return;
       refuse("{}; mend or delete that line", error.what());
     }
     if (!row.is_object() || !row["step"].is_int()) {
-      refuse("{}, line {}: the row has no step; mend or delete that line", path.string(), number);
+      refuse("{}, line {}: the row has no step; mend or delete that line", name, number);
     }
     visit(row, line);
+    note_progress();
   }
+  if (!lines->eof()) refuse("cannot read {} beyond line {}", name, number);
 }
 
 fs::path cut_back(const fs::path& path, int64_t last_step) {
-  std::string lines;
+  constexpr size_t kBlockBytes = 1 << 20;
+  AtomicFile kept(path);
+  std::string block;
   if (last_step > 0 && fs::exists(path)) {
     for_each_row(path, [&](const Json& row, std::string_view line) {
-      if (row.get_int("step") <= last_step) lines.append(line).append("\n");
+      if (row.get_int("step") <= last_step) block.append(line).append("\n");
+      if (block.size() >= kBlockBytes) kept.write(std::exchange(block, {}));
     });
   }
-  write_atomically(path, lines);
+  kept.write(block);
+  kept.commit();
   return path;
 }
 
@@ -58,9 +74,13 @@ void MetricsWriter::append(const Json& row) {
   file_.write(row.dump() + '\n');
 }
 
+void for_each_metrics_row(const fs::path& path, const std::function<void(const Json&)>& visit) {
+  if (fs::exists(path)) for_each_row(path, [&](const Json& row, std::string_view) { visit(row); });
+}
+
 std::vector<Json> read_metrics(const fs::path& path) {
   std::vector<Json> rows;
-  if (fs::exists(path)) for_each_row(path, [&](const Json& row, std::string_view) { rows.push_back(row); });
+  for_each_metrics_row(path, [&](const Json& row) { rows.push_back(row); });
   return rows;
 }
 

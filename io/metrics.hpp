@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <vector>
 
 #include "io/files.hpp"
@@ -26,6 +27,8 @@ class MetricsWriter {
 };
 
 // The rows in file order, without a torn last line. None if the file does not exist.
+void for_each_metrics_row(const std::filesystem::path& path, const std::function<void(const Json&)>& visit);
+// The same, all at once, which takes about 2 KB a row.
 std::vector<Json> read_metrics(const std::filesystem::path& path);
 
 }  // namespace weft

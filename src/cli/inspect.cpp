@@ -49,12 +49,12 @@ void describe_run(const fs::path& folder, Json& facts) {
   Json steps = Json::array();
   for (const SavedStep& saved : CheckpointFolder(folder).list()) steps.push(saved.step);
   facts.set("checkpoints", steps);
-  for (const Json& row : read_metrics(folder / "metrics.jsonl")) {
+  for_each_metrics_row(folder / "metrics.jsonl", [&](const Json& row) {
     facts.set("last_step", row["step"]);
     for (const char* key : {"loss", "valid_loss", "tokens_per_s"}) {
       if (row.has(key) || row.has_null(key)) facts.set(key, row[key]);
     }
-  }
+  });
 }
 
 void describe_tokens(const fs::path& path, Json& facts) {

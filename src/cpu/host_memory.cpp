@@ -2,7 +2,11 @@
 #include "cpu/host_memory.hpp"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <atomic>
 
 #include "core/error.hpp"
 #include "core/range.hpp"
@@ -33,11 +37,33 @@ int64_t machine_bytes() {
   return static_cast<int64_t>((info.totalram + info.totalswap) * info.mem_unit);
 }
 
+bool address_space_is_limited() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
+
+// Halfway between the heap and the other mappings, which grow towards it from terabytes away. Each device of
+// a process gets its own.
+std::span<std::byte> unclaimed_addresses(int64_t bytes) {
+  static std::atomic<int64_t> taken_bytes = 0;
+  const std::span<std::byte> probe = map(1, PROT_NONE);
+  munmap(probe.data(), probe.size());
+  const intptr_t middle =
+      (reinterpret_cast<intptr_t>(sbrk(0)) + reinterpret_cast<intptr_t>(probe.data())) / 2;
+  const intptr_t start = round_up(middle, kHugePage) + taken_bytes.fetch_add(2 * bytes);
+  return {reinterpret_cast<std::byte*>(start),
+          static_cast<size_t>(bytes)};  // NOLINT(performance-no-int-to-ptr)
+}
+
 }  // namespace
 
-HostMemory::HostMemory() {
+HostMemory::HostMemory() : reserves_(!address_space_is_limited()) {
+  if (!reserves_) {
+    usable_ = unclaimed_addresses(round_up(machine_bytes(), kHugePage));
+    return;
+  }
   for (int64_t pages = ceil_div(machine_bytes(), kHugePage); mapping_.empty(); pages /= 2) {
-    if (pages == 0) fail("the system grants no address space for tensors; raise `ulimit -v`");
+    if (pages == 0) fail("the system grants no address space for tensors");
     mapping_ = map((pages + 1) * kHugePage, PROT_NONE);
   }
   usable_ = huge_pages_of(mapping_);
@@ -45,12 +71,25 @@ HostMemory::HostMemory() {
 
 HostMemory::~HostMemory() { munmap(mapping_.data(), mapping_.size()); }
 
+bool HostMemory::open(std::span<std::byte> pages) {
+  constexpr int kUsable = PROT_READ | PROT_WRITE;
+  if (reserves_) return mprotect(pages.data(), pages.size(), kUsable) == 0;
+  void* data = mmap(pages.data(), pages.size(), kUsable, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data != pages.data()) {
+    if (data != MAP_FAILED) munmap(data, pages.size());
+    return false;
+  }
+  madvise(pages.data(), pages.size(), MADV_HUGEPAGE);
+  mapping_ = usable_.first(mapping_.size() + pages.size());
+  return true;
+}
+
 std::span<std::byte> HostMemory::grow(int64_t bytes) {
   if (bytes > std::ssize(usable_) - given_bytes_) return {};
   bytes = round_up(bytes, 256);
-  const int64_t open = round_up(given_bytes_, kHugePage);
-  const int64_t lacking = round_up(given_bytes_ + bytes, kHugePage) - open;
-  if (lacking > 0 && mprotect(usable_.data() + open, lacking, PROT_READ | PROT_WRITE) != 0) return {};
+  const int64_t opened = round_up(given_bytes_, kHugePage);
+  const int64_t lacking = round_up(given_bytes_ + bytes, kHugePage) - opened;
+  if (lacking > 0 && !open(usable_.subspan(opened, lacking))) return {};
   given_bytes_ += bytes;
   return usable_.subspan(given_bytes_ - bytes, bytes);
 }

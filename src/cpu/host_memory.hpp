@@ -10,6 +10,7 @@
 namespace weft::cpu {
 
 // One stretch of address space, as large as the machine's memory, that is made usable from the front.
+// Under `ulimit -v` a reservation would count, so there the stretch is only chosen, and mapped as it is used.
 class HostMemory final : public MemorySource {
  public:
   HostMemory();
@@ -22,8 +23,11 @@ class HostMemory final : public MemorySource {
   std::shared_ptr<void> unpooled(int64_t bytes) override;
 
  private:
+  bool open(std::span<std::byte> pages);
+
+  bool reserves_ = true;
   std::span<std::byte> mapping_;
-  std::span<std::byte> usable_;  // The whole huge pages of the mapping.
+  std::span<std::byte> usable_;  // Whole huge pages.
   int64_t given_bytes_ = 0;
 };
 
