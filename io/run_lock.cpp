@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -45,6 +46,7 @@ constexpr Seconds kBeatEvery{2};
 constexpr Seconds kLookEvery{0.2};
 // Long, because a file server that is busy with a checkpoint holds up the heartbeat too.
 constexpr Seconds kSilence{60};
+constexpr Seconds kSilenceOfCopy{10};
 constexpr Seconds kLongestSilence{600};
 // A process outlives its SIGKILL, and a rank its launcher, by a moment.
 constexpr Seconds kTimeToDie{2};
@@ -103,10 +105,25 @@ std::optional<std::string> start_time_of(int64_t pid) {
   return fields.substr(0, fields.find(' '));
 }
 
+// Tells a folder from its copies. A move changes only the path, and another mount may change any one part.
+struct FolderId {
+  std::string path;
+  int64_t device = 0, inode = 0;
+};
+
+FolderId folder_id(const fs::path& folder) {
+  struct stat status{};
+  if (::stat(folder.c_str(), &status) != 0) return {};
+  std::error_code unreadable;
+  return {fs::canonical(folder, unreadable), static_cast<int64_t>(status.st_dev),
+          static_cast<int64_t>(status.st_ino)};
+}
+
 struct Identity {
   std::string command, host, boot, pid_namespace, started, slurm_cluster;
   int64_t pid = 0, slurm_job = 0, slurm_restarts = 0;
   Seconds silence = kSilence;  // After which this holder may be taken for dead.
+  FolderId folder;
 };
 
 Identity own_identity() {
@@ -131,6 +148,7 @@ std::string format_identity(const Identity& who) {
   json.set("boot", who.boot).set("pid_namespace", who.pid_namespace).set("pid", who.pid);
   json.set("started", who.started).set("slurm_cluster", who.slurm_cluster).set("slurm_job", who.slurm_job);
   json.set("slurm_restarts", who.slurm_restarts).set("silence_s", who.silence.count());
+  json.set("folder", who.folder.path).set("device", who.folder.device).set("inode", who.folder.inode);
   return json.dump() + '\n';
 }
 
@@ -148,7 +166,8 @@ Identity parse_identity(std::string_view record) {
             .pid = json.get_int("pid"),
             .slurm_job = json.get_int("slurm_job"),
             .slurm_restarts = json.get_int("slurm_restarts"),
-            .silence = std::clamp(Seconds(json.get_double("silence_s")), kLookEvery, kLongestSilence)};
+            .silence = std::clamp(Seconds(json.get_double("silence_s")), kLookEvery, kLongestSilence),
+            .folder = {json.get_string("folder", ""), json.get_int("device", 0), json.get_int("inode", 0)}};
   } catch (const InputError&) {
     return {};
   }
@@ -168,10 +187,19 @@ bool is_locked(const fs::path& record) {
   return locked;
 }
 
-// Whether the holder lives, where that can be told at once.
+// Whether the record came here with a copy of its holder's folder. Each kernel numbers devices in its own
+// way.
+bool seems_copied(const Identity& holder, const fs::path& record, bool same_kernel) {
+  const FolderId here = folder_id(record.parent_path());
+  if (holder.folder.path.empty() || here.path.empty() || holder.folder.path == here.path) return false;
+  return holder.folder.inode != here.inode || (same_kernel && holder.folder.device != here.device);
+}
+
+// Whether the holder lives and holds this folder, where that can be told at once.
 std::optional<bool> known_to_live(const Identity& holder, const fs::path& record) {
   static const Identity own = own_identity();
   const bool same_kernel = !own.boot.empty() && holder.boot == own.boot;
+  if (same_kernel && seems_copied(holder, record, true)) return false;
   if (same_kernel && holder.host == own.host && holder.pid_namespace == own.pid_namespace &&
       !holder.started.empty()) {
     if (::kill(static_cast<pid_t>(holder.pid), 0) != 0 && errno == ESRCH) return false;
@@ -194,6 +222,9 @@ std::optional<RunHolder> holder_if_alive(const fs::path& record) {
   if (!first || found_silent == record.string() + *first) return std::nullopt;
   const Identity who = parse_identity(*first);
   const RunHolder holder{record, who.command, describe(who, record), who.slurm_job};
+  // Some file systems number inodes anew on each node, so there a few missed beats must confirm a copy.
+  const Seconds silence =
+      seems_copied(who, record, false) ? std::min(who.silence, kSilenceOfCopy) : who.silence;
   bool announced = false;
   for (const Clock::time_point start = Clock::now();; std::this_thread::sleep_for(kLookEvery)) {
     note_progress();  // This wait has its own limit.
@@ -202,13 +233,13 @@ std::optional<RunHolder> holder_if_alive(const fs::path& record) {
       return *lives ? std::optional(holder) : std::nullopt;
     const std::optional<std::string> now = read_if_there(record);
     if (now != first) return now ? std::optional(holder) : std::nullopt;
-    if (waited >= who.silence) {
+    if (waited >= silence) {
       found_silent = record.string() + *first;
       return std::nullopt;
     }
     if (!announced && waited > 2 * kBeatEvery) {
       log_line(fmt::format("{} shows no sign of life; waiting up to {} to be sure", holder.description,
-                           format_duration(who.silence.count())));
+                           format_duration(silence.count())));
       announced = true;
     }
   }
@@ -300,6 +331,7 @@ struct RunLock::State {
 RunLock::RunLock(const fs::path& run_folder, const std::string& command) : state_(std::make_unique<State>()) {
   Identity own = own_identity();
   own.command = command;
+  own.folder = folder_id(run_folder);
   // Each writes its record before it looks for others, so of two that start together at least one sees both.
   while (true) {
     clear_dead_holders(run_folder);

@@ -94,6 +94,22 @@ std::vector<SavedStep> CheckpointFolder::list() const {
   return saved;
 }
 
+void CheckpointFolder::check_reachable() const {
+  const auto check = [](const fs::path& path) {
+    std::error_code absent;
+    if (is_folder(path) || !fs::exists(fs::symlink_status(path, absent))) return;
+    if (!fs::is_symlink(path)) refuse("{} is a file, where a folder is needed; move it away", path.string());
+    refuse("{} is a link to {}, where no folder can be reached; mount that storage, or remove the link",
+           path.string(), fs::read_symlink(path).string());
+  };
+  check(root_);
+  const std::vector<int64_t> steps = steps_in(root_, kCommitted);
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(root_, absent)) {
+    if (step_of(entry.path(), kCommitted) > (steps.empty() ? -1 : steps.back())) check(entry.path());
+  }
+}
+
 void CheckpointFolder::begin(int64_t step) const {
   remove_tree(staging_of(step));
   make_folders(staging_of(step));

@@ -28,6 +28,9 @@ class CheckpointFolder {
   // The committed checkpoints, oldest first.
   std::vector<SavedStep> list() const;
 
+  // Refuses if the newest checkpoint may be out of sight: behind a link to storage that is away.
+  void check_reachable() const;
+
   // Makes staging_of(step) an empty folder.
   void begin(int64_t step) const;
   // Frees the room that a failed save has taken.

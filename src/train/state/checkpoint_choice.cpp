@@ -29,6 +29,7 @@ std::optional<CheckpointReader> open_together(const std::filesystem::path& check
 
 std::optional<CheckpointReader> newest_whole_checkpoint(const Options& options, Job& job, CheckDepth depth) {
   const CheckpointFolder folder(options.train.out);
+  if (job.leads()) folder.check_reachable();
   // Rank 0's list counts, since nodes may see a network file system differently.
   std::vector<SavedStep> left = job.leads() ? folder.list() : std::vector<SavedStep>();
   std::string damage;

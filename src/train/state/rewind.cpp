@@ -45,6 +45,7 @@ SplitLog split_log(const fs::path& path, std::string_view key, int64_t last_kept
 // The checkpoints after `step`, newest first. Refuses a step from which the run could not go on.
 std::vector<fs::path> checkpoints_after(const fs::path& run_folder, int64_t step) {
   const CheckpointFolder checkpoints(run_folder);
+  checkpoints.check_reachable();
   std::vector<std::string> steps;
   std::vector<fs::path> later;
   for (const SavedStep& saved : checkpoints.list()) {
@@ -65,6 +66,28 @@ std::vector<fs::path> checkpoints_after(const fs::path& run_folder, int64_t step
 
 fs::path unfinished(const fs::path& aside) { return aside.string() + ".unfinished"; }
 
+// Where a checkpoint is set aside, seen from the run folder, if it lies on another file system.
+fs::path on_own_storage(const fs::path& aside, const fs::path& checkpoint) {
+  return "checkpoints" / aside.parent_path().filename() / aside.filename() / checkpoint.filename();
+}
+
+// Copying could take hours and fill the run folder's disk, so such a checkpoint only gets a link there.
+void move_aside(const fs::path& checkpoint, const fs::path& run_folder, const fs::path& aside) {
+  const fs::path place = unfinished(aside) / "checkpoints" / checkpoint.filename();
+  if (fs::is_symlink(place)) fs::remove(place);  // Of a rewind that was killed.
+  std::error_code error;
+  fs::rename(checkpoint, place, error);
+  if (error == std::errc::cross_device_link) {
+    const fs::path kept = on_own_storage(aside, checkpoint);
+    make_folders(run_folder / kept.parent_path());
+    fs::create_directory_symlink("../../.." / kept, place);
+    rename_durably(checkpoint, run_folder / kept);
+  } else if (error) {
+    fail("cannot rename {} to {}: {}", checkpoint.string(), place.string(), error.message());
+  }
+  sync_path(place.parent_path());
+}
+
 // The folder of a rewind that was killed is used again, unless the run has since made anything that would
 // replace what it holds.
 fs::path choose_aside(const fs::path& run_folder, int64_t step, const std::vector<fs::path>& checkpoints,
@@ -72,7 +95,8 @@ fs::path choose_aside(const fs::path& run_folder, int64_t step, const std::vecto
   for (int number = 1;; ++number) {
     fs::path aside = run_folder / "rewound" / fmt::format("to-{:06}-{}", step, number);
     const auto replaces_checkpoint = [&](const fs::path& checkpoint) {
-      return fs::exists(unfinished(aside) / "checkpoints" / checkpoint.filename());
+      return fs::exists(unfinished(aside) / "checkpoints" / checkpoint.filename()) ||
+             fs::exists(run_folder / on_own_storage(aside, checkpoint));
     };
     const auto replaces_log = [&](const SplitLog& log) {
       const fs::path copy = unfinished(aside) / log.name;
@@ -111,8 +135,7 @@ void rewind_run(const fs::path& run_folder, int64_t step) {
   for (const SplitLog& log : logs) {
     if (!log.later.empty()) write_atomically(staging / log.name, log.later);
   }
-  for (const fs::path& checkpoint : checkpoints)
-    rename_durably(checkpoint, staging / "checkpoints" / checkpoint.filename());
+  for (const fs::path& checkpoint : checkpoints) move_aside(checkpoint, run_folder, aside);
   sync_path(CheckpointFolder(run_folder).root());
   for (const SplitLog& log : logs) {
     if (!log.later.empty()) write_atomically(run_folder / log.name, log.kept);
@@ -120,6 +143,8 @@ void rewind_run(const fs::path& run_folder, int64_t step) {
   rename_durably(staging, aside);
   log_line(fmt::format("{} is back at step {}, and weft train goes on from there; what came later is in {}",
                        run_folder.string(), step, aside.string()));
+  if (const fs::path kept = run_folder / on_own_storage(aside, ""); fs::exists(kept))
+    log_line(fmt::format("the checkpoints there are links into {}, on their own file system", kept.string()));
 }
 
 }  // namespace weft
