@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "core/activity.hpp"
@@ -21,12 +22,18 @@ void in_parts(const Piece& piece, const Tensor& tensor, const Move& move) {
 }
 
 void fill_from(Decoder& decoder, const TensorSource& source, const std::vector<std::string>& names,
-               Tensor StateViews::* section) {
+               Tensor StateViews::* section, const std::string& origin = {}) {
   std::vector<float> buffer;
   for (const Piece& piece : decoder.store().owned_pieces()) {
     in_parts(piece, piece.*section, [&](const Box& box, const Tensor& view) {
       buffer.resize(box.size());
       source.read(names[piece.id], box, buffer.data());
+      const auto bad = std::ranges::find_if_not(buffer, [](float value) { return std::isfinite(value); });
+      if (section == &StateViews::master && bad != buffer.end()) {
+        refuse(
+            "{}: the tensor {} holds {}; these weights are damaged, so get them again or take earlier ones",
+            origin, names[piece.id], std::isnan(*bad) ? "NaN" : "infinity");
+      }
       decoder.device().upload(buffer.data(), view);
       note_progress();
     });
@@ -107,7 +114,7 @@ std::vector<std::string> read_weights(Decoder& decoder, const TensorSource& sour
              head->name, embedding.name);
     }
   }
-  fill_from(decoder, source, names, &StateViews::master);
+  fill_from(decoder, source, names, &StateViews::master, origin);
 
   std::vector<std::string> unused;
   for (const TensorInfo& tensor : source.tensors()) {

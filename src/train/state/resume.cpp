@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "io/digest.hpp"
+#include "io/weights/checkpoint_folder.hpp"
 #include "model/families.hpp"
 
 namespace weft {
@@ -52,6 +53,22 @@ void add_config_changes(const Json& before, const Json& after, std::vector<Chang
   }
 }
 
+// A resume reads only the newest checkpoint, so not even train.allow_changes would go back.
+void refuse_own_earlier_checkpoint(const Options& options, const CheckpointReader& newest) {
+  const std::filesystem::path& from = options.model.from;
+  const std::optional<std::filesystem::path> named = resolve_checkpoint(from);
+  std::error_code absent;
+  if (!named || std::filesystem::equivalent(*named, newest.folder(), absent) ||
+      !std::filesystem::equivalent(*named / "..", CheckpointFolder(options.train.out).root(), absent))
+    return;
+  refuse(
+      "model.from is a checkpoint of this very run, which would go on from step {2} whatever model.from "
+      "says. To go "
+      "back, leave model.from as it was and run:\n  weft rewind {0} --to {1}\nTo branch from there, give a "
+      "new train.out.",
+      options.train.out.string(), CheckpointReader(*named).step(), newest.step());
+}
+
 }  // namespace
 
 Settings result_settings(const Options& options, const Dataset& training_data) {
@@ -94,6 +111,9 @@ std::vector<Change> accept_changes(const Options& options, const Settings& now, 
     saved.replace_config(named.config_json());
   }
   if (changes.empty()) return changes;
+  const bool has_new_origin =
+      !options.model.from.empty() && std::ranges::count(changes, "model.from", &Change::key) > 0;
+  if (has_new_origin) refuse_own_earlier_checkpoint(options, *saved.checkpoint());
   if (!options.train.allow_changes) {
     std::string list;
     for (const auto& [key, before, after] : changes)
@@ -101,13 +121,13 @@ std::vector<Change> accept_changes(const Options& options, const Settings& now, 
     refuse(
         "{} holds a run with other settings:{}\nGive a new train.out to start afresh, or "
         "train.allow_changes=true "
-        "to go on with the new values.",
-        options.train.out.string(), list);
+        "to go on with the new values.{}",
+        options.train.out.string(), list,
+        has_new_origin
+            ? " The weights would still be the run's newest; weft rewind goes back to earlier ones."
+            : "");
   }
-  for (const Change& change : changes) {
-    if (change.key == "model.from" && !options.model.from.empty())
-      check_shape(saved, ModelSource::open(options.model.from));
-  }
+  if (has_new_origin) check_shape(saved, ModelSource::open(options.model.from));
   return changes;
 }
 
