@@ -84,7 +84,7 @@ class DatatroveShard final : public TokenShard {
     return static_cast<int64_t>(start);
   }
 
-  void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
+  void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
     WEFT_ASSERT(begin >= 0 && begin + std::ssize(ids) <= token_count() && ids.size() == marks.size());
     if (!delimited_) mark_indexed_documents(begin, marks, index_path_);
     for (int64_t i = 0; i < std::ssize(ids); ++i) {

@@ -93,7 +93,7 @@ class InternEvoShard final : public TokenShard {
     return start;
   }
 
-  void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
+  void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
     const int64_t end = begin + std::ssize(ids);
     WEFT_ASSERT(begin >= 0 && end <= token_count() && ids.size() == marks.size());
     if (ids.empty()) return;

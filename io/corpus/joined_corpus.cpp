@@ -55,7 +55,7 @@ class JoinedCorpus final : public Corpus {
     return fmt::format("{} tokens, sampled hash {}", token_count(), digest.hex());
   }
 
-  void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
+  void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override try {
     WEFT_ASSERT(begin >= 0 && begin + std::ssize(ids) <= token_count() && ids.size() == marks.size());
     while (!ids.empty()) {
       const int64_t holder = shard_holding(begin, token_starts_);
@@ -65,6 +65,8 @@ class JoinedCorpus final : public Corpus {
       ids = ids.subspan(count);
       marks = marks.subspan(count);
     }
+  } catch (const InputError&) {
+    blank_if_changed(ids, marks);  // A shard could not be opened again.
   }
 
   bool holds_conversations() const override { return first().holds_conversations(); }

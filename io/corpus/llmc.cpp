@@ -14,7 +14,7 @@ struct LlmcKind {
 
 constexpr LlmcKind kLlmcKinds[] = {{20240520, 1, 2}, {20240801, 7, 4}};
 
-const LlmcKind* llmc_kind(const MappedFile& file) {
+const LlmcKind* llmc_kind(std::string_view file) {
   if (file.size() < 4) return nullptr;
   const auto* kind = std::ranges::find(kLlmcKinds, load_unaligned<int32_t>(file.data()), &LlmcKind::magic);
   return kind == std::end(kLlmcKinds) ? nullptr : kind;
@@ -22,7 +22,7 @@ const LlmcKind* llmc_kind(const MappedFile& file) {
 
 PlainTokens llmc_tokens(const MappedFile& file, const std::string& name) {
   constexpr int64_t kLlmcHeaderBytes = 1024;
-  const LlmcKind* kind = llmc_kind(file);
+  const LlmcKind* kind = llmc_kind(file.bytes());
   if (kind == nullptr) refuse("{} does not begin with llm.c's magic, 20240520 or 20240801", name);
   if (file.size() < kLlmcHeaderBytes) refuse("{} is truncated inside its header", name);
   if (const auto version = load_unaligned<int32_t>(file.data(), 1); version != kind->version) {
@@ -52,7 +52,7 @@ class LlmcShard final : public TokenShard {
   int64_t document_count() const override { return std::ssize(documents_.starts()) - 1; }
   int64_t document_start(int64_t index) const override { return documents_.starts().at(index); }
 
-  void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
+  void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
     WEFT_ASSERT(begin >= 0 && begin + std::ssize(ids) <= token_count() && ids.size() == marks.size());
     for (int64_t i = 0; i < std::ssize(ids); ++i) {
       ids[i] = checked_id(tokens_[begin + i], begin + i);
@@ -67,13 +67,18 @@ class LlmcShard final : public TokenShard {
 
 }  // namespace
 
-bool has_llmc_magic(const std::filesystem::path& path) { return llmc_kind(MappedFile(path)) != nullptr; }
+bool has_llmc_magic(const std::filesystem::path& path) {
+  const InputFile file(path);
+  std::string magic(std::min<int64_t>(file.size(), 4), '\0');
+  file.read(0, magic.data(), std::ssize(magic));
+  return llmc_kind(magic) != nullptr;
+}
 
 std::optional<int32_t> llmc_delimiter(const std::filesystem::path& path,
                                       std::optional<int32_t> model_end_token) {
   constexpr int32_t kGpt2EndOfText = 50256, kLlama3BeginOfText = 128000, kLlama3Vocabulary = 128256;
-  const MappedFile file(path);
-  const PlainTokens tokens = llmc_tokens(file, path.string());
+  const WatchedFile file(path);
+  const PlainTokens tokens = llmc_tokens(file.mapping(), path.string());
   if (!model_end_token) return tokens.width == 2 ? kGpt2EndOfText : kLlama3BeginOfText;
   if (tokens.count > 0 && tokens[0] == *model_end_token) return model_end_token;
   // For Llama 3, llm.c's scripts write the start token, which is none of the models' end tokens.

@@ -14,6 +14,12 @@ bool is_file(const std::filesystem::path& path) {
   return std::filesystem::is_regular_file(path, ignored);
 }
 
+void blank_if_changed(std::span<int32_t> ids, std::span<uint8_t> marks) {
+  if (!token_files_have_changed()) throw;
+  std::ranges::fill(ids, 0);
+  std::ranges::fill(marks, kUnscored);
+}
+
 TokenShard::TokenShard(std::string name, int64_t vocab_size)
     : name_(std::move(name)), vocab_size_(std::min<int64_t>(vocab_size, INT32_MAX)) {}
 
@@ -30,6 +36,13 @@ std::string TokenShard::identity() const {
   return fmt::format("{} tokens, sampled hash {}", token_count(), digest.hex());
 }
 
+void TokenShard::read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const try {
+  for (const WatchedFile& file : files_) file.note_read();
+  read_tokens(begin, ids, marks);
+} catch (const std::exception&) {
+  blank_if_changed(ids, marks);
+}
+
 void TokenShard::add_facts(Json& facts) const {
   facts.set("format", format()).set("tokens", token_count());
   if (has_index()) facts.set("documents", document_count());
@@ -41,7 +54,8 @@ void TokenShard::add_facts(Json& facts) const {
 
 void TokenShard::add_samples(Digest& digest, int64_t blocks) const {
   constexpr int64_t kBlockBytes = 64 << 10;
-  for (const MappedFile& file : files_) {
+  for (const WatchedFile& watched : files_) {
+    const MappedFile& file = watched.mapping();
     digest.add(fmt::format("{} bytes:", file.size()));
     if (file.size() <= blocks * kBlockBytes) {
       digest.add(file.bytes());
@@ -53,7 +67,7 @@ void TokenShard::add_samples(Digest& digest, int64_t blocks) const {
   }
 }
 
-MappedFile TokenShard::map(const std::filesystem::path& path) { return files_.emplace_back(path); }
+MappedFile TokenShard::map(const std::filesystem::path& path) { return files_.emplace_back(path).mapping(); }
 
 void TokenShard::open_loss_mask(const std::filesystem::path& path) {
   if (!is_file(path)) return;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "io/corpus/corpus.hpp"
+#include "io/corpus/file_watch.hpp"
 #include "io/corpus/token_info.hpp"
 #include "io/digest.hpp"
 #include "io/files.hpp"
@@ -40,6 +41,10 @@ int64_t last_starting_by(int64_t position, int64_t count, Start start) {
   return low;
 }
 
+// For a catch block. A read that failed because a file has changed gives blanks, since the run is about to
+// stop without using them. Any other error is thrown again.
+void blank_if_changed(std::span<int32_t> ids, std::span<uint8_t> marks);
+
 // Its files are mapped, so it holds no descriptor.
 class TokenShard : public Corpus {
  public:
@@ -48,6 +53,7 @@ class TokenShard : public Corpus {
 
   std::string description() const final;
   std::string identity() const final;
+  void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const final;
   bool holds_conversations() const final { return info_ && info_->conversations; }
   std::optional<int32_t> end_of_turn() const final { return info_ ? info_->end_of_turn : std::nullopt; }
   std::string chat_template() const final { return info_ ? info_->chat_template : ""; }
@@ -64,6 +70,7 @@ class TokenShard : public Corpus {
  protected:
   TokenShard(std::string name, int64_t vocab_size);
 
+  virtual void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const = 0;
   // The file becomes part of the identity, in the order of the calls.
   MappedFile map(const std::filesystem::path& path);
   // Maps a file of one byte a token, if there is one.
@@ -84,7 +91,7 @@ class TokenShard : public Corpus {
 
   std::string name_;
   int64_t vocab_size_;
-  std::vector<MappedFile> files_;
+  std::vector<WatchedFile> files_;
   MappedFile loss_mask_;
 };
 

@@ -3,21 +3,22 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <numeric>
 
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "io/corpus/file_watch.hpp"
 #include "io/files.hpp"
 #include "io/run_lock.hpp"
 #include "model/flops.hpp"
 #include "train/inputs.hpp"
 #include "train/models/weights.hpp"
-#include "train/plan/auto_layout.hpp"
 #include "train/plan/memory_check.hpp"
 #include "train/run_setup.hpp"
 #include "train/state/checkpoint_choice.hpp"
+#include "train/state/folder_checks.hpp"
 #include "train/state/launches.hpp"
 #include "train/state/run_folder.hpp"
+#include "train/watch/expert_metrics.hpp"
 #include "train/watch/layer_norms.hpp"
 #include "train/watch/monitor.hpp"
 #include "train/watch/progress_display.hpp"
@@ -33,23 +34,6 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// A sum over the layers can look even while one layer has collapsed, so the worst layer has its own figure.
-void add_expert_metrics(const StepResult& result, int64_t experts, Json& row) {
-  const std::vector<double>& load = result.expert_load;
-  const double total = std::max(1.0, std::reduce(load.begin(), load.end()));
-  std::vector<double> shares(experts);
-  double imbalance = 1;
-  for (auto layer = load.begin(); layer != load.end(); layer += experts) {
-    const double mean = std::reduce(layer, layer + experts) / static_cast<double>(experts);
-    if (mean > 0) imbalance = std::max(imbalance, *std::max_element(layer, layer + experts) / mean);
-    for (int64_t expert = 0; expert < experts; ++expert) shares[expert] += layer[expert];
-  }
-  for (double& share : shares) share /= total;
-  row.set("aux_loss", result.aux_loss)
-      .set("expert_load", Json::array_of(shares))
-      .set("expert_imbalance", imbalance);
-}
-
 std::string_view cause_of(Halt halt) {
   if (halt == Halt::request) return "as weft stop asked";
   return halt == Halt::signal ? "by a signal" : "before the time limit";
@@ -60,11 +44,30 @@ std::string_view cause_of(Halt halt) {
 bool lacks_validation(const RunSetup& setup, Job& job) {
   const Progress& progress = setup.state.progress;
   if (!progress.owes_validation || !setup.validation_data) return false;
-  const std::vector<Json> rows =
-      job.leads() ? read_metrics(setup.options.train.out / "metrics.jsonl") : std::vector<Json>();
-  return job.sum(std::count_if(rows.begin(), rows.end(), [&](const Json& row) {
-    return row.get_int("step") == progress.step && row.has("valid_tokens");
-  })) == 0;
+  int64_t rows = 0;
+  if (job.leads()) {
+    for_each_metrics_row(setup.options.train.out / "metrics.jsonl", [&](const Json& row) {
+      if (row.get_int("step") == progress.step && row.has("valid_tokens")) ++rows;
+    });
+  }
+  return job.sum(rows) == 0;
+}
+
+// Collective. A short run can end before train.max_bad_steps is reached.
+void fail_if_all_skipped(const RunSetup& setup, Job& job) {
+  const Progress& progress = setup.state.progress;
+  if (progress.bad_steps_in_a_row == 0) return;
+  // A branch does not start at step 0.
+  const std::vector<Launch> launches = job.leads() && setup.options.model.carry == "all"
+                                           ? read_launches(setup.options.train.out)
+                                           : std::vector<Launch>();
+  if (progress.bad_steps_in_a_row <
+      progress.step - job.sum(launches.empty() ? 0 : launches.front().from.step))
+    return;
+  fail(
+      "every step of {} was skipped, since its loss or gradient was not finite, so the weights are as they "
+      "began; see whether the model overflows in train.precision = \"{}\"",
+      setup.options.train.out.string(), setup.options.train.precision);
 }
 
 bool has_nothing_to_do(const RunSetup& setup) {
@@ -86,13 +89,14 @@ std::string describe_end(const RunSetup& setup) {
 class Run {
  public:
   Run(RunSetup& setup, const Machine& machine, Supervisor& supervisor, Monitor& monitor,
-      const SessionStart& start)
+      TokenFileWatch& token_files, const SessionStart& start)
       : machine_(machine),
         setup_(setup),
         options_(setup.options),
         progress_(setup.state.progress),
         supervisor_(supervisor),
         monitor_(monitor),
+        token_files_(token_files),
         session_(machine, setup.layout, setup.model, options_.train.seed, start) {}
 
   bool found_damage() const { return session_.damaged(); }
@@ -102,6 +106,7 @@ class Run {
     const std::filesystem::path& out = options_.train.out;
     if (machine_.job.leads()) {
       make_folders(out);
+      check_writable(options_);
       lock_.emplace(out);
       if (CheckpointFolder(out).list() != checkpoints)
         fail("another job changed the checkpoints in {} while this one started; start it again",
@@ -123,6 +128,7 @@ class Run {
     if (setup_.layout.traces)
       trace.emplace(machine_.job, session_.timeline(), setup_.layout.mesh, options_.train.out / "trace.json");
     saved_at_ = Clock::now();
+    if (progress_.step < last_step) session_.read_first_batch(options_, setup_.training_data, progress_);
     if (!halts() && progress_.owes_validation) validate();
     while (halt_ == Halt::none && progress_.step < last_step) {
       advance(display);
@@ -163,9 +169,14 @@ class Run {
     return units * kUnit / model_flops_per_token(setup_.model.config(), options_.data.seq_len);
   }
 
+  // The next step's windows have been read by now, so no step is taken on bytes that have changed.
   RankState agree() {
+    constexpr size_t kIdleFilesToCheck = 16;
+    Halt seen = lock_ && lock_->stop_requested() ? Halt::request : Halt::none;
+    if (!token_files_.find_change(machine_.job.leads() ? kIdleFilesToCheck : 0).empty())
+      seen = Halt::changed_data;
     const Agreement agreed = supervisor_.agree(
-        lock_ && lock_->stop_requested(), folder_->last_save_seconds(),
+        seen, folder_->last_save_seconds(),
         {machine_.device.allocator().held_bytes(), seconds_since(saved_at_), folder_->is_busy()});
     halt_ = agreed.halt;
     return agreed.largest;
@@ -234,7 +245,7 @@ class Run {
   void validate() {
     const std::optional<Validation> validation =
         session_.validate(*setup_.validation_data, options_.train.eval_windows, [&] { return halts(); });
-    if (!validation) return;
+    if (!validation || (halts() && halt_ == Halt::changed_data)) return;
     progress_.owes_validation = false;
     Json row = Json::object().set("step", progress_.step);
     add_validation_fields(*validation, row);
@@ -256,8 +267,22 @@ class Run {
         progress_.bad_steps_in_a_row, options_.train.max_bad_steps);
   }
 
+  void report_changed_data(bool complete) {
+    const std::string change = machine_.job.first_message(token_files_.find_change());
+    if (complete)
+      return say(fmt::format("warning: {}, but only after the run had read all it needed", change));
+    fail(
+        "{} during the run, which stopped after step {} without training on the new bytes{}. Put the file "
+        "back and "
+        "start it again, or give train.allow_changes=true to go on with other data",
+        change, progress_.step,
+        options_.checkpoint.enabled ? "" : ", unsaved because checkpoint.enabled is false");
+  }
+
   Outcome conclude() {
     const bool complete = progress_.step == setup_.last_step() && !progress_.owes_validation;
+    if (complete) fail_if_all_skipped(setup_, machine_.job);
+    if (halt_ == Halt::changed_data) report_changed_data(complete);
     const bool interrupted = !complete && halt_ != Halt::request;
     const bool finished = complete && progress_.step == options_.train.steps;
     std::string line = fmt::format("{} after step {}", finished ? "finished" : "stopped", progress_.step);
@@ -275,6 +300,7 @@ class Run {
   Progress& progress_;
   Supervisor& supervisor_;
   Monitor& monitor_;
+  TokenFileWatch& token_files_;
   Session session_;
   std::optional<RunLock> lock_;  // Rank 0's.
   std::optional<RunFolder> folder_;
@@ -288,7 +314,7 @@ Outcome train(Options options, const Machine& machine) {
   check_complete(options);
   resolve_loss_scale(options);
   Job& job = machine.job;
-  if (job.leads()) RunFolder::check(options);
+  if (job.leads()) check_train_out(options);
   // The job keeps the monitor alive, since an error has unwound all this by the time that it is reported.
   const auto monitor = std::make_shared<Monitor>(options);
   job.on_abort([monitor](int /*status*/, const std::string& message) {
@@ -308,6 +334,7 @@ Outcome train(Options options, const Machine& machine) {
   // Loading checks every piece, so a resume reads each byte once. Damage that shows only then costs a second
   // start.
   for (CheckDepth depth = CheckDepth::all_but_pieces;; depth = CheckDepth::everything) {
+    TokenFileWatch token_files;
     RunSetup setup(options, machine, newest_whole_checkpoint(options, job, depth));
     const bool unchecked = setup.resumes && depth != CheckDepth::everything;
     supervisor.set_layout(setup.options);
@@ -317,11 +344,12 @@ Outcome train(Options options, const Machine& machine) {
                                                                                 CheckDepth::everything))
                             .empty())
         continue;
+      fail_if_all_skipped(setup, job);
       if (job.leads()) log_line(describe_end(setup));
       return Outcome::ended;
     }
     const MemoryEstimate memory = estimate_memory(setup, machine);
-    Run run(setup, machine, supervisor, *monitor,
+    Run run(setup, machine, supervisor, *monitor, token_files,
             {.loads_moments = setup.loads_moments(), .reports_damage = unchecked, .check_memory = [&] {
                check_memory(memory, machine);
              }});
@@ -331,23 +359,6 @@ Outcome train(Options options, const Machine& machine) {
     monitor->flush();
     return outcome;
   }
-}
-
-Validation evaluate(const Options& options, const Machine& machine) {
-  const ModelSource model =
-      open_model(options, newest_whole_checkpoint(options, machine.job, CheckDepth::everything));
-  if (model.weights() == nullptr) {
-    refuse("there are no weights to score: {} has no checkpoint, and model.from is not given",
-           options.train.out.string());
-  }
-  Options chosen = options;
-  const Layout layout = choose_layout(chosen, model.config(), machine, false);
-  const Dataset data = open_validation_data(options, model);
-  if (machine.job.leads()) {
-    log_line(fmt::format("scoring {}", model.path().string()));
-    for (const std::string& line : describe_data(data)) log_line("valid   " + line);
-  }
-  return *Session(machine, layout, model, options.train.seed).validate(data, options.train.eval_windows);
 }
 
 }  // namespace weft

@@ -14,7 +14,4 @@ enum class Outcome : uint8_t {
 // train.device, train.precision and train.threads must be resolved. Resumes if train.out holds a checkpoint.
 Outcome train(Options options, const Machine& machine);
 
-// Scores data.valid with the run's newest checkpoint, or with model.from if there is none.
-Validation evaluate(const Options& options, const Machine& machine);
-
 }  // namespace weft

@@ -27,11 +27,6 @@ Mesh connect_mesh(const Machine& machine, const Layout& layout, const DecoderCon
   return mesh;
 }
 
-Range windows_of_next_step(const Options& options, Progress& progress) {
-  pass_over_skipped(options, progress);
-  return Range{0, options.train.global_batch}.shifted(progress.windows_taken);
-}
-
 }  // namespace
 
 Session::Session(const Machine& machine, const Layout& layout, const ModelSource& model, uint64_t seed,
@@ -113,6 +108,17 @@ StepResult Session::attempt(const Options& options, const std::vector<MicroBatch
           .expert_load = {sums.host_terms.begin(), sums.host_terms.end() - 2}};
 }
 
+Range Session::windows_of_next_step(const Options& options, Progress& progress) {
+  if (!skips_) skips_.emplace(options);
+  skips_->pass_over(progress);
+  return Range{0, options.train.global_batch}.shifted(progress.windows_taken);
+}
+
+void Session::read_first_batch(const Options& options, const Dataset& data, Progress progress) {
+  next_batch_.start(data, windows_of_next_step(options, progress), dealing());
+  next_batch_.scored_tokens();
+}
+
 StepResult Session::step(const Options& options, const Dataset& data, Progress& progress) {
   const Span span(&timeline_, "step", fmt::format("step {}", progress.step + 1));
   const Range windows = windows_of_next_step(options, progress);
@@ -121,7 +127,7 @@ StepResult Session::step(const Options& options, const Dataset& data, Progress& 
   const std::vector<MicroBatch> micro_batches = read ? std::move(*read) : deal(data, windows, dealing());
   const int64_t scored_tokens =
       counted ? std::llround(scored_ahead_) : sum_over_data_ranks(count_scored(micro_batches));
-  if (Progress next = advanced_to(progress.step + 1, options, progress); next.step < options.train.steps)
+  if (Progress next = skips_->advanced_to(progress.step + 1, progress); next.step < options.train.steps)
     next_batch_.start(data, windows_of_next_step(options, next), dealing());
 
   const Options::LossScale& rules = options.loss_scale;

@@ -6,6 +6,7 @@
 #include "core/job.hpp"
 #include "model/decoder.hpp"
 #include "train/data/read_ahead.hpp"
+#include "train/data/skip_list.hpp"
 #include "train/models/model_source.hpp"
 #include "train/settings/layout.hpp"
 #include "train/state/run_state.hpp"
@@ -55,7 +56,10 @@ class Session {
   Decoder& decoder() { return decoder_; }
   Timeline& timeline() { return timeline_; }
   void review_routing(RoutingReview review) { review_routing_ = std::move(review); }
-  // Takes the step after `progress.step`, and advances the progress.
+  // Optional. With it, every step's windows have been read before that step is called.
+  void read_first_batch(const Options& options, const Dataset& data, Progress progress);
+  // Takes the step after `progress.step`, advances the progress, and reads the next step's windows.
+  // data.skip must be the same in all calls.
   StepResult step(const Options& options, const Dataset& data, Progress& progress);
   // Scores the first windows of each source, or with 0 all of them, once each. Gives up as soon as `halts`, a
   // collective, says so.
@@ -64,6 +68,7 @@ class Session {
 
  private:
   void load(const ModelSource& model, const TensorSource& weights, const SessionStart& start);
+  Range windows_of_next_step(const Options& options, Progress& progress);
   // One try at the step after `progress.step`, at the scaler's present scale.
   StepResult attempt(const Options& options, const std::vector<MicroBatch>& micro_batches,
                      int64_t scored_tokens, const Progress& progress);
@@ -80,6 +85,7 @@ class Session {
   Timeline timeline_;
   Mesh mesh_;
   Decoder decoder_;
+  std::optional<SkipList> skips_;
   ReadAhead next_batch_;
   // The next step's scored tokens on all ranks. NaN unless every rank could read its share ahead.
   double scored_ahead_ = NAN;

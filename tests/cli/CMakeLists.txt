@@ -21,5 +21,5 @@ foreach(file IN LISTS files)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS cli ENVIRONMENT "${WEFT_CLI_ENVIRONMENT}")
 endforeach()
 
-# It measures resident memory, which the address sanitizer multiplies.
-set_tests_properties(cli_plan_memory PROPERTIES DISABLED ${WEFT_SANITIZE})
+# They measure or limit memory, which the address sanitizer multiplies.
+set_tests_properties(cli_plan_memory cli_large_run PROPERTIES DISABLED ${WEFT_SANITIZE})

@@ -14,6 +14,7 @@
 #include "io/files.hpp"
 #include "train/models/hub_cache.hpp"
 #include "train/settings/toml_text.hpp"
+#include "train/state/moved_run.hpp"
 
 namespace weft {
 namespace {
@@ -438,7 +439,9 @@ class Reader {
 }  // namespace
 
 Options read_run_file(const fs::path& path, const std::vector<std::string>& overrides) {
-  return parse_run_file(read_text(path, kMaxFileBytes), path, overrides);
+  // weft's own spelling of a long data.skip can be several times the user's.
+  const bool is_in_run_folder = fs::exists(path.parent_path() / "launches.jsonl");
+  return parse_run_file(read_text(path, (is_in_run_folder ? 16 : 1) * kMaxFileBytes), path, overrides);
 }
 
 Options parse_run_file(std::string_view text, const fs::path& path,
@@ -450,6 +453,8 @@ Options parse_run_file(std::string_view text, const fs::path& path,
   } catch (const toml::parse_error& error) {
     refuse("{}, line {}: not valid TOML: {}", path.string(), error.source().begin.line, error.description());
   }
+  if (text.starts_with(kResolvedHeader.substr(0, 17)))
+    follow_moved_run(options, fs::absolute(path).parent_path());
   apply_overrides(options, overrides);
   if (options.train.out.empty()) options.train.out = fs::current_path() / "runs" / path.stem();
   return options;

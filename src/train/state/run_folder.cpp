@@ -36,24 +36,6 @@ void set_aside(const fs::path& metrics) {
 
 }  // namespace
 
-void RunFolder::check(const Options& options) {
-  const fs::path& out = options.train.out;
-  if (fs::exists(out) && !fs::is_directory(out))
-    refuse("train.out is {}, which is a file; give a folder", out.string());
-  if (std::error_code missing; fs::equivalent(out, options.model.from, missing)) {
-    refuse(
-        "train.out and model.from are both {}, and weft never writes to model.from; give another train.out",
-        out.string());
-  }
-  if (fs::exists(out / "run.toml") &&
-      !read_text(out / "run.toml").starts_with(kResolvedHeader.substr(0, 17))) {
-    refuse(
-        "train.out is {}, where the run would overwrite a run.toml that weft did not write; give another "
-        "folder",
-        out.string());
-  }
-}
-
 RunFolder::RunFolder(Job& job, const Options& options, int64_t steps_done, const std::vector<Change>& changes)
     : job_(job), options_(options), checkpoints_(options.train.out), saver_(job, checkpoints_) {
   if (!job.leads()) return;

@@ -16,10 +16,6 @@ namespace weft {
 
 class RunFolder {
  public:
-  // Refuses a train.out in which the run would overwrite something of the user's. Changes nothing. For rank 0
-  // alone: NFS would tell the other nodes for a minute more that the folder is missing.
-  static void check(const Options& options);
-
   // Call it only once every rank has accepted all of its input. Checkpoints later than `steps_done` were
   // passed over as damaged, and are moved aside.
   RunFolder(Job& job, const Options& options, int64_t steps_done, const std::vector<Change>& changes);

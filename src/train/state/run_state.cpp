@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "train/data/skip_list.hpp"
 
 namespace weft {
 namespace {
@@ -32,34 +33,10 @@ std::vector<SourceState> read_source_states(const Json& list) {
 
 }  // namespace
 
-void pass_over_skipped(const Options& options, Progress& progress) {
-  for (bool moved = true; moved;) {
-    moved = false;
-    for (const auto& [first, last] : options.data.skip) {
-      const int64_t batch = progress.step + 1 + progress.batches_skipped;
-      if (batch < first || batch > last) continue;
-      progress.batches_skipped += last - batch + 1;
-      progress.windows_taken += (last - batch + 1) * options.train.global_batch;
-      moved = true;
-    }
-  }
-}
+void pass_over_skipped(const Options& options, Progress& progress) { SkipList(options).pass_over(progress); }
 
 Progress advanced_to(int64_t step, const Options& options, Progress progress) {
-  while (progress.step < step) {
-    pass_over_skipped(options, progress);
-    int64_t steps = step - progress.step;
-    const int64_t batch = progress.step + 1 + progress.batches_skipped;
-    for (const StepRange& range : options.data.skip) {
-      if (range.first > batch) steps = std::min(steps, range.first - batch);
-    }
-    progress.step += steps;
-    // A run that is too long ever to end must not overflow the count.
-    progress.windows_taken +=
-        std::min(steps, (INT64_MAX / 2 - progress.windows_taken) / options.train.global_batch) *
-        options.train.global_batch;
-  }
-  return progress;
+  return SkipList(options).advanced_to(step, std::move(progress));
 }
 
 Json json_of(const MixtureState& mixture) {

@@ -24,9 +24,8 @@ struct Progress {
   int64_t last_unmarked_step = 0;  // The last one saved by a release whose exports have no marker.
 };
 
-// Moves the data position past the batches of data.skip that would come next.
+// As SkipList's, for a single use.
 void pass_over_skipped(const Options& options, Progress& progress);
-// The step and the data position as they will be after `step`.
 Progress advanced_to(int64_t step, const Options& options, Progress progress);
 
 Json json_of(const MixtureState& mixture);

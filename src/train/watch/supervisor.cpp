@@ -44,12 +44,12 @@ bool Supervisor::out_of_time(double save_seconds) {
   return stepped_ && time_limit_ && time_limit_->is_near(stretch_seconds_, save_seconds);
 }
 
-Agreement Supervisor::agree(bool requested, double save_seconds, const RankState& state) {
+Agreement Supervisor::agree(Halt seen, double save_seconds, const RankState& state) {
   note_progress();
   const int signal = caught_stop_signal();
   Halt own = out_of_time(save_seconds) ? Halt::time_limit : Halt::none;
   if (signal != 0) own = Halt::signal;
-  if (requested) own = Halt::request;
+  own = std::max(own, seen);
   // The largest code is that of the first rank with a signal.
   const int code = signal == 0 ? 0 : (job_.size() - job_.rank()) * kSignalNumbers + signal;
   const std::vector<double> largest = job_.maximum({static_cast<double>(own), static_cast<double>(code),

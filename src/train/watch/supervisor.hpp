@@ -14,7 +14,7 @@
 namespace weft {
 
 // Why a run saves and ends before its last step. Of several reasons, the last in this list counts.
-enum class Halt : uint8_t { none, time_limit, signal, request };
+enum class Halt : uint8_t { none, time_limit, signal, request, changed_data };
 
 struct RankState {
   int64_t held_bytes = 0;
@@ -38,10 +38,10 @@ class Supervisor {
   void set_layout(const Options& options) { slow_ranks_.set_layout(options); }
   // Once after each step, as it ends, with this rank's time for it. It waits for nobody.
   void note_step(double seconds);
-  // The one collective of the hosts between two steps, or two rounds of a validation. `requested` says that
-  // this rank has seen `weft stop`. `save_seconds` is how long the last save took from start to end, or 0 if
+  // The one collective of the hosts between two steps, or two rounds of a validation. `seen` is a reason that
+  // this rank has found. `save_seconds` is how long the last save took from start to end, or 0 if
   // there was none.
-  Agreement agree(bool requested, double save_seconds, const RankState& state);
+  Agreement agree(Halt seen, double save_seconds, const RankState& state);
 
  private:
   bool out_of_time(double save_seconds);

@@ -1,0 +1,78 @@
+#include "train/state/folder_checks.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "core/error.hpp"
+#include "io/files.hpp"
+#include "io/weights/checkpoint_folder.hpp"
+#include "train/settings/run_file.hpp"
+#include "train/state/moved_run.hpp"
+
+namespace weft {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Copying a run folder copies a link, and not the checkpoints behind it.
+void refuse_shared_checkpoints(const fs::path& out) {
+  const fs::path root = CheckpointFolder(out).root();
+  if (!fs::is_symlink(root)) return;
+  const fs::path original = last_place_of(out);
+  std::error_code absent;
+  if (original.empty() || fs::equivalent(original, out, absent) ||
+      !fs::equivalent(CheckpointFolder(original).root(), root, absent))
+    return;
+  refuse(
+      "{} is a link to the checkpoints of {}, and each run would remove the other's; give the copy its own, "
+      "as "
+      "cp -rL does",
+      root.string(), original.string());
+}
+
+// By trying, since permissions do not tell of quotas, or of what a file server allows.
+void probe_folder(const fs::path& folder) {
+  std::string probe = folder / ".probe-XXXXXX";
+  if (::mkdtemp(probe.data()) != nullptr) {
+    ::rmdir(probe.c_str());
+    return;
+  }
+  const int error = errno;
+  const std::string message =
+      fmt::format("cannot write to {}: {}; the run could not save, so it was not started", folder.string(),
+                  std::generic_category().message(error));
+  if (error == ENOSPC || error == EDQUOT || error == EIO) fail("{}", message);
+  refuse("{}", message);
+}
+
+}  // namespace
+
+void check_train_out(const Options& options) {
+  const fs::path& out = options.train.out;
+  if (fs::exists(out) && !fs::is_directory(out))
+    refuse("train.out is {}, which is a file; give a folder", out.string());
+  if (std::error_code missing; fs::equivalent(out, options.model.from, missing)) {
+    refuse(
+        "train.out and model.from are both {}, and weft never writes to model.from; give another train.out",
+        out.string());
+  }
+  if (fs::exists(out / "run.toml") &&
+      !read_text(out / "run.toml").starts_with(kResolvedHeader.substr(0, 17))) {
+    refuse(
+        "train.out is {}, where the run would overwrite a run.toml that weft did not write; give another "
+        "folder",
+        out.string());
+  }
+  refuse_shared_checkpoints(out);
+}
+
+void check_writable(const Options& options) {
+  probe_folder(options.train.out);
+  const fs::path root = CheckpointFolder(options.train.out).root();
+  if (options.checkpoint.enabled && fs::exists(root)) probe_folder(root);
+}
+
+}  // namespace weft

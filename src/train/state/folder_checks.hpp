@@ -1,0 +1,15 @@
+// Whether a run can keep its work in train.out. For rank 0 alone: NFS would tell the other nodes for a minute
+// more that the folder is missing.
+#pragma once
+
+#include "train/settings/options.hpp"
+
+namespace weft {
+
+// Refuses a train.out in which the run would overwrite something of the user's. Changes nothing.
+void check_train_out(const Options& options);
+
+// Refuses a run folder, or a place for its checkpoints, that takes no new file. The run folder must exist.
+void check_writable(const Options& options);
+
+}  // namespace weft
