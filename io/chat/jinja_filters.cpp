@@ -1,257 +1,246 @@
+// The filters for texts and numbers.
 #include "io/chat/jinja_filters.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
-#include <ctime>
 #include <optional>
+#include <utility>
 
 #include "core/error.hpp"
-#include "io/chat/jinja.hpp"
+#include "io/chat/jinja_methods.hpp"
 #include "io/chat/jinja_operators.hpp"
 #include "io/chat/jinja_print.hpp"
 #include "io/chat/jinja_strings.hpp"
+#include "io/tokenizer/unicode.hpp"
 
 namespace weft::jinja {
 namespace {
 
-Arguments arguments_after(const Arguments& arguments, size_t skipped) {
-  Arguments rest = arguments;
-  rest.positional.erase(
-      rest.positional.begin(),
-      rest.positional.begin() + static_cast<int64_t>(std::min(skipped, rest.positional.size())));
-  return rest;
+// Unlike `str`, it leaves Markup as it is.
+Value soft_text(const Value& value) { return value.text() ? value : to_text(value); }
+
+Value method_filter(const FilterCall& call) {
+  const bool needs_width = call.name == "center" && call.arguments.get(0, "width").undefined() != nullptr;
+  return call_string_method(soft_text(call.value), call.name == "trim" ? "strip" : call.name,
+                            needs_width ? Arguments{.positional = {int64_t{80}}} : call.arguments);
 }
 
-// `path` may have dots, as in "function.name".
-Value follow_path(Value value, const Value& path) {
-  if (!path.text()) return subscript(value, path);
-  for (const Value& key : call_string_method(*path.text(), "split", {{"."}, {}}).elements()) {
-    value = subscript(value, key);
-  }
-  return value;
+Value string_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {});
+  if (call.name == "string") return soft_text(call.value);
+  if (call.name == "safe") return Value::markup(to_text(call.value));
+  return escape_html(call.name == "forceescape" ? to_text(call.value) : call.value);
 }
 
-std::vector<Value> key_value_pairs(const Value& value, bool sorted) {
-  if (!value.dict()) value.refuse_as("a mapping");
-  std::vector<std::pair<std::string, size_t>> ranks;
-  for (const std::string& key : value.dict()->order) {
-    ranks.emplace_back(sorted ? call_string_method(key, "lower", {}).as_text() : "", ranks.size());
-  }
-  std::ranges::sort(ranks);
-  std::vector<Value> pairs;
-  for (const auto& [rank, index] : ranks) {
-    const std::string& key = value.dict()->order[index];
-    pairs.emplace_back(std::vector<Value>{key, *value.dict()->find(key)}, ListKind::kTuple);
-  }
-  return pairs;
+Value replace_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {"old", "new", "count"});
+  const Value count = call.arguments.get(2, "count", nullptr);
+  return call_string_method(
+      to_text(call.value), "replace",
+      {.positional = {to_text(call.arguments.get(0, "old")), to_text(call.arguments.get(1, "new")),
+                      count.is_none() ? int64_t{-1} : count}});
 }
 
-// select, reject, selectattr and rejectattr.
-Value select_items(std::string_view name, const Value& value, const Arguments& arguments) {
-  const size_t test_at = name.ends_with("attr") ? 1 : 0;
-  const Value test = arguments.get(test_at, "");
-  const Arguments rest = arguments_after(arguments, test_at + 1);
-  std::vector<Value> kept;
-  for (const Value& item : value.truthy() ? value.elements() : std::vector<Value>()) {
-    const Value subject = test_at == 1 ? follow_path(item, arguments.get(0, "")) : item;
-    const bool passes = test.undefined() ? subject.truthy() : apply_test(test.as_text(), subject, rest);
-    if (passes == name.starts_with("select")) kept.push_back(item);
+// Unlike the method, it starts a word only after a space, a hyphen or an opening bracket.
+Value title_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {});
+  const std::string text = to_text(call.value);
+  std::string title;
+  bool starts_word = true;
+  for (const std::string_view character : characters(text)) {
+    title += change_case(character, starts_word ? Case::kUpper : Case::kLower);
+    starts_word = is_python_space(first_character(character).code) || character.find_first_of("-({[<") == 0;
   }
-  return {std::move(kept), ListKind::kGenerator};
+  return title;
 }
 
-Value map_items(const Value& value, const Arguments& arguments) {
-  const bool by_filter = !arguments.positional.empty();
-  if (!by_filter) arguments.allow("map", {"attribute", "default"});
-  const Value how = arguments.get(0, "attribute");
-  if (how == Value("map")) refuse("`map` of `map` is not supported");
-  const Arguments rest = arguments_after(arguments, 1);
-  std::vector<Value> results;
-  Extent extent;
-  for (const Value& item : value.truthy() ? value.elements() : std::vector<Value>()) {
-    results.push_back(by_filter ? apply_filter(how.as_text(), item, rest) : follow_path(item, how));
-    if (results.back().undefined() && !by_filter) results.back() = arguments.get(1, "default");
-    extent.include(results.back());
+Value wordcount_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {});
+  const std::string text = to_text(call.value);
+  int64_t words = 0;
+  bool in_word = false;
+  for (const std::string_view character : characters(text)) {
+    const bool was_in_word = std::exchange(in_word, is_word_character(first_character(character).code));
+    if (in_word && !was_in_word) ++words;
   }
-  return {std::move(results), ListKind::kGenerator};
+  return words;
 }
 
-Value join_items(const Value& value, const Arguments& arguments) {
-  arguments.allow("join", {"d", "attribute"});
-  const Value path = arguments.get(1, "attribute");
-  std::vector<Value> texts = value.elements();
-  for (Value& item : texts) item = to_text(path.undefined() ? item : follow_path(item, path));
-  return call_string_method(to_text(arguments.get(0, "d")), "join", {{Value(std::move(texts))}, {}});
+Value indent_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {"width", "first", "blank"});
+  const Value width = call.arguments.get(0, "width", int64_t{4});
+  const std::string margin = width.text() ? *width.text() : repeat_text(" ", width.as_int());
+  const bool blank = call.arguments.get(2, "blank").truthy();
+  const std::vector<Value> lines = split_lines(call.value.as_text() + '\n', false);
+  std::string text = call.arguments.get(1, "first").truthy() ? margin : "";
+  for (const Value& line : lines) {
+    if (&line != lines.data()) append_text(text, blank || line.truthy() ? '\n' + margin : "\n");
+    append_text(text, line.as_text());
+  }
+  return call.value.is_markup() ? Value::markup(std::move(text)) : Value(std::move(text));
 }
 
-std::string indent_lines(const std::string& text, const Arguments& arguments) {
-  arguments.allow("indent", {"width", "first", "blank"});
-  const Value width = arguments.get(0, "width", int64_t{4});
-  const std::string margin = (width.text() ? width : apply_operator("*", " ", width)).as_text();
-  const bool blank = arguments.get(2, "blank").truthy();
-  std::string indented = arguments.get(1, "first").truthy() ? margin : "";
-  for (size_t at = 0; at < text.size(); ++at) {
-    indented += text[at];
-    if (text[at] == '\n' && (blank || (at + 1 < text.size() && text[at + 1] != '\n')))
-      append_text(indented, margin);
-  }
-  return indented;
+Value truncate_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {"length", "killwords", "end", "leeway"});
+  const int64_t length = call.arguments.get(0, "length", int64_t{255}).as_int();
+  const Value end = call.arguments.get(2, "end", "...");
+  const Value leeway = call.arguments.get(3, "leeway", nullptr);
+  if (length < count_characters(end.as_text())) refuse("`truncate` is given a length shorter than its end");
+  if (count_characters(call.value.as_text()) - length <= (leeway.is_none() ? 5 : leeway.as_int()))
+    return call.value;
+  Value kept = slice(call.value, nullptr, length - count_characters(end.as_text()), nullptr);
+  if (!call.arguments.get(1, "killwords").truthy())
+    kept = call_string_method(kept, "rsplit", {.positional = {" ", int64_t{1}}}).list()->items[0];
+  return apply_operator("+", kept, end);
 }
 
-int64_t to_integer(const Value& value) {
-  if (value.is_whole()) return value.as_int();
-  double real = value.real() ? *value.real() : 0;
-  if (value.text()) {
-    const std::string_view digits = strip_left(strip_right(*value.text()));
-    if (std::from_chars(digits.begin(), digits.end(), real).ptr != digits.end()) return 0;
-  }
-  if (!(std::abs(real) < 0x1p53)) refuse("`int` of so large a number is not supported");
-  return static_cast<int64_t>(real);
+Value format_filter(const FilterCall& call) {
+  if (call.arguments.named.empty())
+    return apply_operator("%", soft_text(call.value), {call.arguments.positional, ListKind::kTuple});
+  if (!call.arguments.positional.empty()) refuse("`format` takes values with names or without, but not both");
+  Dict values;
+  for (const auto& [name, value] : call.arguments.named) values.set(name, value);
+  return apply_operator("%", soft_text(call.value), std::move(values));
 }
 
-// The filters that take no arguments.
-std::optional<Value> apply_plain_filter(std::string_view name, const Value& value) {
-  if (name == "length" || name == "count") {
-    if (value.text()) return count_characters(*value.text());
-    return int64_t{value.list() ? std::ssize(value.list()->items) : std::ssize(value.elements())};
+Value urlencode_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {});
+  const bool is_query = call.value.list() != nullptr || call.value.dict() != nullptr;
+  std::string url;
+  const auto add = [&](const Value& part) {
+    for (const char byte : to_text(part)) {
+      const bool stays = std::isalnum(static_cast<unsigned char>(byte)) != 0 ||
+                         std::string_view(is_query ? "_.-~" : "_.-~/").find(byte) != std::string_view::npos;
+      append_text(url, stays                     ? std::string(1, byte)
+                       : is_query && byte == ' ' ? "+"
+                                                 : fmt::format("%{:02X}", static_cast<uint8_t>(byte)));
+    }
+  };
+  if (!is_query) {
+    add(call.value);
+    return url;
   }
-  if (name == "string" || name == "safe") return to_text(value);
-  if (name == "int") return to_integer(value);
-  if (name == "list") return value.elements();
-  if (name == "first" || name == "last") {
-    return subscript(value.list() ? value : value.elements(), int64_t{name == "first" ? 0 : -1});
+  for (const Value& pair : call.value.dict() ? call.value.dict()->items() : call.value.elements()) {
+    if (!url.empty()) url += '&';
+    add(subscript(pair, int64_t{0}));
+    url += '=';
+    add(subscript(pair, int64_t{1}));
   }
-  if (name == "reverse") return slice(value, nullptr, nullptr, int64_t{-1});
-  if (name == "dictsort") return key_value_pairs(value, true);
-  if (name == "items") {
-    return Value(value.undefined() ? std::vector<Value>() : key_value_pairs(value, false),
-                 ListKind::kGenerator);
-  }
-  return std::nullopt;
+  return url;
 }
 
-std::optional<bool> apply_plain_test(std::string_view name, const Value& value) {
-  const bool mapping = value.dict() != nullptr && value.as_namespace() == nullptr;
-  if (name == "defined") return value.undefined() == nullptr;
-  if (name == "undefined") return value.undefined() != nullptr;
-  if (name == "none") return value.is_none();
-  if (name == "string") return value.text() != nullptr;
-  if (name == "mapping") return mapping;
-  if (name == "iterable" || name == "sequence")
-    return mapping || value.text() || value.list() || value.undefined();
-  if (name == "true" || name == "false") return value.flag() != nullptr && *value.flag() == (name == "true");
-  if (name == "boolean") return value.flag() != nullptr;
-  if (name == "number") return value.is_number();
-  if (name == "integer") return value.integer() != nullptr;
-  if (name == "float") return value.real() != nullptr;
-  if (name == "odd" || name == "even") return (value.as_int() % 2 != 0) == (name == "odd");
-  return std::nullopt;
+// As Python's `int` and `float` take it: without the space around it, a plus sign or underscores.
+std::string number_text(const std::string& text) {
+  std::string digits(strip_left(strip_right(text)));
+  if (digits.starts_with('+')) digits.erase(0, 1);
+  if (!digits.starts_with('_') && !digits.ends_with('_')) std::erase(digits, '_');
+  return digits;
 }
 
-std::vector<Value> count_range(const Arguments& arguments) {
-  arguments.allow("range", {"", "", ""});
-  const bool from_zero = arguments.positional.size() < 2;
-  const int64_t stop = arguments.get(from_zero ? 0 : 1, "").as_int();
-  const int64_t step = arguments.get(2, "", int64_t{1}).as_int();
-  if (step == 0) refuse("a range has a step of zero");
-  constexpr size_t kMaxRange = 100'000;  // As in Jinja's sandbox.
-  std::vector<Value> numbers;
-  for (int64_t at = from_zero ? 0 : arguments.get(0, "").as_int(); step > 0 ? at < stop : at > stop;) {
-    if (numbers.size() == kMaxRange) refuse("a range is longer than {}", kMaxRange);
-    numbers.emplace_back(at);
-    if (__builtin_add_overflow(at, step, &at)) break;
+std::optional<double> to_real(const Value& value) {
+  if (value.is_number()) return value.as_double();
+  const std::string digits = value.text() ? number_text(*value.text()) : "";
+  double real = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), real);
+  return error == std::errc() && end == digits.data() + digits.size() ? std::optional(real) : std::nullopt;
+}
+
+Value float_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {"default"});
+  const std::optional<double> real = to_real(call.value);
+  return real ? *real : call.arguments.get(0, "default", 0.0);
+}
+
+Value int_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {"default", "base"});
+  if (call.value.is_whole()) return call.value.as_int();
+  if (call.value.text()) {
+    int64_t base = call.arguments.get(1, "base", int64_t{10}).as_int();
+    std::string digits = change_case(number_text(*call.value.text()), Case::kLower);
+    const size_t start = digits.starts_with('-') ? 1 : 0;
+    for (const auto& [prefix, own] : {std::pair{"0b", 2}, {"0o", 8}, {"0x", 16}}) {
+      if ((base != 0 && base != own) || digits.compare(start, 2, prefix) != 0) continue;
+      digits.erase(start, 2);
+      base = own;
+    }
+    int64_t whole = 0;
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), whole,
+                                              base < 2 || base > 36 ? 10 : static_cast<int>(base));
+    if (error == std::errc() && end == digits.data() + digits.size()) return whole;
   }
-  return numbers;
+  const std::optional<double> real = to_real(call.value);
+  return real && std::isfinite(*real) ? truncated(*real) : call.arguments.get(0, "default", int64_t{0});
 }
 
-// The day is fixed so that the same data always give the same ids. It is the one in Llama 3.1's template.
-std::string format_fixed_day(const std::string& format) {
-  constexpr std::time_t kJuly26Of2024 = 1'721'952'000;
-  std::tm day{};
-  gmtime_r(&kJuly26Of2024, &day);
-  std::string text(1024, '\0');
-  text.resize(std::strftime(text.data(), text.size(), format.c_str(), &day));
-  return text;
+Value abs_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {});
+  return apply_operator("*", int64_t{std::signbit(call.value.as_double()) ? -1 : 1}, call.value);
+}
+
+Value round_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {"precision", "method"});
+  const int64_t digits =
+      std::clamp<int64_t>(call.arguments.get(0, "precision", int64_t{0}).as_int(), -300, 300);
+  const std::string method = call.arguments.get(1, "method", "common").as_text();
+  const double number = call.value.as_double();
+  const double scale = std::pow(10.0, static_cast<double>(digits));
+  if (method == "ceil" || method == "floor")
+    return (method == "ceil" ? std::ceil(number * scale) : std::floor(number * scale)) / scale + 0.0;
+  if (method != "common") refuse("the method of `round` must be common, ceil or floor");
+  if (digits >= 0 && call.value.is_whole()) return call.value.as_int();
+  // Printing rounds the exact value, half to even, as Python does.
+  if (digits >= 0) return to_real(fmt::format("{:.{}f}", number, digits)).value_or(number);
+  const double unit = std::pow(10.0, static_cast<double>(-digits));
+  const double rounded = std::nearbyint(number / unit) * unit;
+  return call.value.is_whole() ? Value(truncated(rounded)) : Value(rounded);
+}
+
+Value default_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {"default_value", "boolean"});
+  const bool lacking =
+      call.value.undefined() || (call.arguments.get(1, "boolean").truthy() && !call.value.truthy());
+  return lacking ? call.arguments.get(0, "default_value", "") : call.value;
+}
+
+// It finds what Python calls an attribute, and so no key of a mapping.
+Value attr_filter(const FilterCall& call) {
+  call.arguments.allow(call.name, {"name"});
+  const Value name = call.arguments.get(0, "name");
+  return call.value.as_namespace() ? subscript(call.value, name)
+                                   : find_member(call.value, name.as_text()).value_or(Value());
+}
+
+Value tojson_filter(const FilterCall& call) { return to_json(call.value, call.arguments); }
+
+const FilterTable& all_filters() {
+  static const FilterTable filters = [] {
+    FilterTable table = list_filters();
+    // clang-format off
+    table.insert({
+        {"trim", method_filter}, {"upper", method_filter}, {"lower", method_filter},
+        {"capitalize", method_filter}, {"center", method_filter},
+        {"string", string_filter}, {"safe", string_filter}, {"escape", string_filter}, {"e", string_filter},
+        {"forceescape", string_filter}, {"replace", replace_filter}, {"title", title_filter},
+        {"wordcount", wordcount_filter}, {"indent", indent_filter}, {"truncate", truncate_filter},
+        {"format", format_filter}, {"urlencode", urlencode_filter}, {"tojson", tojson_filter},
+        {"float", float_filter}, {"int", int_filter}, {"abs", abs_filter}, {"round", round_filter},
+        {"default", default_filter}, {"d", default_filter}, {"attr", attr_filter}});
+    // clang-format on
+    return table;
+  }();
+  return filters;
 }
 
 }  // namespace
 
+bool is_filter(std::string_view name) { return all_filters().contains(name); }
+
 Value apply_filter(std::string_view name, const Value& value, const Arguments& arguments) {
-  if (name == "trim") return call_string_method(to_text(value), "strip", arguments);
-  if (name == "upper" || name == "lower" || name == "capitalize" || name == "title" || name == "replace") {
-    return call_string_method(to_text(value), name, arguments);
-  }
-  if (name == "tojson") return to_json(value, arguments);
-  if (name == "default" || name == "d") {
-    arguments.allow(name, {"default_value", "boolean"});
-    const bool lacking = value.undefined() || (arguments.get(1, "boolean").truthy() && !value.truthy());
-    return lacking ? arguments.get(0, "default_value", "") : value;
-  }
-  if (name == "select" || name == "reject" || name == "selectattr" || name == "rejectattr") {
-    return select_items(name, value, arguments);
-  }
-  if (name == "map") return map_items(value, arguments);
-  if (name == "join") return join_items(value, arguments);
-  if (name == "indent") return indent_lines(value.as_text(), arguments);
-  const std::optional<Value> result = apply_plain_filter(name, value);
-  if (!result) refuse("the filter `{}` is not supported", name);
-  arguments.allow(name, {});
-  return *result;
-}
-
-bool apply_test(std::string_view name, const Value& value, const Arguments& arguments) {
-  if (const std::optional<bool> result = apply_plain_test(name, value)) {
-    arguments.allow(name, {});
-    return *result;
-  }
-  constexpr std::pair<std::string_view, std::string_view> kComparisons[] = {
-      {"equalto", "=="}, {"eq", "=="}, {"ne", "!="}, {"lt", "<"},
-      {"le", "<="},      {"gt", ">"},  {"ge", ">="}, {"in", "in"}};
-  for (const auto& [word, symbol] : kComparisons) {
-    if (name != word && name != symbol) continue;
-    arguments.allow(name, {""});
-    return apply_operator(symbol, value, arguments.get(0, "")).truthy();
-  }
-  refuse("the test `{}` is not supported", name);
-}
-
-Value call_method(const Value& value, std::string_view name, const Arguments& arguments) {
-  if (value.text()) return call_string_method(*value.text(), name, arguments);
-  if (value.undefined()) value.refuse_as("");
-  if (!value.dict() || !attribute(value, name).function())
-    refuse("the method `{}` is not supported here", name);
-  if (name == "get") {
-    arguments.allow(name, {"", ""});
-    const Value key = arguments.get(0, "");
-    const Value* found = key.text() ? value.dict()->find(*key.text()) : nullptr;
-    return found != nullptr ? *found : arguments.get(1, "", nullptr);
-  }
-  arguments.allow(name, {});
-  if (name == "items") return key_value_pairs(value, false);
-  std::vector<Value> results = value.elements();
-  if (name == "values") {
-    for (Value& key : results) key = subscript(value, key);
-  }
-  return results;
-}
-
-bool is_global_function(std::string_view name) {
-  return name == "range" || name == "namespace" || name == "dict" || name == "raise_exception" ||
-         name == "strftime_now";
-}
-
-Value call_global_function(std::string_view name, const Arguments& arguments) {
-  if (name == "range") return count_range(arguments);
-  if (name == "raise_exception")
-    throw Rejection(fmt::format("{:.400}", to_text(arguments.get(0, "message"))));
-  if (name == "strftime_now") return format_fixed_day(arguments.get(0, "format").as_text());
-  if (!is_global_function(name)) refuse("calling `{}` in this way is not supported", name);
-  if (!arguments.positional.empty()) refuse("`{}` with unnamed arguments is not supported", name);
-  Dict dict;
-  dict.is_namespace = name == "namespace";
-  for (const auto& [key, value] : arguments.named) dict.set(key, value);
-  return dict;
+  const auto found = all_filters().find(name);
+  if (found == all_filters().end()) refuse("the filter `{:.40}` is not supported", name);
+  return found->second({name, value, arguments});
 }
 
 }  // namespace weft::jinja

@@ -1,6 +1,7 @@
-// What a template can call: filters, tests, methods and global functions. Other names are refused.
+// Jinja's filters and tests. Other names are refused.
 #pragma once
 
+#include <map>
 #include <string_view>
 
 #include "io/chat/jinja_value.hpp"
@@ -9,9 +10,16 @@ namespace weft::jinja {
 
 Value apply_filter(std::string_view name, const Value& value, const Arguments& arguments);
 bool apply_test(std::string_view name, const Value& value, const Arguments& arguments);
-Value call_method(const Value& value, std::string_view name, const Arguments& arguments);
+bool is_filter(std::string_view name);
 
-bool is_global_function(std::string_view name);
-Value call_global_function(std::string_view name, const Arguments& arguments);
+struct FilterCall {
+  std::string_view name;
+  const Value& value;
+  const Arguments& arguments;
+};
+using FilterTable = std::map<std::string_view, Value (*)(const FilterCall&)>;
+
+// The filters that walk a list or a mapping.
+FilterTable list_filters();
 
 }  // namespace weft::jinja

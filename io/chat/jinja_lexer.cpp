@@ -1,9 +1,11 @@
 #include "io/chat/jinja_lexer.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 
 #include "core/error.hpp"
+#include "io/chat/jinja_print.hpp"
 #include "io/chat/jinja_strings.hpp"
 #include "io/tokenizer/unicode.hpp"
 
@@ -11,8 +13,28 @@ namespace weft::jinja {
 namespace {
 
 bool is_decimal(char byte) { return byte >= '0' && byte <= '9'; }
-bool is_in_name(char byte) {
-  return is_decimal(byte) || byte == '_' || ((byte | 32) >= 'a' && (byte | 32) <= 'z');
+
+// The bytes of the name that `text` starts with.
+size_t name_bytes(std::string_view text) {
+  size_t end = 0;
+  while (end < text.size()) {
+    const Character next = first_character(text.substr(end));
+    if (next.bytes == 0 || !is_word_character(next.code)) break;
+    end += next.bytes;
+  }
+  return end;
+}
+
+// If `text` starts with a tag that holds only `word`, the bytes up to its "%}" or the sign before that.
+size_t lone_tag_bytes(std::string_view text, std::string_view word) {
+  if (!text.starts_with("{%")) return 0;
+  std::string_view rest = text.substr(2);
+  if (rest.starts_with('-') || rest.starts_with('+')) rest.remove_prefix(1);
+  rest = strip_left(rest);
+  if (!rest.starts_with(word)) return 0;
+  rest = strip_left(rest.substr(word.size()));
+  const bool closes = rest.starts_with("%}") || rest.starts_with("-%}") || rest.starts_with("+%}");
+  return closes ? text.size() - rest.size() : 0;
 }
 
 // Jinja reads every line end as "\n", and drops the last one.
@@ -33,6 +55,10 @@ class Lexer {
     while (!rest_.empty()) {
       read_text();
       if (rest_.empty()) break;
+      if (lone_tag_bytes(rest_, "raw") > 0) {
+        read_raw();
+        continue;
+      }
       const std::string_view opening = take(2);
       if (!skip("-")) skip("+");
       if (opening == "{#") {
@@ -61,13 +87,33 @@ class Lexer {
   void skip_space() { take(rest_.size() - strip_left(rest_).size()); }
 
   void read_text() {
-    const bool starts_line =
-        rest_.size() == source_.size() || source_[source_.size() - rest_.size() - 1] == '\n';
     size_t end = 0;
     const auto opens_tag = [&] {
       return peek(end + 1) == '{' || peek(end + 1) == '%' || peek(end + 1) == '#';
     };
     while (end < rest_.size() && !(rest_[end] == '{' && opens_tag())) ++end;
+    add_text(end);
+  }
+
+  void read_raw() {
+    const auto pass_tag = [&](std::string_view word) {
+      take(lone_tag_bytes(rest_, word));
+      const char sign = peek(0);
+      take(sign == '%' ? 2 : 3);
+      skip_after_tag(sign, word == "endraw");
+    };
+    pass_tag("raw");
+    size_t end = 0;
+    while (end < rest_.size() && lone_tag_bytes(rest_.substr(end), "endraw") == 0) ++end;
+    if (end == rest_.size()) refuse("line {}: `endraw` is missing", line_);
+    add_text(end);
+    pass_tag("endraw");
+  }
+
+  // Takes the text up to the tag at `end`.
+  void add_text(size_t end) {
+    const bool starts_line =
+        rest_.size() == source_.size() || source_[source_.size() - rest_.size() - 1] == '\n';
     std::string_view text = take(end);
     if (peek(2) == '-') {
       text = strip_right(text);
@@ -109,8 +155,8 @@ class Lexer {
         read_string();
       } else if (is_decimal(first)) {
         read_number();
-      } else if (is_in_name(first)) {
-        add(Token::kName, take(std::ranges::find_if_not(rest_, is_in_name) - rest_.begin()));
+      } else if (const size_t bytes = name_bytes(rest_); bytes > 0) {
+        add(Token::kName, take(bytes));
       } else {
         open_braces += int{first == '{'} - int{first == '}'};
         const std::string_view pair = rest_.substr(0, 2);
@@ -122,16 +168,28 @@ class Lexer {
     refuse("line {}: `{}` is missing", line_, closing);
   }
 
+  // The token has no underscores, and its letters are in lower case.
   void read_number() {
     size_t end = 0;
+    const bool has_base =
+        peek(0) == '0' && std::string_view("bBoOxX").find(peek(1)) != std::string_view::npos;
+    const auto is_digit = [&](size_t at) {
+      return has_base ? std::isxdigit(static_cast<unsigned char>(peek(at))) != 0 : is_decimal(peek(at));
+    };
     const auto pass_digits_after = [&](size_t others) {
-      if (!is_decimal(peek(end + others))) return;
-      for (end += others; is_decimal(peek(end));) ++end;
+      if (!is_digit(end + others)) return;
+      for (end += others; is_digit(end) || (peek(end) == '_' && is_digit(end + 1));) ++end;
     };
     pass_digits_after(0);
-    if (peek(end) == '.' && tokens_.back().text != ".") pass_digits_after(1);
-    if ((peek(end) | 32) == 'e') pass_digits_after(peek(end + 1) == '-' || peek(end + 1) == '+' ? 2 : 1);
-    add(Token::kNumber, take(end));
+    if (has_base) {
+      pass_digits_after(peek(2) == '_' ? 2 : 1);
+    } else if (tokens_.back().kind != Token::kSymbol || tokens_.back().text != ".") {
+      if (peek(end) == '.') pass_digits_after(1);
+      if ((peek(end) | 32) == 'e') pass_digits_after(peek(end + 1) == '-' || peek(end + 1) == '+' ? 2 : 1);
+    }
+    std::string number(take(end));
+    std::erase(number, '_');
+    add(Token::kNumber, change_case(number, Case::kLower));
   }
 
   void read_string() {
@@ -162,8 +220,17 @@ class Lexer {
       if (!whole || code > 0x10ffff || (code >> 11) == 0x1b)
         refuse("line {}: a \\{} escape is not valid", line_, letter);
       append_character(static_cast<int32_t>(code), text);
-    } else if (is_decimal(letter) || letter == 'N') {
-      refuse("line {}: the escape \\{} is not supported", line_, letter);
+    } else if (letter >= '0' && letter <= '7') {
+      int32_t code = 0;
+      const std::string_view digits = rest_.substr(0, 3);
+      take(std::from_chars(digits.begin(), digits.end(), code, 8).ptr - digits.begin());
+      append_character(code, text);
+    } else if (letter == 'N') {
+      refuse("line {}: the escape \\N is not supported; write the character, or its number after \\u", line_);
+    } else if (const Character next = first_character(rest_); next.code > 0x7f) {
+      // Jinja spells the character as an escape first, and then reads the two backslashes as one.
+      text += python_escape(next.code);
+      take(next.bytes);
     } else if (!skip("\n")) {
       text += '\\';
     }

@@ -9,6 +9,10 @@ namespace weft::jinja {
 
 // Arithmetic, `~`, comparisons and `in`. The evaluator has `and` and `or`, which may skip an operand.
 Value apply_operator(std::string_view symbol, const Value& left, const Value& right);
+// `int(real)`
+int64_t truncated(double real);
+// `left < right`
+bool comes_before(const Value& left, const Value& right);
 // `value[key]`, which is undefined if there is no such item.
 Value subscript(const Value& value, const Value& key);
 // `value.name`. The result may refer to `name`.

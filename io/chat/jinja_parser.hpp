@@ -12,18 +12,19 @@ namespace weft::jinja {
 struct Expression {
   enum Kind {
     kLiteral,      // value
-    kVariable,     // name
+    kVariable,     // name; without one, the text of the statement's block
     kList,         // [operands]
     kTuple,        // (operands)
     kDict,         // {operands[0]: operands[1], ...}
     kNot,          // not operands[0]
+    kSign,         // name operands[0]
     kOperator,     // operands[0] name operands[1]
+    kComparison,   // operands[0] operands[1].keyword operands[1] operands[2].keyword operands[2] ...
     kConditional,  // operands[0] if operands[1] else operands[2]
     kAttribute,    // operands[0].name
     kSubscript,    // operands[0][operands[1]]
     kSlice,        // operands[0][operands[1]:operands[2]:operands[3]]
     kCall,         // operands[0](the other operands)
-    kMethod,       // operands[0].name(the other operands)
     kFilter,       // operands[0] | name(the other operands)
     kTest,         // operands[0] is name(the other operands)
   };
@@ -31,7 +32,7 @@ struct Expression {
   std::string name;
   Value value;
   std::vector<Expression> operands;
-  std::string keyword;  // Of an argument that is passed by name.
+  std::string keyword;  // Of an argument: its name, or the * or ** that spreads it.
   int height = 1;
 };
 
@@ -40,21 +41,30 @@ using Block = std::vector<Statement>;
 
 struct Statement {
   enum Kind {
-    kPrint,       // expressions[0]
+    kPrint,       // expressions
     kIf,          // blocks[i] for the first true expressions[i]; one more block is the `else`
-    kFor,         // for names in expressions[0] if expressions[1]: blocks[0], else blocks[1]
-    kSet,         // names = expressions[0] or the text of blocks[0]; names[0].name if there is a name
-    kMacro,       // name(names = expressions): blocks[0]
+    kFor,         // for targets[0] in expressions[0] if expressions[1]: blocks[0], else blocks[1]
+    kSet,         // targets[0] = expressions[0], which may filter the text of blocks[0]
+    kFilter,      // expressions[0], which filters the text of blocks[0]
+    kWith,        // targets = expressions: blocks[0]
+    kMacro,       // name(targets = expressions): blocks[0]
+    kCall,        // expressions[0], whose `caller` is the macro in blocks[0]
     kGeneration,  // blocks[0]
     kBreak,
     kContinue,
   };
+  // A macro takes each of these only if its body names it.
+  struct Extras {
+    bool varargs = false, kwargs = false, caller = false;
+  };
   Kind kind = kPrint;
   int line = 0;
   std::string name;
-  std::vector<std::string> names;
+  std::vector<Expression> targets;  // Each a variable, a namespace's attribute, or a tuple of targets.
   std::vector<Expression> expressions;
   std::vector<Block> blocks;
+  bool recursive = false;
+  Extras extras;
 };
 
 // Refusals open with the line.

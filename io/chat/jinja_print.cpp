@@ -3,9 +3,12 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <optional>
 
 #include "core/error.hpp"
+#include "io/chat/jinja_operators.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace weft::jinja {
@@ -25,7 +28,7 @@ struct ValuePrinter {
 
   bool needs_escape(int32_t code) const {
     if (code < 0x7f) return code < 0x20;
-    if (json) return ascii;
+    if (json || ascii) return ascii;
     const utf8proc_category_t category = utf8proc_category(code);
     return category == UTF8PROC_CATEGORY_CN || category >= UTF8PROC_CATEGORY_ZS;
   }
@@ -34,9 +37,8 @@ struct ValuePrinter {
     const std::string_view named = json ? "\n\r\t\b\f" : "\n\r\t";
     const size_t at = code < 0x20 ? named.find(static_cast<char>(code)) : std::string_view::npos;
     if (at != std::string_view::npos) return {'\\', "nrtbf"[at]};
-    if (!json && code <= 0xff) return fmt::format("\\x{:02x}", code);
+    if (!json) return python_escape(code);
     if (code <= 0xffff) return fmt::format("\\u{:04x}", code);
-    if (!json) return fmt::format("\\U{:08x}", code);
     return fmt::format("\\u{:04x}\\u{:04x}", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
   }
 
@@ -76,6 +78,34 @@ struct ValuePrinter {
     put(brackets.substr(1));
   }
 
+  void print_list(const Value& value, int depth) {
+    const List& list = *value.list();
+    const std::string_view view = list.kind == ListKind::kKeys     ? "dict_keys("
+                                  : list.kind == ListKind::kValues ? "dict_values("
+                                  : list.kind == ListKind::kItems  ? "dict_items("
+                                                                   : "";
+    if (list.kind == ListKind::kGenerator) refuse("a generator cannot be printed; add `| list`");
+    if (list.kind == ListKind::kRange) refuse("a range cannot be printed; add `| list`");
+    const char* brackets = json || !value.is_tuple() ? "[]" : list.items.size() == 1 ? "(,)" : "()";
+    if (!json) put(view);
+    print_all(brackets, list.items, depth, [&](const Value& item) { print(item, depth + 1); });
+    if (!json && !view.empty()) put(")");
+  }
+
+  void print_dict(const Dict& dict, int depth) {
+    std::vector<Value> keys = dict.keys();
+    if (sort_keys) std::ranges::stable_sort(keys, comes_before);
+    print_all("{}", keys, depth, [&](const Value& key) {
+      const bool adds_quotes = json && key.text() == nullptr;
+      if (adds_quotes && key.list()) key.refuse_as("a key of JSON");
+      if (adds_quotes) put("\"");
+      print(key, depth + 1);
+      if (adds_quotes) put("\"");
+      put(colon);
+      print(*dict.find_item(key), depth + 1);
+    });
+  }
+
   void print(const Value& value, int depth) {
     if (value.is_none()) {
       put(json ? "null" : "None");
@@ -83,25 +113,24 @@ struct ValuePrinter {
       put(*value.flag() ? (json ? "true" : "True") : (json ? "false" : "False"));
     } else if (value.integer()) {
       put(std::to_string(*value.integer()));
+    } else if (json && value.real() && !std::isfinite(*value.real())) {
+      put(std::isnan(*value.real()) ? "NaN" : *value.real() > 0 ? "Infinity" : "-Infinity");
     } else if (value.real()) {
       const std::string digits = fmt::format("{}", *value.real());
       put(digits);
       if (digits.find_first_of(".en") == std::string::npos) put(".0");
+    } else if (value.is_markup() && !json) {
+      put("Markup(");
+      quote(*value.text());
+      put(")");
     } else if (value.text()) {
       quote(*value.text());
-    } else if (const List* list = value.list(); list != nullptr && list->kind != ListKind::kGenerator) {
-      const char* brackets = json || list->kind == ListKind::kList ? "[]"
-                             : list->items.size() == 1             ? "(,)"
-                                                                   : "()";
-      print_all(brackets, list->items, depth, [&](const Value& item) { print(item, depth + 1); });
-    } else if (const Dict* dict = value.dict(); dict != nullptr && !dict->is_namespace) {
-      std::vector<std::string> keys = dict->order;
-      if (sort_keys) std::ranges::sort(keys);
-      print_all("{}", keys, depth, [&](const std::string& key) {
-        quote(key);
-        put(colon);
-        print(*dict->find(key), depth + 1);
-      });
+    } else if (value.list()) {
+      print_list(value, depth);
+    } else if (value.is_mapping()) {
+      print_dict(*value.dict(), depth);
+    } else if (value.undefined() && !json) {
+      put("Undefined");
     } else {
       value.refuse_as("a value that can be printed");
     }
@@ -112,10 +141,30 @@ struct ValuePrinter {
 
 std::string to_text(const Value& value) {
   if (value.text()) return *value.text();
-  if (value.undefined()) return "";
+  return value.undefined() ? "" : to_repr(value);
+}
+
+std::string to_repr(const Value& value, bool ascii) {
   ValuePrinter printer;
+  printer.ascii = ascii;
   printer.print(value, 0);
   return std::move(printer.out);
+}
+
+std::string python_escape(int32_t code) {
+  if (code <= 0xff) return fmt::format("\\x{:02x}", code);
+  return code <= 0xffff ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
+}
+
+Value escape_html(const Value& value) {
+  if (value.is_markup()) return value;
+  constexpr std::array<std::string_view, 5> kEntities{"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
+  std::string escaped;
+  for (const char& byte : to_text(value)) {
+    const size_t at = std::string_view("&<>'\"").find(byte);
+    append_text(escaped, at == std::string_view::npos ? std::string_view(&byte, 1) : kEntities.at(at));
+  }
+  return Value::markup(std::move(escaped));
 }
 
 std::string to_json(const Value& value, const Arguments& arguments) {

@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/error.hpp"
@@ -25,17 +26,42 @@ std::string_view back_character(std::string_view text) {
   return text.substr(start);
 }
 
-bool is_python_space(std::string_view character) {
-  const int32_t code = first_character(character).code;
-  return (code >= 9 && code <= 13) || (code >= 0x1c && code <= 0x20) || code == 0x85 || code == 0xa0 ||
-         code == 0x1680 || (code >= 0x2000 && code <= 0x200a) || code == 0x2028 || code == 0x2029 ||
-         code == 0x202f || code == 0x205f || code == 0x3000;
+bool is_capital(int32_t code) { return utf8proc_tolower(code) != code; }
+
+void append_folded(int32_t code, Case style, std::string& text) {
+  std::array<int32_t, 4> folded{};
+  const auto count = utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
+  // Only folding knows the letters that become several, as ß does in upper case and İ in lower.
+  const bool expands =
+      count > 1 && (style == Case::kLower ? code == 0x130 : utf8proc_category(code) != UTF8PROC_CATEGORY_LU);
+  if (style != Case::kFold && !expands) {
+    return append_character(style == Case::kLower   ? utf8proc_tolower(code)
+                            : style == Case::kUpper ? utf8proc_toupper(code)
+                                                    : utf8proc_totitle(code),
+                            text);
+  }
+  for (int index = 0; index < count; ++index) {
+    const bool up = style == Case::kUpper || (style == Case::kTitle && index == 0);
+    append_character(up ? utf8proc_toupper(folded.at(index)) : folded.at(index), text);
+  }
 }
+
+}  // namespace
+
+bool is_python_space(int32_t code) { return is_white_space(code) || (code >= 0x1c && code <= 0x1f); }
+
+bool is_word_character(int32_t code) {
+  const char kind = utf8proc_category_string(code)[0];
+  return kind == 'L' || kind == 'N' || code == '_';
+}
+
+bool is_cased(int32_t code) { return is_capital(code) || utf8proc_category(code) == UTF8PROC_CATEGORY_LL; }
 
 std::string_view strip_ends(std::string_view text, const Value& set, bool left, bool right) {
   if (set.weight() > 32) refuse("`strip` with so many characters is not supported");
   const auto goes = [&](std::string_view character) {
-    return set.is_none() ? is_python_space(character) : set.as_text().find(character) != kNowhere;
+    return set.is_none() ? is_python_space(first_character(character).code)
+                         : set.as_text().find(character) != kNowhere;
   };
   while (left && !text.empty() && goes(front_character(text)))
     text.remove_prefix(front_character(text).size());
@@ -44,55 +70,63 @@ std::string_view strip_ends(std::string_view text, const Value& set, bool left, 
   return text;
 }
 
-// A negative `cuts` sets no limit.
-std::vector<Value> split_at(std::string_view text, std::string_view separator, int64_t cuts) {
-  if (separator.empty()) refuse("an empty separator is not supported");
-  std::vector<Value> parts;
-  for (size_t at = 0; cuts != 0 && (at = find_text(text, separator)) != kNowhere; cuts -= cuts > 0) {
-    parts.emplace_back(text.substr(0, at));
-    check_weight(std::ssize(parts));
-    text.remove_prefix(at + separator.size());
-  }
-  parts.emplace_back(text);
-  return parts;
-}
-
-std::vector<Value> split_words(std::string_view text, int64_t cuts) {
-  std::vector<Value> words;
-  for (text = strip_left(text); !text.empty(); cuts -= cuts > 0) {
-    size_t end = cuts == 0 ? text.size() : 0;
-    while (end < text.size() && !is_python_space(text.substr(end))) ++end;
-    words.emplace_back(text.substr(0, end));
-    check_weight(std::ssize(words));
-    text = strip_left(text.substr(end));
-  }
-  return words;
-}
-
-std::string join_texts(const std::vector<Value>& parts, std::string_view separator) {
-  std::string joined;
-  for (const Value& part : parts) {
-    if (&part != parts.data()) append_text(joined, separator);
-    append_text(joined, part.as_text());
-  }
-  return joined;
-}
-
-std::string change_case(std::string_view text, std::string_view style) {
+std::string change_case(std::string_view text, Case style) {
   std::string changed;
-  bool after_letter = false;
-  for (const std::string_view character : characters(text)) {
-    const int32_t code = first_character(character).code;
-    if (code < 0) refuse("a string is not valid UTF-8");
-    const bool up =
-        style == "upper" || (style == "title" ? !after_letter : style != "lower" && changed.empty());
-    append_character(up ? utf8proc_toupper(code) : utf8proc_tolower(code), changed);
-    after_letter = utf8proc_toupper(code) != utf8proc_tolower(code);
+  for (bool after_letter = false; !text.empty();) {
+    const auto [code, bytes] = first_character(text);
+    if (bytes == 0) refuse("a string is not valid UTF-8");
+    text.remove_prefix(bytes);
+    Case own = style;
+    if (style == Case::kSwap) own = is_capital(code) ? Case::kLower : Case::kUpper;
+    if (style == Case::kTitle && after_letter) own = Case::kLower;
+    if (style == Case::kCapitalize) own = changed.empty() ? Case::kTitle : Case::kLower;
+    if (own == Case::kLower && code == U'Σ' && after_letter &&
+        (text.empty() || !is_cased(first_character(text).code))) {
+      changed += "ς";
+    } else {
+      append_folded(code, own, changed);
+    }
+    after_letter = is_cased(code);
   }
+  check_weight(static_cast<int64_t>(changed.size() / kBytesPerWeight));
   return changed;
 }
 
-}  // namespace
+std::string repeat_text(std::string_view text, int64_t times) {
+  if (text.empty()) return "";
+  check_weight(times);
+  std::string repeated;
+  for (; times > 0; --times) append_text(repeated, text);
+  return repeated;
+}
+
+std::vector<Value> split_lines(std::string_view text, bool keep_ends) {
+  const auto ends_line = [](int32_t code) {
+    return (code >= 10 && code <= 13) || (code >= 0x1c && code <= 0x1e) || code == 0x85 || code == 0x2028 ||
+           code == 0x2029;
+  };
+  std::vector<Value> lines;
+  while (!text.empty()) {
+    size_t end = 0;
+    while (end < text.size() && !ends_line(first_character(text.substr(end)).code)) ++end;
+    const std::string_view rest = text.substr(end);
+    const size_t next = end + (rest.starts_with("\r\n") ? 2 : front_character(rest).size());
+    lines.emplace_back(text.substr(0, keep_ends ? next : end));
+    check_weight(std::ssize(lines));
+    text.remove_prefix(next);
+  }
+  return lines;
+}
+
+std::string pad_text(std::string_view text, int64_t width, char align, std::string_view fill) {
+  const int64_t length = count_characters(text);
+  const int64_t gap = std::max(width, length) - length;
+  const int64_t before = align == '<' ? 0 : align == '>' ? gap : gap / 2;
+  std::string padded = repeat_text(fill, before);
+  append_text(padded, text);
+  append_text(padded, repeat_text(fill, gap - before));
+  return padded;
+}
 
 std::vector<std::string_view> characters(std::string_view text) {
   check_weight(count_characters(text));
@@ -114,44 +148,5 @@ size_t find_text(std::string_view text, std::string_view part, size_t from) {
 
 std::string_view strip_left(std::string_view text) { return strip_ends(text, nullptr, true, false); }
 std::string_view strip_right(std::string_view text) { return strip_ends(text, nullptr, false, true); }
-
-Value call_string_method(std::string_view text, std::string_view name, const Arguments& arguments) {
-  if (name == "strip" || name == "lstrip" || name == "rstrip") {
-    arguments.allow(name, {"chars"});
-    return strip_ends(text, arguments.get(0, "chars", nullptr), name != "rstrip", name != "lstrip");
-  }
-  if (name == "split") {
-    arguments.allow(name, {"sep", "maxsplit"});
-    const Value separator = arguments.get(0, "sep", nullptr);
-    const int64_t cuts = arguments.get(1, "maxsplit", int64_t{-1}).as_int();
-    return separator.is_none() ? split_words(text, cuts) : split_at(text, separator.as_text(), cuts);
-  }
-  if (name == "replace") {
-    arguments.allow(name, {"old", "new", "count"});
-    const int64_t cuts = arguments.get(2, "count", int64_t{-1}).as_int();
-    return join_texts(split_at(text, arguments.get(0, "old").as_text(), cuts),
-                      arguments.get(1, "new").as_text());
-  }
-  if (name == "upper" || name == "lower" || name == "title" || name == "capitalize") {
-    arguments.allow(name, {});
-    return change_case(text, name);
-  }
-  const Value first = arguments.get(0, "");
-  if (name == "startswith" || name == "endswith") {
-    arguments.allow(name, {""});
-    return std::ranges::any_of(
-        first.list() ? first.elements() : std::vector<Value>(1, first), [&](const Value& end) {
-          return name == "startswith" ? text.starts_with(end.as_text()) : text.ends_with(end.as_text());
-        });
-  }
-  if (name == "join" || name == "count" || name == "find") {
-    arguments.allow(name, {""});
-    if (name == "join") return join_texts(first.elements(), text);
-    if (name == "count") return int64_t{std::ssize(split_at(text, first.as_text(), -1)) - 1};
-    const size_t at = find_text(text, first.as_text());
-    return at == kNowhere ? int64_t{-1} : count_characters(text.substr(0, at));
-  }
-  refuse("the string method `{}` is not supported", name);
-}
 
 }  // namespace weft::jinja
