@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "core/error.hpp"
+#include "core/log.hpp"
 #include "core/signals.hpp"
 #include "core/watchdog.hpp"
 #include "mpi/cores.hpp"
@@ -344,6 +345,7 @@ std::unique_ptr<Job> join_job() {
     return make_solo_job({.cores = mpi::share_of_cores(topology, {mpi::own_cpus()}),
                           .on_terminal = mpi::errors_reach_terminal()});
   }
+  drop_log_when(mpi::errors_reach_closed_pipe);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
   if (provided < MPI_THREAD_SERIALIZED)

@@ -1,6 +1,8 @@
 #include "mpi/launcher.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -92,6 +94,18 @@ bool errors_reach_terminal() {
   const std::string target =
       std::filesystem::read_symlink(fmt::format("/proc/{}/fd/2", launcher_process()), unreadable);
   return target.starts_with("/dev/pts/") || target.starts_with("/dev/tty");
+}
+
+bool errors_reach_closed_pipe() {
+  if (!any_is_set({"OMPI_COMM_WORLD_RANK"})) return false;
+  static const std::string errors = fmt::format("/proc/{}/fd/2", launcher_process());
+  std::error_code unreadable;
+  if (!std::filesystem::read_symlink(errors, unreadable).string().starts_with("pipe:")) return false;
+  pollfd pipe{.fd = open(errors.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC)};
+  if (pipe.fd < 0) return false;
+  poll(&pipe, 1, 0);
+  close(pipe.fd);
+  return (pipe.revents & POLLERR) != 0;
 }
 
 }  // namespace weft::mpi

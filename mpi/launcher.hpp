@@ -20,5 +20,7 @@ Binding binding_seen();
 pid_t launcher_process();
 // Directly, or through the pipe that mpiexec puts in between.
 bool errors_reach_terminal();
+// Whether Open MPI's mpiexec would pass them on into a pipe that nobody reads. It ends the job if it has to.
+bool errors_reach_closed_pipe();
 
 }  // namespace weft::mpi

@@ -8,5 +8,7 @@ namespace weft {
 void log_line(std::string_view text);
 // For terminals only. An empty text removes the live line.
 void show_live_line(std::string_view text);
+// From here on, nothing is written while `is_unread` says so.
+void drop_log_when(bool (*is_unread)());
 
 }  // namespace weft

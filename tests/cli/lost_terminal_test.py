@@ -46,10 +46,12 @@ class LostTerminal(RunningTest):
         self.assertIn("got SIGTERM", self.finish(75))
 
     def test_a_closed_pipe_only_ends_the_log(self) -> None:
-        self.start_in_shell('exec "$@" --train.stop_after=10 --checkpoint.every=1')
-        self.process.stderr.close()
-        self.finish(0)
-        self.assertEqual(self.saved_steps()[-1], 10)
+        for launcher, step in (("", 10), ("$WEFT_MPIEXEC 2", 40)):
+            self.start_in_shell(f'exec {launcher} "$@" --train.stop_after={step} --checkpoint.every=1')
+            self.process.stderr.readline()
+            self.process.stderr.close()
+            self.finish(0)
+            self.assertEqual(self.saved_steps()[-1], step)
 
     def test_closed_streams_put_no_log_into_the_run_folder(self) -> None:
         self.start_in_shell('exec "$@" --train.stop_after=3 --checkpoint.every=1 <&- >&- 2>&-')
