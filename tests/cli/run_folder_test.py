@@ -63,10 +63,15 @@ class LinkedCheckpoints(WeftTest):
         before = self.snapshot("out/metrics.jsonl")
         for ranks in (0, 2):
             self.assert_one_message(self.train(status=2, ranks=ranks), "out/checkpoints", str(storage))
+        storage.mkdir()  # As a mount point with nothing mounted.
+        self.assert_one_message(self.train(status=2), "out/checkpoints", "mount")
         self.assertEqual(self.snapshot("out/metrics.jsonl"), before)
         (self.folder / "away").rename(storage)
         self.train()
         self.assertEqual(self.steps(), list(range(1, 11)))
+        for checkpoint in storage.glob("step-*"):
+            shutil.rmtree(checkpoint)
+        self.assertIn("no checkpoint to resume from", self.train())
 
     def test_a_newest_checkpoint_that_is_away_is_not_passed_over(self) -> None:
         self.train("train.stop_after=4")

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMarkerVersion = 1;
 constexpr const char* kMarkerFile = "weft_export.json";
-constexpr const char* kRemovedFile = "removed-checkpoints.json";
+constexpr const char* kEarlierFile = "earlier-weights.json";
 
 // For a checkpoint that has left its run, the folder that holds it. Links are not followed, since
 // RUN/checkpoints may be one.
@@ -86,8 +86,9 @@ bool has_weights(const fs::path& path, const StoredWeights& wanted) {
 
 bool run_has_had(const CheckpointReader& checkpoint, const StoredWeights& wanted) {
   const fs::path run_folder = run_folder_of(checkpoint);
-  for (const Json& digest : read_digest_file(run_folder / kRemovedFile)["digests"].items()) {
-    if (digest == Json(wanted.digest)) return true;
+  const Json steps = read_digest_file(run_folder / kEarlierFile)["steps"];
+  for (const std::string& step : steps.keys()) {
+    if (steps[step][name_of(wanted.dtype)] == Json(wanted.digest)) return true;
   }
   if (has_weights(checkpoint.folder(), wanted)) return true;
   for (const fs::path& folder : branches_of(run_folder)) {
@@ -144,13 +145,18 @@ std::vector<fs::path> base_model_paths(const CheckpointReader& checkpoint) {
   return paths;
 }
 
-void remember_weights(const fs::path& run_folder, const fs::path& checkpoint) try {
+void remember_weights(const fs::path& run_folder, int64_t step) try {
+  Json steps = read_digest_file(run_folder / kEarlierFile)["steps"];
+  const fs::path checkpoint = CheckpointFolder(run_folder).path_of(step);
+  if (steps.has(std::to_string(step)) || !fs::exists(checkpoint)) return;
   const CheckpointReader reader(checkpoint);
-  Json digests = Json::array_of(read_digest_file(run_folder / kRemovedFile)["digests"].items());
+  Json digests = Json::object();
   for (const SafetensorsFloat& type : kSafetensorsFloats)
-    digests.push(weights_digest(reader.source(Section::model), type.dtype));
-  const Json file = Json::object().set("format_version", kMarkerVersion).set("digests", digests);
-  write_atomically(run_folder / kRemovedFile, file.dump(2) + "\n");
+    digests.set(name_of(type.dtype), weights_digest(reader.source(Section::model), type.dtype));
+  if (steps.is_null()) steps = Json::object();
+  steps.set(std::to_string(step), digests);
+  const Json file = Json::object().set("format_version", kMarkerVersion).set("steps", steps);
+  write_atomically(run_folder / kEarlierFile, file.dump(2) + "\n");
 } catch (const DamagedCheckpoint&) {  // NOLINT(bugprone-empty-catch): it must not stay for ever for that.
 }
 

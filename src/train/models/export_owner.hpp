@@ -21,7 +21,7 @@ bool holds_own_export(const std::filesystem::path& folder, const CheckpointReade
 // Where the run's model.from may lie: as recorded, and as seen from a run folder that has moved.
 std::vector<std::filesystem::path> base_model_paths(const CheckpointReader& checkpoint);
 
-// Keeps the digests of a checkpoint that is about to be removed, and may have an export with no marker.
-void remember_weights(const std::filesystem::path& run_folder, const std::filesystem::path& checkpoint);
+// Keeps the digests of a checkpoint that may have an export with no marker, for when it is gone.
+void remember_weights(const std::filesystem::path& run_folder, int64_t step);
 
 }  // namespace weft

@@ -33,6 +33,22 @@ void refuse_shared_checkpoints(const fs::path& out) {
       root.string(), original.string());
 }
 
+// Storage that is not mounted can look like an empty folder. One that the run has used holds this file, even
+// if the run died before its first save.
+constexpr const char* kStorageMark = ".in-use";
+
+void refuse_unknown_storage(const fs::path& out) {
+  const CheckpointFolder checkpoints(out);
+  const fs::path &root = checkpoints.root(), metrics = out / "metrics.jsonl";
+  if (!fs::is_symlink(root) || !fs::is_directory(root) || !fs::exists(metrics) || fs::is_empty(metrics))
+    return;
+  if (!checkpoints.list().empty() || fs::exists(root / kStorageMark)) return;
+  refuse(
+      "{} is a link to {}, which holds nothing of this run; mount that storage, or move {} away to start "
+      "over",
+      root.string(), fs::read_symlink(root).string(), metrics.string());
+}
+
 // By trying, since permissions do not tell of quotas, or of what a file server allows.
 void probe_folder(const fs::path& folder) {
   std::string probe = folder / ".probe-XXXXXX";
@@ -67,12 +83,15 @@ void check_train_out(const Options& options) {
         out.string());
   }
   refuse_shared_checkpoints(out);
+  if (options.checkpoint.enabled) refuse_unknown_storage(out);
 }
 
 void check_writable(const Options& options) {
   probe_folder(options.train.out);
   const fs::path root = CheckpointFolder(options.train.out).root();
-  if (options.checkpoint.enabled && fs::exists(root)) probe_folder(root);
+  if (!options.checkpoint.enabled || !fs::exists(root)) return;
+  probe_folder(root);
+  if (fs::is_symlink(root)) OutputFile(root / kStorageMark, OutputFile::Mode::append).close();
 }
 
 }  // namespace weft

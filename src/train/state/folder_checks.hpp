@@ -10,6 +10,7 @@ namespace weft {
 void check_train_out(const Options& options);
 
 // Refuses a run folder, or a place for its checkpoints, that takes no new file. The run folder must exist.
+// Marks storage behind a link, so that a later start can tell it from an empty mount point.
 void check_writable(const Options& options);
 
 }  // namespace weft

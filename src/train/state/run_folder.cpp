@@ -92,8 +92,10 @@ void RunFolder::save(Decoder& decoder, Documents documents, const RunState& stat
 void RunFolder::remove_expired(int64_t last_unmarked_step) const {
   const Options::Checkpoint& rules = options_.checkpoint;
   try {
+    // That one is the likeliest to have been exported, and the user may remove it by hand.
+    if (last_unmarked_step > 0) remember_weights(options_.train.out, last_unmarked_step);
     for (const int64_t old : expired_checkpoints(checkpoints_.list(), rules.keep, rules.keep_every)) {
-      if (old <= last_unmarked_step) remember_weights(options_.train.out, checkpoints_.path_of(old));
+      if (old <= last_unmarked_step) remember_weights(options_.train.out, old);
       checkpoints_.remove(old);
     }
   } catch (const std::runtime_error& error) {
