@@ -19,6 +19,7 @@ dependencies:
   - hdf5 >=1.10 nompi_*
   - eigen >=3.4,<4
   - fmt >=9
+  - libarchive
   - libboost-devel >=1.74
   - libcurl
   - libhwloc >=2.1

@@ -1,6 +1,8 @@
 find_package(CURL 7.32 REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(Iconv REQUIRED)
+find_package(LibArchive 3.3 REQUIRED)
 find_package(HDF5 1.10 REQUIRED COMPONENTS C)
 find_package(nlohmann_json 3.10 REQUIRED)
 
@@ -22,7 +24,8 @@ weft_find_c_library(ZSTD zstd.h zstd)
 weft_folder(io
   PUBLIC weft_core
   PRIVATE CURL::libcurl Threads::Threads HDF5::HDF5 nlohmann_json::nlohmann_json
-          weft::PCRE2 weft::UTF8PROC weft::XXHASH ZLIB::ZLIB weft::ZSTD)
+          weft::PCRE2 weft::UTF8PROC weft::XXHASH ZLIB::ZLIB weft::ZSTD Iconv::Iconv LibArchive::LibArchive
+          ${CMAKE_DL_LIBS})
 
 # One of two files reads Parquet, or says how to do without.
 option(WEFT_PARQUET "Read Parquet files, if Arrow's library is found" ON)

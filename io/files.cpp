@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
@@ -18,6 +17,7 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "io/text_decoder.hpp"
 
 namespace weft {
 namespace fs = std::filesystem;
@@ -59,28 +59,6 @@ void sync_descriptor(int descriptor, const fs::path& path) {
   if (::fsync(descriptor) != 0 && errno != EINVAL && errno != ENOTSUP) {
     fail("cannot write {}: {}", path.string(), last_error());
   }
-}
-
-std::string utf16_to_utf8(std::string_view bytes, bool big_endian, const fs::path& path) {
-  const auto unit_at = [&](size_t at) -> int32_t {
-    if (at + 2 > bytes.size()) refuse("{} is UTF-16 and ends inside a character", path.string());
-    const auto first = static_cast<uint8_t>(bytes[at]);
-    const auto second = static_cast<uint8_t>(bytes[at + 1]);
-    return big_endian ? first << 8 | second : second << 8 | first;
-  };
-  std::string text;
-  for (size_t at = 2; at < bytes.size(); at += 2) {
-    int32_t point = unit_at(at);
-    if ((point & 0xfc00) == 0xd800 && (unit_at(at + 2) & 0xfc00) == 0xdc00) {
-      at += 2;
-      point = 0x10000 + ((point & 0x3ff) << 10) + (unit_at(at) & 0x3ff);
-    } else if ((point & 0xf800) == 0xd800) {
-      refuse("{} is not valid UTF-16 at byte {}; save it as UTF-8", path.string(), at);
-    }
-    std::array<utf8proc_uint8_t, 4> encoded{};
-    text.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(point, encoded.data()));
-  }
-  return text;
 }
 
 std::string partial_prefix(const fs::path& path) {
@@ -135,9 +113,8 @@ std::string read_file(const fs::path& path, int64_t limit_bytes) {
 
 std::string read_text(const fs::path& path, int64_t limit_bytes) {
   std::string bytes = read_file(path, limit_bytes);
-  const bool big_endian = bytes.starts_with("\xfe\xff");
-  if (big_endian || bytes.starts_with("\xff\xfe")) return utf16_to_utf8(bytes, big_endian, path);
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
+  if (const char* encoding = wide_encoding(bytes)) return TextDecoder(encoding, path).decode(bytes, true);
+  if (bytes.starts_with(kUtf8Mark)) bytes.erase(0, kUtf8Mark.size());
   return bytes;
 }
 

@@ -10,6 +10,7 @@
 
 #include "core/error.hpp"
 #include "io/files.hpp"
+#include "io/python_json.hpp"
 
 namespace weft {
 
@@ -85,7 +86,17 @@ class Json::Builder {
   Builder(std::string_view text, std::string_view origin, int64_t first_line)
       : text_(text), origin_(origin), first_line_(first_line) {}
 
-  const Node::Pointer& root() const { return root_; }
+  // Python's additions to JSON cost a second pass, in which they are spelled so that the parser takes them.
+  Node::Pointer build() {
+    if (nlohmann::json::sax_parse(text_.begin(), text_.end(), this)) return root_;
+    const std::string strict =
+        hide_lone_surrogates(replace_non_finite(text_, kNanSpelling, kInfinitySpelling));
+    text_ = strict;
+    is_respelled_ = true;
+    open_.clear();
+    WEFT_ASSERT(nlohmann::json::sax_parse(strict.begin(), strict.end(), this));
+    return root_;
+  }
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(Node::make(value)); }
@@ -94,8 +105,15 @@ class Json::Builder {
     if (value > INT64_MAX) return add(Node::make(static_cast<double>(value)));
     return number_integer(static_cast<int64_t>(value));
   }
-  bool number_float(double value, const std::string& /*spelling*/) { return add(Node::make(value)); }
-  bool string(std::string& value) { return add(Node::make(value)); }
+  bool number_float(double value, const std::string& spelling) {
+    if (is_respelled_ && spelling == kNanSpelling) value = NAN;
+    if (is_respelled_ && spelling.ends_with(kInfinitySpelling)) value *= HUGE_VAL;
+    return add(Node::make(value));
+  }
+  bool string(std::string& value) {
+    if (is_respelled_) restore_lone_surrogates(value);
+    return add(Node::make(value));
+  }
   static bool binary(nlohmann::json::binary_t& /*bytes*/) { return false; }  // Text has none.
   bool start_object(size_t /*count*/) { return open(Node::make(Node::Object{})); }
   bool start_array(size_t /*count*/) { return open(Node::make(Node::Array{})); }
@@ -107,6 +125,7 @@ class Json::Builder {
   }
 
   bool parse_error(size_t bytes_read, const std::string& /*token*/, const std::exception& error) const {
+    if (!is_respelled_) return false;
     const std::string_view before = text_.substr(0, std::max<size_t>(bytes_read, 1) - 1);
     // The library's message opens with its own code and position, and ends by quoting raw input.
     std::string_view reason = error.what();
@@ -118,6 +137,8 @@ class Json::Builder {
   }
 
  private:
+  static constexpr std::string_view kNanSpelling = "0E00000", kInfinitySpelling = "1E00000";
+
   bool add(Node::Pointer node) {
     if (open_.empty()) {
       root_ = std::move(node);
@@ -150,6 +171,7 @@ class Json::Builder {
   Node::Pointer root_;
   std::vector<Node::Pointer> open_;
   std::string key_;
+  bool is_respelled_ = false;
 };
 
 Json::Json(bool value) : node_(Node::make(value)) {}
@@ -161,10 +183,8 @@ Json Json::object() { return Json().child(Node::make(Node::Object{}), ""); }
 Json Json::array() { return Json().child(Node::make(Node::Array{}), ""); }
 
 Json Json::parse(std::string_view text, std::string_view origin, int64_t first_line) {
-  Builder builder(text, origin, first_line);
-  WEFT_ASSERT(nlohmann::json::sax_parse(text.begin(), text.end(), &builder));
   Json result;
-  result.node_ = builder.root();
+  result.node_ = Builder(text, origin, first_line).build();
   result.origin_ = std::make_shared<const std::string>(origin);
   return result;
 }
@@ -194,7 +214,9 @@ int64_t Json::as_int() const {
 
 double Json::as_double() const {
   if (!is_number()) refuse_type("a number");
-  return is_int() ? static_cast<double>(as_int()) : std::get<double>(node_->value);
+  const double value = is_int() ? static_cast<double>(as_int()) : std::get<double>(node_->value);
+  if (origin_ && !std::isfinite(value)) refuse("{} is {}, but must be a finite number", where(), value);
+  return value;
 }
 
 std::string Json::as_string() const {
@@ -282,7 +304,11 @@ std::string Json::where() const {
 
 bool Json::operator==(const Json& other) const {
   if (is_int() && other.is_int()) return as_int() == other.as_int();
-  if (is_number() && other.is_number()) return as_double() == other.as_double();
+  if (is_number() && other.is_number()) {
+    const double mine = Json().child(node_, "").as_double(),
+                 theirs = Json().child(other.node_, "").as_double();
+    return mine == theirs || (std::isnan(mine) && std::isnan(theirs));
+  }
   if (is_null() || other.is_null()) return is_null() && other.is_null();
   if (node_->value.index() != other.node_->value.index() || size() != other.size()) return false;
   if (is_bool()) return as_bool() == other.as_bool();
@@ -307,7 +333,9 @@ Json::Node& Json::own_node() {
 }
 
 void Json::refuse_type(std::string_view wanted) const {
-  const std::string found = is_array() ? "a list" : is_object() ? "an object" : dump();
+  std::string found = is_array() ? "a list" : is_object() ? "an object" : dump();
+  if (const auto* real = Node::get<double>(node_); real != nullptr && !std::isfinite(*real))
+    found = "not finite";
   refuse("{} is {:.60}, but must be {}", where(), found, wanted);
 }
 

@@ -1,5 +1,6 @@
 #include "io/raw/byte_source.hpp"
 
+#include <archive.h>
 #include <fcntl.h>
 #include <unistd.h>
 #define ZLIB_CONST
@@ -9,13 +10,14 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <exception>
 #include <new>
 #include <utility>
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "io/files.hpp"
-#include "io/tokenizer/unicode.hpp"
+#include "io/text_decoder.hpp"
 
 namespace weft {
 namespace {
@@ -70,6 +72,11 @@ class PipeSource final : public ByteSource {
   std::string block_ = std::string(kSourceBlockBytes, '\0');
 };
 
+[[noreturn]] void refuse_packed(const std::string& name, std::string_view reason) {
+  refuse("{} cannot be unpacked ({}); download or copy it again", name, reason);
+}
+
+// gzip and zstd do not go through libarchive, which skips gzip's checksum and refuses zstd's long windows.
 class Unpacker : public ByteSource {
  public:
   Unpacker(ByteSourcePointer packed, std::string name) : packed_(std::move(packed)), name_(std::move(name)) {}
@@ -80,9 +87,7 @@ class Unpacker : public ByteSource {
     bool ends_member = false;
   };
 
-  [[noreturn]] void refuse_damage(std::string_view reason) const {
-    refuse("{} cannot be unpacked ({}); download or copy it again", name_, reason);
-  }
+  [[noreturn]] void refuse_damage(std::string_view reason) const { refuse_packed(name_, reason); }
   bool between_members() const { return between_members_; }
 
  private:
@@ -163,59 +168,80 @@ class ZstdSource final : public Unpacker {
   std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> stream_{ZSTD_createDCtx(), ZSTD_freeDCtx};
 };
 
-class Utf16Source final : public ByteSource {
+// Undoes xz and bzip2, and passes other bytes through.
+class ArchiveSource final : public ByteSource {
  public:
-  Utf16Source(ByteSourcePointer source, bool big_endian, std::string name)
-      : source_(std::move(source)), big_endian_(big_endian), name_(std::move(name)) {}
+  ArchiveSource(ByteSourcePointer packed, std::string name)
+      : packed_(std::move(packed)), name_(std::move(name)) {
+    if (!reader_) throw std::bad_alloc();
+    archive_read_support_filter_xz(reader_.get());
+    archive_read_support_filter_bzip2(reader_.get());
+    archive_read_support_format_raw(reader_.get());
+    archive_read_support_format_empty(reader_.get());
+    check(archive_read_open(reader_.get(), this, nullptr, feed, nullptr));
+    archive_entry* entry = nullptr;
+    ended_ = check(archive_read_next_header(reader_.get(), &entry)) == ARCHIVE_EOF;
+  }
+
+ private:
+  static la_ssize_t feed(archive* /*reader*/, void* self, const void** bytes) noexcept {
+    auto& source = *static_cast<ArchiveSource*>(self);
+    try {
+      const std::string_view block = source.packed_->next();
+      *bytes = block.data();
+      source.fed_bytes_ += std::ssize(block);
+      return std::ssize(block);
+    } catch (...) {
+      source.feed_error_ = std::current_exception();  // It must not unwind through C.
+      return -1;
+    }
+  }
+
+  int check(int status) const {
+    if (feed_error_) std::rethrow_exception(feed_error_);
+    const char* reason = archive_error_string(reader_.get());
+    if (status < ARCHIVE_OK) refuse_packed(name_, reason != nullptr ? reason : "it is truncated or damaged");
+    return status;
+  }
+
+  std::string_view produce() override {
+    const void* bytes = nullptr;
+    size_t size = 0;
+    la_int64_t offset = 0;
+    ended_ = ended_ || check(archive_read_data_block(reader_.get(), &bytes, &size, &offset)) == ARCHIVE_EOF;
+    note_progress();
+    if (!ended_) return {static_cast<const char*>(bytes), size};
+    // The library takes a damaged member for the end of the file.
+    if (archive_filter_bytes(reader_.get(), -1) < fed_bytes_)
+      refuse_packed(name_, "other bytes follow its end");
+    return {};
+  }
+
+  ByteSourcePointer packed_;
+  std::string name_;
+  int64_t fed_bytes_ = 0;
+  std::exception_ptr feed_error_;
+  bool ended_ = false;
+  std::unique_ptr<archive, int (*)(archive*)> reader_{archive_read_new(), archive_read_free};
+};
+
+class DecodedSource final : public ByteSource {
+ public:
+  DecodedSource(ByteSourcePointer source, const char* encoding, std::string name)
+      : source_(std::move(source)), decoder_(encoding, std::move(name)) {}
 
  private:
   std::string_view produce() override {
-    text_.clear();
-    while (text_.empty()) {
-      if (broken_) {
-        refuse("{} is marked as UTF-16 but is not valid at byte offset {}; save it as UTF-8", name_, offset_);
-      }
+    while (true) {
       const std::string_view block = source_->next();
-      if (block.empty() && units_.empty()) break;
-      broken_ = block.empty();
-      units_ += block;
-      convert();
+      text_ = decoder_.decode(block, block.empty());
+      if (block.empty() || !text_.empty()) return text_;
     }
-    return text_;
-  }
-
-  // Leaves an unfinished character for the next block.
-  void convert() {
-    const auto unit = [&](size_t at) {
-      return static_cast<uint8_t>(units_[at + (big_endian_ ? 0 : 1)]) << 8 |
-             static_cast<uint8_t>(units_[at + (big_endian_ ? 1 : 0)]);
-    };
-    const auto is_high = [](int32_t code) { return (code & 0xfc00) == 0xd800; };
-    const auto is_low = [](int32_t code) { return (code & 0xfc00) == 0xdc00; };
-    size_t at = 0;
-    for (; at + 2 <= units_.size(); at += 2) {
-      int32_t code = unit(at);
-      if (is_high(code) && at + 4 > units_.size()) break;
-      if (is_low(code) || (is_high(code) && !is_low(unit(at + 2)))) {
-        broken_ = true;
-        break;
-      }
-      if (is_high(code)) {
-        at += 2;
-        code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
-      }
-      append_character(code, text_);
-    }
-    units_.erase(0, at);
-    offset_ += static_cast<int64_t>(at);
   }
 
   ByteSourcePointer source_;
-  bool big_endian_;
-  std::string name_;
-  int64_t offset_ = 2;  // Past the mark.
-  bool broken_ = false;
-  std::string units_, text_;
+  TextDecoder decoder_;
+  std::string text_;
 };
 
 }  // namespace
@@ -248,24 +274,16 @@ ByteSourcePointer unpack(ByteSourcePointer source, const std::string& name) {
   if (skippable || head.starts_with("\x28\xb5\x2f\xfd")) {
     return std::make_unique<ZstdSource>(std::move(source), name);
   }
-  return source;
-}
-
-TextMark text_mark(ByteSource& source) {
-  const std::string_view head = source.peek(4);
-  if (head.starts_with("\xef\xbb\xbf")) return TextMark::utf8;
-  if (head.starts_with(std::string_view("\xff\xfe\0\0", 4))) return TextMark::utf32;
-  if (head.starts_with("\xff\xfe")) return TextMark::utf16_little;
-  return head.starts_with("\xfe\xff") ? TextMark::utf16_big : TextMark::none;
+  return std::make_unique<ArchiveSource>(std::move(source), name);
 }
 
 ByteSourcePointer as_utf8(ByteSourcePointer source, const std::string& name) {
-  const TextMark mark = text_mark(*source);
-  if (mark == TextMark::utf32) refuse("{} is UTF-32; save it as UTF-8", name);
-  if (mark == TextMark::utf8) source->skip(3);
-  if (mark == TextMark::none || mark == TextMark::utf8) return source;
-  source->skip(2);
-  return std::make_unique<Utf16Source>(std::move(source), mark == TextMark::utf16_big, name);
+  const std::string_view head = source->peek(4);
+  if (const char* encoding = wide_encoding(head)) {
+    return std::make_unique<DecodedSource>(std::move(source), encoding, name);
+  }
+  if (head.starts_with(kUtf8Mark)) source->skip(kUtf8Mark.size());
+  return source;
 }
 
 }  // namespace weft

@@ -34,12 +34,10 @@ using ByteMeter = std::function<void(int64_t bytes)>;
 
 ByteSourcePointer open_bytes(const RawFile& file, int64_t begin = 0, ByteMeter meter = {});
 
-// Undoes gzip or zstd, of one member or many, if the bytes begin like either. `name` is for messages.
+// Undoes gzip, zstd, xz or bzip2, of one member or many, if the bytes begin so. `name` is for messages.
 ByteSourcePointer unpack(ByteSourcePointer source, const std::string& name);
 
-enum class TextMark : uint8_t { none, utf8, utf16_little, utf16_big, utf32 };
-TextMark text_mark(ByteSource& source);
-// Drops a byte-order mark, and converts UTF-16 that has one. UTF-8 is not validated.
+// Drops a byte-order mark, and converts UTF-16 or UTF-32 that has one. UTF-8 is not validated.
 ByteSourcePointer as_utf8(ByteSourcePointer source, const std::string& name);
 
 }  // namespace weft

@@ -6,6 +6,8 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "io/python_json.hpp"
+#include "io/text_decoder.hpp"
 
 namespace weft {
 namespace {
@@ -194,8 +196,15 @@ void check_before_parsing(std::string_view json, std::string_view place) {
   }
 }
 
+// pandas writes NaN for a missing value.
+Json parse_record(std::string_view json, std::string_view place) {
+  const bool is_finite =
+      json.find("NaN") == std::string_view::npos && json.find("Infinity") == std::string_view::npos;
+  return is_finite ? Json::parse(json, place) : Json::parse(replace_non_finite(json, "null", "1e308"), place);
+}
+
 void use_object(std::string_view json, std::string_view place, const std::function<void(const Json&)>& use) {
-  const Json object = Json::parse(json, place);
+  const Json object = parse_record(json, place);
   if (!object.is_object()) refuse(R"({}: a record must be an object, such as {{"text": "..."}})", place);
   use(object);
 }
@@ -241,7 +250,7 @@ std::unique_ptr<RecordReader> read_records(const RawFile& file, ByteSourcePointe
 bool can_read_ranges(const RawFile& file) {
   if (file.is_pipe() || file.format() != RawFormat::json_lines) return false;
   const ByteSourcePointer source = open_bytes(file);
-  if (text_mark(*source) == TextMark::utf8) source->skip(3);
+  if (source->peek(3).starts_with(kUtf8Mark)) source->skip(3);
   return first_visible(*source) == '{';
 }
 
@@ -249,7 +258,7 @@ std::unique_ptr<RecordReader> read_record_range(const RawFile& file, int64_t beg
   // The byte before tells whether a line begins at `begin`.
   int64_t offset = std::max<int64_t>(begin - 1, 0);
   ByteSourcePointer source = open_bytes(file, offset);
-  if (begin == 0 && text_mark(*source) == TextMark::utf8) {
+  if (begin == 0 && source->peek(3).starts_with(kUtf8Mark)) {
     source->skip(3);
     offset = 3;
   }

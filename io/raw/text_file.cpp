@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "io/digest.hpp"
+#include "io/text_decoder.hpp"
 
 namespace weft {
 namespace {
@@ -41,13 +42,13 @@ std::string hash_file(const InputFile& file) {
 void encode_file(const RawFile& file, const Tokenizer& tokenizer, const Tokenizer::IdSink& sink,
                  const ByteMeter& meter) {
   ByteSourcePointer source = open_text_bytes(file, meter);
-  const TextMark mark = text_mark(*source);
+  const std::string_view head = source->peek(4);
+  const int64_t first_byte = head.starts_with(kUtf8Mark) ? std::ssize(kUtf8Mark) : 0;
   // Arbitrary bytes may begin like UTF-16 by chance.
-  if (mark == TextMark::none || mark == TextMark::utf8 || !tokenizer.takes_any_bytes() ||
-      converts_to_utf8(file)) {
+  if (wide_encoding(head) == nullptr || !tokenizer.takes_any_bytes() || converts_to_utf8(file)) {
     source = as_utf8(std::move(source), file.name());
   }
-  tokenizer.encode_stream([&] { return source->next(); }, file.name(), mark == TextMark::utf8 ? 3 : 0, sink);
+  tokenizer.encode_stream([&] { return source->next(); }, file.name(), first_byte, sink);
 }
 
 }  // namespace weft

@@ -23,8 +23,9 @@ TEST(Files, text_is_utf8_however_it_was_saved) {
   EXPECT_EQ(read_text(scratch.write("marked", "\xef\xbb\xbf" + text)), text);
   EXPECT_EQ(read_text(scratch.write("little", "\xff\xfe\xe9\0\r\0\n\0\x3d\xd8\0\xde"s)), text);
   EXPECT_EQ(read_text(scratch.write("big", "\xfe\xff\0\xe9\0\r\0\n\xd8\x3d\xde\0"s)), text);
-  expect_refusal([&] { read_text(scratch.write("odd", "\xff\xfez")); }, "ends inside a character");
-  expect_refusal([&] { read_text(scratch.write("lone", "\xff\xfe\0\xde"s)); }, "not valid UTF-16 at byte 2");
+  expect_refusal([&] { read_text(scratch.write("odd", "\xff\xfez")); }, "not valid at byte offset 2");
+  expect_refusal([&] { read_text(scratch.write("lone", "\xff\xfe\0\xde"s)); }, "not valid at byte offset 2");
+  EXPECT_EQ(read_text(scratch.write("wide", "\xff\xfe\0\0\xe9\0\0\0"s)), "\u00e9");
 }
 
 TEST(Files, what_cannot_be_read_is_refused_by_name) {
