@@ -37,3 +37,4 @@ dependencies:
   - gmock
   - python >=3.11
   - h5py
+  - pyarrow

@@ -27,28 +27,8 @@ weft_folder(io
           weft::PCRE2 weft::UTF8PROC weft::XXHASH ZLIB::ZLIB weft::ZSTD Iconv::Iconv LibArchive::LibArchive
           ${CMAKE_DL_LIBS})
 
-# One of two files reads Parquet, or says how to do without.
-option(WEFT_PARQUET "Read Parquet files, if Arrow's library is found" ON)
-if(WEFT_PARQUET)
-  find_package(Parquet CONFIG QUIET)
-endif()
+# arrow/ is a module of its own, which is loaded on first use.
 get_target_property(sources weft_io SOURCES)
-if(WEFT_PARQUET AND Parquet_FOUND AND Parquet_VERSION VERSION_GREATER_EQUAL 21)
-  message(STATUS "Parquet: Arrow ${Parquet_VERSION}")
-  list(FILTER sources EXCLUDE REGEX "/no_parquet\\.cpp$")
-  set_source_files_properties(raw/parquet.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  # Arrow's headers are reached through links, since other versions of fmt and the like may lie beside them.
-  get_target_property(arrow_headers Arrow::arrow_shared INTERFACE_INCLUDE_DIRECTORIES)
-  list(GET arrow_headers 0 arrow_headers)
-  set(arrow_links ${CMAKE_CURRENT_BINARY_DIR}/arrow-include)
-  file(MAKE_DIRECTORY ${arrow_links})
-  foreach(name arrow parquet)
-    file(CREATE_LINK ${arrow_headers}/${name} ${arrow_links}/${name} SYMBOLIC)
-  endforeach()
-  target_include_directories(weft_io SYSTEM PRIVATE ${arrow_links})
-  target_link_libraries(weft_io INTERFACE $<LINK_ONLY:Parquet::parquet_shared> $<LINK_ONLY:Arrow::arrow_shared>)
-else()
-  message(STATUS "Parquet: off (it needs Arrow 21 or newer), so such files must be piped in")
-  list(FILTER sources EXCLUDE REGEX "/parquet\\.cpp$")
-endif()
+list(FILTER sources EXCLUDE REGEX "/io/arrow/[^/]*$")
 set_target_properties(weft_io PROPERTIES SOURCES "${sources}")
+add_subdirectory(arrow)

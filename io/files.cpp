@@ -17,7 +17,7 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "io/text_decoder.hpp"
+#include "io/wide_text.hpp"
 
 namespace weft {
 namespace fs = std::filesystem;
@@ -113,7 +113,7 @@ std::string read_file(const fs::path& path, int64_t limit_bytes) {
 
 std::string read_text(const fs::path& path, int64_t limit_bytes) {
   std::string bytes = read_file(path, limit_bytes);
-  if (const char* encoding = wide_encoding(bytes)) return TextDecoder(encoding, path).decode(bytes, true);
+  if (const char* encoding = wide_encoding(bytes)) return WideTextDecoder(encoding, path).decode(bytes, true);
   if (bytes.starts_with(kUtf8Mark)) bytes.erase(0, kUtf8Mark.size());
   return bytes;
 }

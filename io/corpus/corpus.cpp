@@ -1,10 +1,7 @@
 // Telling from a path what kind of data it names, and the synthetic kind.
 #include "io/corpus/corpus.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <set>
 
 #include "core/error.hpp"
 #include "core/random.hpp"
@@ -13,6 +10,7 @@
 #include "io/corpus/token_files.hpp"
 #include "io/corpus/token_shard.hpp"
 #include "io/json.hpp"
+#include "io/raw/file_choice.hpp"
 #include "io/raw/token_cache.hpp"
 
 namespace weft {
@@ -54,47 +52,33 @@ class SyntheticCorpus final : public Corpus {
   uint64_t seed_;
 };
 
-// Adds the files under `path`, in name order. `walked` ends loops of links.
-void add_data_files(const fs::path& path, const std::string& pattern, std::set<fs::path>& walked,
-                    std::vector<fs::path>& files) {
-  std::error_code error;
-  const fs::path folder = path.empty() ? "." : path;
-  if (!walked.insert(fs::weakly_canonical(folder, error)).second) return;
-  std::vector<fs::directory_entry> entries(fs::directory_iterator(folder, error), {});
-  if (error) refuse("cannot list {}: {}", folder.string(), error.message());
-  std::sort(entries.begin(), entries.end());
-  for (const fs::directory_entry& entry : entries) {
-    const fs::path name = entry.path().filename();
-    if (fnmatch(pattern.c_str(), name.c_str(), FNM_PERIOD) != 0) continue;
-    if (!entry.is_directory(error)) {
-      files.push_back(path / name);
-    } else if (name.extension() != ".parts") {  // What an unfinished `weft tokenize` keeps.
-      add_data_files(path / name, "*", walked, files);
-    }
-  }
-}
-
-// The files of a folder, or those that a name with `*` picks. Hidden ones are left out.
-std::vector<fs::path> data_files(const fs::path& path) {
-  std::set<fs::path> walked;
-  std::vector<fs::path> files;
-  std::error_code absent;
-  if (fs::is_directory(path, absent)) {
-    add_data_files(path, "*", walked, files);
-  } else if (const std::string name = path.filename().string(); name.find('*') != std::string::npos) {
-    add_data_files(path.parent_path(), name, walked, files);
-  }
-  return files;
-}
-
-std::unique_ptr<Corpus> open_text(const std::vector<fs::path>& files, const fs::path& name,
-                                  const CorpusOptions& options) {
+std::unique_ptr<Corpus> open_raw_data(const fs::path& path, Listing listing, const CorpusOptions& options) {
+  const std::vector<fs::path> all = listing.files;
+  const auto choose = [&] {
+    if (is_file(path)) return check_raw_file(path);
+    listing =
+        choose_raw_files(path, std::move(listing), RecordShape(options.columns), options.for_validation);
+  };
   const std::shared_ptr<const Tokenizer> tokenizer = options.tokenizer ? options.tokenizer() : nullptr;
+  if (tokenizer && options.keeps_first_rules) {
+    if (std::unique_ptr<Corpus> old = open_first_rules_cache(all, *tokenizer, options)) return old;
+  }
+  choose();
   if (!tokenizer) {
     refuse("{} is raw text and needs a tokenizer; set data.tokenizer to a tokenizer.json or to \"bytes\"",
-           name.string());
+           path.string());
   }
-  return open_cached_text(files, *tokenizer, options);
+  return open_cached_text(listing.files, *tokenizer, options, listing.lines());
+}
+
+std::unique_ptr<Corpus> open_token_folder(const fs::path& path, Listing listing,
+                                          const CorpusOptions& options) {
+  const std::vector<fs::path> token_files = token_files_among(listing.files);
+  for (const fs::path& file : listing.files) {
+    // Text beside token files is most likely what they were made from.
+    if (!is_part_of_token_file(file, token_files)) listing.pass_over(file, "passed over beside token files");
+  }
+  return open_token_files(token_files, path, listing.lines(), options);
 }
 
 }  // namespace
@@ -108,39 +92,29 @@ void Corpus::add_facts(Json& facts) const {
   facts.set("tokens", token_count()).set("documents", document_count());
 }
 
-bool holds_token_files(const fs::path& folder) { return !token_files_among(data_files(folder)).empty(); }
+bool holds_token_files(const fs::path& folder) {
+  return !token_files_among(list_files(folder).files).empty();
+}
 
 std::unique_ptr<Corpus> open_corpus(const fs::path& path, const CorpusOptions& options) {
   if (path == "synthetic") return std::make_unique<SyntheticCorpus>(options.vocab_size, options.seed);
   // A name may be both a file and a prefix. Saved runs rely on the prefix winning, except over a .txt.
   const bool is_txt = (path.extension() == ".txt" || path.extension() == ".TXT") && is_file(path);
   if (const auto file = find_token_file(path); file && !is_txt) return open_token_file(*file, options);
-  if (is_raw_text(path) && is_file(path)) return open_text({path}, path, options);
-
-  std::vector<fs::path> files = data_files(path);
-  const std::vector<fs::path> token_files = token_files_among(files);
-  std::erase_if(files, [](const fs::path& file) { return !is_raw_text(file); });
-  if (!token_files.empty()) {
-    // Text beside token files is most likely what they were made from.
-    std::string remark =
-        files.empty() ? ""
-                      : fmt::format(" (and not from the {} there)", count_of(std::ssize(files), "text file"));
-    return open_token_files(token_files, path, std::move(remark), options);
-  }
+  if (is_file(path)) return open_raw_data(path, {.files = {path}}, options);
 
   std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (fs::is_directory(status)) files = list_raw_files(path);  // Exactly what `weft tokenize` takes.
-  if (!files.empty()) return open_text(files, path, options);
-
-  std::string problem =
-      fs::is_directory(status) ? "is a folder with no data" : "is not a kind of data that weft reads";
-  if (error) problem = fmt::format("cannot be opened ({})", error.message());
-  refuse(
-      "{} {}; give a token file (.bin or .ds) or its prefix, a folder, a .jsonl, .json or .parquet file, a "
-      ".txt file, or "
-      "\"synthetic\"",
-      path.string(), problem);
+  if (!fs::is_directory(fs::status(path, error)) && !is_glob(path)) {
+    refuse(
+        "{} {}; give a token file (.bin or .ds) or its prefix, a file of text or records, a folder, a glob, "
+        "or "
+        "\"synthetic\"",
+        path.string(),
+        error ? fmt::format("cannot be opened ({})", error.message()) : "is a pipe or a device");
+  }
+  Listing listing = list_files(path);
+  if (token_files_among(listing.files).empty()) return open_raw_data(path, std::move(listing), options);
+  return open_token_folder(path, std::move(listing), options);
 }
 
 }  // namespace weft

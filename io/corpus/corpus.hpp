@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "io/tokenizer/tokenizer.hpp"
 
@@ -43,6 +45,12 @@ class Corpus {
   virtual std::optional<int32_t> end_of_turn() const { return {}; }
   // The text of the template that the conversations were encoded with, if it is known.
   virtual std::string chat_template() const { return {}; }
+  // For people, a line each: what of the data is not trained on, or is doubtful.
+  virtual std::vector<std::string> remarks() const { return {}; }
+  // A document's index before any were filtered out.
+  virtual int64_t unfiltered_index(int64_t index) const { return index; }
+  // Whether these are ids that the first release cached; see CorpusOptions.
+  virtual bool has_first_rules() const { return false; }
   // Adds what `weft inspect` shows, without scanning.
   virtual void add_facts(Json& facts) const;
 };
@@ -53,13 +61,17 @@ struct CorpusOptions {
   // Called for raw text and for token files that record a tokenizer, and not kept. May refuse, or give null
   // if there is no tokenizer.
   std::function<std::shared_ptr<const Tokenizer>()> tokenizer{};
-  std::string chat_template{};         // data.chat_template
-  std::optional<int32_t> delimiter{};  // The model's end token, for token files that have no index.
+  std::string chat_template{};                   // data.chat_template
+  std::optional<int32_t> delimiter{};            // The model's end token, for token files that have no index.
+  std::map<std::string, std::string> columns{};  // data.columns
+  bool skips_bad_records = false;
+  bool for_validation = false;  // Chooses among a folder's splits.
+  // For a run that the first release began: raw data keeps the ids of then, while they are in the cache.
+  bool keeps_first_rules = false;
 };
 
-// `path` is a token file or its prefix, raw text, a folder of either, a name with `*` that picks some of a
-// folder's files, or exactly "synthetic". Text is tokenized once into a cache, which any number of processes
-// may share.
+// `path` is a token file or its prefix, raw data, a folder or glob of either, or exactly "synthetic". Raw
+// data is tokenized once into a cache, which any number of processes may share.
 std::unique_ptr<Corpus> open_corpus(const std::filesystem::path& path, const CorpusOptions& options);
 
 bool holds_token_files(const std::filesystem::path& folder);

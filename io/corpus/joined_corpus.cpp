@@ -12,19 +12,24 @@ namespace {
 
 class JoinedCorpus final : public Corpus {
  public:
-  JoinedCorpus(std::string name, std::string remark, int64_t count, ShardOpener open,
+  JoinedCorpus(std::string name, std::vector<std::string> remarks, int64_t count, ShardOpener open,
                const std::function<void(const TokenShard&)>& check, int64_t most_mapped)
-      : name_(std::move(name)), remark_(std::move(remark)), open_(std::move(open)) {
+      : name_(std::move(name)), remarks_(std::move(remarks)), open_(std::move(open)) {
     WEFT_ASSERT(count > 0 && most_mapped > 0);
+    int64_t remarked = 0;
     for (int64_t index = 0; index < count; ++index) {
       std::shared_ptr<const TokenShard> opened = open_(index, token_starts_.back() > 0);
       check(*opened);
+      if (const std::vector<std::string> said = opened->remarks(); !said.empty() && remarked++ == 0) {
+        remarks_.insert(remarks_.end(), said.begin(), said.end());
+      }
       token_starts_.push_back(token_starts_.back() + opened->token_count());
       has_index_ = has_index_ && opened->has_index();
       if (has_index_) document_starts_.push_back(document_starts_.back() + opened->document_count());
       if (index < most_mapped) mapped_.push_back(std::move(opened));
       note_progress();
     }
+    if (remarked > 1) remarks_.push_back(fmt::format("likewise {}", count_of(remarked - 1, "more file")));
   }
 
   int64_t token_count() const override { return token_starts_.back(); }
@@ -40,8 +45,8 @@ class JoinedCorpus final : public Corpus {
   std::string description() const override {
     const std::string_view noun = holds_conversations() ? "conversation" : "document";
     const std::string documents = has_index_ ? " in " + count_of(document_count(), noun) : "";
-    return fmt::format("{}: {} tokens{}, from {}{}", name_, format_count(token_count()), documents,
-                       count_of(shard_count(), fmt::format("{} file", first().format())), remark_);
+    return fmt::format("{}: {} tokens{}, from {}", name_, format_count(token_count()), documents,
+                       count_of(shard_count(), fmt::format("{} file", first().format())));
   }
 
   // The shards share the samples, so a folder of one file is known as that file.
@@ -72,6 +77,7 @@ class JoinedCorpus final : public Corpus {
   bool holds_conversations() const override { return first().holds_conversations(); }
   std::optional<int32_t> end_of_turn() const override { return first().end_of_turn(); }
   std::string chat_template() const override { return first().chat_template(); }
+  std::vector<std::string> remarks() const override { return remarks_; }
 
   void add_facts(Json& facts) const override {
     first().add_facts(facts);
@@ -110,7 +116,8 @@ class JoinedCorpus final : public Corpus {
     return document_starts_;
   }
 
-  std::string name_, remark_;
+  std::string name_;
+  std::vector<std::string> remarks_;
   ShardOpener open_;
   std::vector<std::shared_ptr<const TokenShard>> mapped_;
   bool has_index_ = true;
@@ -125,10 +132,10 @@ class JoinedCorpus final : public Corpus {
 
 }  // namespace
 
-std::unique_ptr<Corpus> join_shards(std::string name, std::string remark, int64_t count, ShardOpener open,
-                                    const std::function<void(const TokenShard&)>& check,
+std::unique_ptr<Corpus> join_shards(std::string name, std::vector<std::string> remarks, int64_t count,
+                                    ShardOpener open, const std::function<void(const TokenShard&)>& check,
                                     int64_t most_mapped) {
-  return std::make_unique<JoinedCorpus>(std::move(name), std::move(remark), count, std::move(open), check,
+  return std::make_unique<JoinedCorpus>(std::move(name), std::move(remarks), count, std::move(open), check,
                                         most_mapped);
 }
 

@@ -12,9 +12,9 @@ constexpr int64_t kMostMappedShards = 4096;
 using ShardOpener = std::function<std::unique_ptr<TokenShard>(int64_t index, bool continues)>;
 
 // Opens each of the `count` shards once and shows it to `check`. Those past `most_mapped` are then closed,
-// and opened again when they are read. `remark` ends the description.
-std::unique_ptr<Corpus> join_shards(std::string name, std::string remark, int64_t count, ShardOpener open,
-                                    const std::function<void(const TokenShard&)>& check,
+// and opened again when they are read. The shards' remarks follow `remarks`.
+std::unique_ptr<Corpus> join_shards(std::string name, std::vector<std::string> remarks, int64_t count,
+                                    ShardOpener open, const std::function<void(const TokenShard&)>& check,
                                     int64_t most_mapped = kMostMappedShards);
 
 }  // namespace weft

@@ -48,6 +48,15 @@ class MegatronShard final : public TokenShard {
       refuse("{} is missing; it marks the answers in {}, so copy it too", mask.string(), tokens_path_);
     }
     open_loss_mask(mask);
+    lacks_info_ = !info_ && is_file(mask);
+  }
+
+  std::vector<std::string> remarks() const override {
+    if (!lacks_info_) return {};
+    return {
+        fmt::format("warning: {} has a .loss file but no .info, so it is cut into windows as plain text; if "
+                    "it holds conversations, copy its .info too",
+                    tokens_path_)};
   }
 
   std::string_view format() const override { return "Megatron"; }
@@ -156,6 +165,7 @@ class MegatronShard final : public TokenShard {
   std::string index_path_, tokens_path_;
   MappedFile index_, tokens_;
   TokenType type_{};
+  bool lacks_info_ = false;
   int64_t sequences_ = 0;
   int64_t documents_ = 0;
   const char* lengths_ = nullptr;

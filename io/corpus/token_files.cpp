@@ -1,5 +1,6 @@
 #include "io/corpus/token_files.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "core/error.hpp"
@@ -142,6 +143,17 @@ std::vector<fs::path> token_files_among(const std::vector<fs::path>& files) {
   return {found.begin(), found.end()};
 }
 
+bool is_part_of_token_file(const fs::path& file, const std::vector<fs::path>& token_files) {
+  const std::string suffix = file.extension();
+  if (token_file_named(file)) return true;
+  if (suffix != ".info" && suffix != ".loss" && suffix != ".metadata") return false;
+  const auto is_listed = [&](const char* instead) {
+    return std::ranges::binary_search(token_files, fs::path(file).replace_extension(instead).native(), {},
+                                      &fs::path::native);
+  };
+  return is_listed(".bin") || is_listed("");
+}
+
 std::unique_ptr<Corpus> open_token_file(const fs::path& file, const CorpusOptions& options) {
   std::unique_ptr<TokenShard> shard = opener_of({file}, options)(0, false);
   ShardCheck check(options);
@@ -150,9 +162,9 @@ std::unique_ptr<Corpus> open_token_file(const fs::path& file, const CorpusOption
 }
 
 std::unique_ptr<Corpus> open_token_files(const std::vector<fs::path>& files, const fs::path& name,
-                                         std::string remark, const CorpusOptions& options) {
+                                         std::vector<std::string> remarks, const CorpusOptions& options) {
   if (format_of(files.front()) == TokenFormat::llmc) check_one_split(files, name);
-  return join_shards(name.string(), std::move(remark), std::ssize(files), opener_of(files, options),
+  return join_shards(name.string(), std::move(remarks), std::ssize(files), opener_of(files, options),
                      ShardCheck(options));
 }
 

@@ -17,7 +17,7 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "io/files.hpp"
-#include "io/text_decoder.hpp"
+#include "io/wide_text.hpp"
 
 namespace weft {
 namespace {
@@ -240,7 +240,7 @@ class DecodedSource final : public ByteSource {
   }
 
   ByteSourcePointer source_;
-  TextDecoder decoder_;
+  WideTextDecoder decoder_;
   std::string text_;
 };
 

@@ -1,25 +1,21 @@
-// The files that hold text or conversations: telling their formats apart, finding them, and noticing changes.
+// The files that hold text or conversations: telling their formats apart, and noticing changes.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <vector>
 
 namespace weft {
 
-enum class RawFormat : uint8_t { text, json_lines, json, parquet };
+// The numbers are part of the token cache's keys.
+enum class RawFormat : uint8_t { text, json_lines, json, parquet, arrow, csv, tsv };
 
-// By the name: .txt, .jsonl, .ndjson, .json or .parquet, perhaps followed by .gz or .zst, in any letter case.
+inline bool is_table(RawFormat format) { return format >= RawFormat::parquet; }
+
+// By the name, perhaps followed by .gz, .zst, .xz or .bz2, in any letter case. Of text, only .txt says so.
 std::optional<RawFormat> raw_format(const std::filesystem::path& path);
-inline bool is_raw_text(const std::filesystem::path& path) { return raw_format(path).has_value(); }
 bool has_packed_name(const std::filesystem::path& path);
-
-// The raw files at any depth below a folder, in the order of their names' bytes. Hidden names are passed
-// over. `other_files` counts the files of other kinds.
-std::vector<std::filesystem::path> list_raw_files(const std::filesystem::path& folder,
-                                                  int64_t* other_files = nullptr);
 
 struct RawFile {
   std::filesystem::path path;
@@ -28,7 +24,9 @@ struct RawFile {
   std::string stamp;
 
   bool is_pipe() const { return stamp.empty(); }
-  RawFormat format() const { return raw_format(path).value_or(RawFormat::json_lines); }
+  RawFormat format() const {
+    return raw_format(path).value_or(is_pipe() ? RawFormat::json_lines : RawFormat::text);
+  }
   std::string name() const { return path == "-" ? "standard input" : path.string(); }
 };
 

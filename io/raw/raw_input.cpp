@@ -1,30 +1,39 @@
 #include "io/raw/raw_input.hpp"
 
-#include "io/chat/chat_encoder.hpp"
-#include "io/raw/parquet.hpp"
+#include "core/error.hpp"
+#include "io/raw/tables.hpp"
 
 namespace weft {
 
-bool RawInput::begins_with_conversation() {
-  if (!field_.empty()) return false;
-  for (size_t file = 0; file < files_.size() && files_[file].format() != RawFormat::text; ++file) {
-    std::unique_ptr<RecordReader> reader = open(file, true, {});
-    const std::optional<Record> first = reader->peek();
-    if (files_[file].is_pipe()) open_pipes_[file] = std::move(reader);
-    if (!first) continue;
-    bool found = false;
-    use_record(files_[file], *first, [&](const Json& record) { found = is_conversation(record); });
-    return found;
+RecordShape::Kind RawInput::first_kind(bool past_bad_records) {
+  using Kind = RecordShape::Kind;
+  // They are held in memory.
+  constexpr size_t kMostLeadingBadRecords = 1000;
+  for (size_t file = 0; file < files_.size(); ++file) {
+    if (files_[file].format() == RawFormat::text) return Kind::text;
+    std::unique_ptr<RecordReader> opened = open(file, !shape_.columns().contains("text"), {});
+    RecordReader& reader = *opened;
+    if (files_[file].is_pipe()) open_pipes_[file] = std::move(opened);
+    for (size_t ahead = 0; const Record* record = reader.peek(ahead); ++ahead) {
+      Kind kind = Kind::unknown;
+      try {
+        use_record(files_[file], *record, [&](const Json& object) { kind = shape_.kind_of(object); });
+      } catch (const InputError&) {
+        if (!past_bad_records) throw;
+      }
+      if (kind != Kind::unknown || !past_bad_records || ahead == kMostLeadingBadRecords) return kind;
+    }
   }
-  return false;
+  return Kind::unknown;
 }
 
 std::unique_ptr<RecordReader> RawInput::open(size_t file, bool conversations, const ByteMeter& meter) {
   if (auto pipe = open_pipes_.extract(file)) return std::move(pipe.mapped());
-  if (files_[file].format() != RawFormat::parquet) {
-    return read_records(files_[file], open_bytes(files_[file], 0, meter));
-  }
-  return read_parquet(files_[file], conversations ? "" : field_.empty() ? "text" : field_, meter);
+  if (!is_table(files_[file].format())) return read_records(files_[file], open_bytes(files_[file], 0, meter));
+  const auto wants = [this, conversations](const std::string& key) {
+    return conversations || shape_.text_needs(key);
+  };
+  return read_table(files_[file], wants, meter);
 }
 
 }  // namespace weft

@@ -6,25 +6,29 @@
 #include <string>
 #include <vector>
 
+#include "io/raw/record_shape.hpp"
 #include "io/raw/records.hpp"
 
 namespace weft {
 
 class RawInput {
  public:
-  // `field` is the key that the user named for the text, if any.
-  RawInput(std::vector<RawFile> files, std::string field)
-      : files_(std::move(files)), field_(std::move(field)) {}
+  RawInput(std::vector<RawFile> files, RecordShape shape)
+      : files_(std::move(files)), shape_(std::move(shape)) {}
 
   const std::vector<RawFile>& files() const { return files_; }
-  // The first record decides, unless a field was named. A pipe loses nothing by being asked.
-  bool begins_with_conversation();
-  // Not for a .txt file. Parquet's other columns are read only for `conversations`.
+  // That of the first record, or with `past_bad_records` of the first that has one. A pipe loses nothing by
+  // being asked.
+  RecordShape::Kind first_kind(bool past_bad_records);
+  bool begins_with_conversation(bool past_bad_records = false) {
+    return first_kind(past_bad_records) == RecordShape::Kind::conversation;
+  }
+  // Not for a text file. Parquet's other columns are read only for `conversations`.
   std::unique_ptr<RecordReader> open(size_t file, bool conversations, const ByteMeter& meter);
 
  private:
   std::vector<RawFile> files_;
-  std::string field_;
+  RecordShape shape_;
   std::map<size_t, std::unique_ptr<RecordReader>> open_pipes_;
 };
 

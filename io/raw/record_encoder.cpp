@@ -5,87 +5,191 @@
 #include "core/error.hpp"
 #include "io/chat/chat_encoder.hpp"
 #include "io/corpus/megatron_writer.hpp"
+#include "io/python_json.hpp"
+#include "io/raw/record_marks.hpp"
 #include "io/raw/text_file.hpp"
 
 namespace weft {
 namespace {
 
 // Change this whenever the same input and settings come to give other tokens, or other parts.
-constexpr int kEncodingVersion = 1;
-constexpr std::string_view kKeepApart = "text and conversations need token files of their own";
+constexpr int kEncodingVersion = 2;
 
-std::string list_keys(const Json& record) {
-  constexpr size_t kMostKeys = 12;
-  std::vector<std::string> keys = record.keys();
-  if (keys.empty()) return "none";
-  if (keys.size() > kMostKeys) keys.resize(kMostKeys);
-  std::string list;
-  for (const std::string& key : keys) list += fmt::format("{}\"{:.40}\"", list.empty() ? "" : ", ", key);
-  return list;
+void add_remarks(std::vector<std::string>& remarks, RecordPlace place, TokenBlock& block) {
+  for (std::string& what : remarks) block.remarks.add({.what = std::move(what), .first = place});
+}
+
+void refuse_lone_surrogate(std::string_view text) {
+  if (has_lone_surrogate(text))
+    refuse("the text is not valid UTF-8, or holds half a surrogate pair; save the file as UTF-8");
+}
+
+void add_skipped(std::string_view message, RecordPlace place, TokenBlock& block) {
+  block.remarks.add({.what = std::string(kSkippedRemark), .first = place, .detail = std::string(message)});
 }
 
 }  // namespace
 
+// One text's ids, piece by piece. What apply_chat_template wrote has its start and end tokens, and gets no
+// second ones.
+class RecordEncoder::TextIds {
+ public:
+  TextIds(const RecordEncoder& encoder, TokenBlock& block, Said& remarks)
+      : encoder_(encoder), block_(block), remarks_(remarks) {}
+
+  void add(std::span<const int32_t> ids) {
+    for (; seen_ < 2 && !ids.empty(); ++seen_, ids = ids.subspan(1)) {
+      if (seen_ == 1 && ids.front() == encoder_.added_start_) {
+        remarks_.emplace_back("the text has the start token already, so none is added");
+      } else {
+        append(ids.first(1), seen_ == 0 && encoder_.added_start_);
+      }
+    }
+    append(ids, false);
+  }
+
+  void finish() {
+    const std::optional<int32_t>& end = encoder_.settings_.end_token;
+    if (has_end_) {
+      remarks_.emplace_back("the text has the end token already, so none is added");
+    } else if (end) {
+      pack_tokens(std::array{*end}, encoder_.largest_id_, block_.tokens);
+    }
+    block_.ends.push_back(std::ssize(block_.tokens));
+  }
+
+ private:
+  void append(std::span<const int32_t> ids, bool is_added) {
+    pack_tokens(ids, encoder_.largest_id_, block_.tokens);
+    if (!encoder_.added_end_ || is_added) return;
+    // Templates put a line end after their marker.
+    for (; !ids.empty(); ids = ids.first(ids.size() - 1)) {
+      const bool is_end = ids.back() == encoder_.added_end_;
+      if (!is_end && encoder_.tokenizer_.decode(ids.last(1)).find_first_not_of(" \r\n") == std::string::npos)
+        continue;
+      has_end_ = is_end;
+      return;
+    }
+  }
+
+  const RecordEncoder& encoder_;
+  TokenBlock& block_;
+  Said& remarks_;
+  int seen_ = 0;
+  bool has_end_ = false;
+};
+
 RecordEncoder::RecordEncoder(const Tokenizer& tokenizer, EncodingSettings settings, bool conversations)
     : tokenizer_(tokenizer),
       settings_(std::move(settings)),
-      field_(settings_.text_field()),
       largest_id_(static_cast<int32_t>(tokenizer.vocab_size() - 1)) {
-  if (conversations) chat_ = std::make_unique<ChatEncoder>(tokenizer, settings_.chat_template);
+  if (conversations) {
+    chat_ = std::make_unique<ChatEncoder>(tokenizer, settings_.chat_template);
+    return;
+  }
+  const std::vector<int32_t> whole = tokenizer.encode("a"), bare = tokenizer.encode_bare("a");
+  if (whole.empty() || bare.empty()) return;
+  if (whole.front() != bare.front()) added_start_ = whole.front();
+  // Another --eos may be an ordinary token, and a post-processor's own end token is not the text's.
+  if (settings_.end_token == tokenizer.end_token() && whole.back() == bare.back())
+    added_end_ = settings_.end_token;
 }
 
 RecordEncoder::~RecordEncoder() = default;
 
-void RecordEncoder::add_record(const RawFile& file, const Record& record, TokenBlock& block) const {
-  use_record(file, record,
-             [&](const Json& object) { chat_ ? add_conversation(object, block) : add_text(object, block); });
-}
-
-void RecordEncoder::add_text(const Json& record, TokenBlock& block) const {
-  const Json text = record[field_];
-  if (text.is_null()) {
-    if (record.has_null(field_)) refuse("\"{}\" is null; give it a string, or remove the record", field_);
-    if (settings_.field.empty() && is_conversation(record)) {
-      refuse("this is a conversation, but the input began with text; {}", kKeepApart);
-    }
-    refuse("the record has no \"{}\" (its keys: {}); `weft tokenize --field KEY` reads another key", field_,
-           list_keys(record));
-  }
-  pack_tokens(tokenizer_.encode(text.as_string()), largest_id_, block.tokens);
-  end_text(block);
-}
-
-void RecordEncoder::add_conversation(const Json& record, TokenBlock& block) const {
-  if (!is_conversation(record)) {
-    refuse("the input began with conversations, but this record is none (its keys: {}); {}",
-           list_keys(record), kKeepApart);
-  }
-  const auto [ids, scored, remarks] = chat_->encode(record);
-  pack_tokens(ids, largest_id_, block.tokens);
-  block.loss.append(scored.begin(), scored.end());
-  block.ends.push_back(std::ssize(block.tokens));
-}
-
-void RecordEncoder::add_text_file(const RawFile& file, TokenBlock& block, const ByteMeter& meter,
-                                  const std::function<void()>& drain) const {
-  if (chat_) refuse("{} is text, but the input began with conversations; {}", file.name(), kKeepApart);
-  const auto take = [&](std::span<const int32_t> ids) {
-    pack_tokens(ids, largest_id_, block.tokens);
-    drain();
+void RecordEncoder::add_record(const RawFile& file, int64_t index, const Record& record,
+                               TokenBlock& block) const {
+  const RecordPlace place{index, record.line, record.counted_from, record.item};
+  const auto use = [&](const Json& object) {
+    Said remarks;
+    chat_ ? add_conversation(object, block, remarks) : add_text(object, block, remarks);
+    add_remarks(remarks, place, block);
   };
-  encode_file(file, tokenizer_, take, meter);
-  end_text(block);
+  try {
+    settings_.skips_bad_records ? use(parse_record(record)) : use_record(file, record, use);
+  } catch (const InputError& error) {
+    // A fault in the very first record is more likely one of the whole file.
+    if (!settings_.skips_bad_records && record.line + record.counted_from + record.item <= 2) throw;
+    if (!settings_.skips_bad_records) {
+      refuse(
+          "{}\ndata.bad_records = \"skip\", or weft tokenize --bad-records skip, counts such records and "
+          "goes on.",
+          error.what());
+    }
+    add_skipped(reason_for_refusal(error), place, block);
+  }
 }
 
-void RecordEncoder::end_text(TokenBlock& block) const {
-  if (settings_.end_token) pack_tokens(std::array{*settings_.end_token}, largest_id_, block.tokens);
+void RecordEncoder::add_text(const Json& record, TokenBlock& block, Said& remarks) const {
+  Json shaped = settings_.shape.as_text(record, remarks);
+  if (shaped.size() > 1) {
+    if (std::string unwanted = obey_marks(shaped, false); !unwanted.empty()) {
+      remarks = {std::move(unwanted)};
+      return;
+    }
+    for (const std::string& key : shaped.keys()) {
+      if (key != "text" && shaped.has(key)) remarks.push_back(unused_key_remark(key));
+    }
+  }
+  const std::string text = shaped.get_string("text");
+  refuse_lone_surrogate(text);
+  const std::vector<int32_t> encoded = tokenizer_.encode(text);
+  TextIds ids(*this, block, remarks);
+  ids.add(encoded);
+  ids.finish();
+}
+
+void RecordEncoder::add_conversation(const Json& record, TokenBlock& block, Said& remarks) const {
+  Json shaped = settings_.shape.as_conversation(record, remarks);
+  if (std::string unwanted = obey_marks(shaped, true); !unwanted.empty()) {
+    remarks = {std::move(unwanted)};
+    return;
+  }
+  const ScoredIds encoded = chat_->encode(shaped);
+  // Any other tokenizer has refused it by now.
+  if (tokenizer_.takes_any_bytes() && !shaped.has("input_ids"))
+    refuse_lone_surrogate(tokenizer_.decode(encoded.ids));
+  remarks.insert(remarks.end(), encoded.remarks.begin(), encoded.remarks.end());
+  pack_tokens(encoded.ids, largest_id_, block.tokens);
+  block.loss.append(encoded.scored.begin(), encoded.scored.end());
   block.ends.push_back(std::ssize(block.tokens));
+}
+
+bool RecordEncoder::add_text_file(const RawFile& file, int64_t index, TokenBlock& block,
+                                  const ByteMeter& meter, const std::function<void()>& drain) const {
+  const size_t before = block.tokens.size();
+  try {
+    if (chat_) {
+      refuse(
+          "{} is text, but the input began with conversations; text and conversations need token files of "
+          "their own",
+          file.name());
+    }
+    Said remarks;
+    TextIds ids(*this, block, remarks);
+    const auto take = [&](std::span<const int32_t> more) {
+      ids.add(more);
+      drain();
+    };
+    encode_file(file, tokenizer_, take, meter);
+    ids.finish();
+    add_remarks(remarks, {.file = index}, block);
+    return true;
+  } catch (const InputError& error) {
+    if (!settings_.skips_bad_records) throw;
+    block.tokens.resize(before);
+    add_skipped(error.what(), {.file = index}, block);
+    return false;
+  }
 }
 
 std::string RecordEncoder::fingerprint() const {
+  Json columns = Json::object();
+  for (const auto& [ours, theirs] : settings_.shape.columns()) columns.set(ours, theirs);
   return Digest()
-      .add(fmt::format("{} {} {} {} {}", kEncodingVersion, tokenizer_.fingerprint(),
-                       settings_.end_token.value_or(-1), chat_ ? chat_->fingerprint() : "text", field_))
+      .add(fmt::format("{} {} {} {} {} {}", kEncodingVersion, tokenizer_.fingerprint(),
+                       settings_.end_token.value_or(-1), chat_ ? chat_->fingerprint() : "text",
+                       settings_.skips_bad_records, columns.dump()))
       .hex();
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "io/corpus/token_info.hpp"
+#include "io/raw/record_shape.hpp"
 #include "io/raw/records.hpp"
 #include "io/raw/tokenize_part.hpp"
 #include "io/tokenizer/tokenizer.hpp"
@@ -16,12 +17,14 @@ namespace weft {
 class ChatEncoder;
 
 struct EncodingSettings {
-  std::string field{};                 // The key of a record's text. Empty: "text", or a conversation's keys.
+  RecordShape shape{};
   std::optional<int32_t> end_token{};  // Follows each text.
   std::string chat_template{};         // As ChatEncoder takes it.
-
-  std::string text_field() const { return field.empty() ? "text" : field; }
+  bool skips_bad_records = false;
 };
+
+// The remark on records that data.bad_records has skipped.
+constexpr std::string_view kSkippedRemark = "skipped as bad";
 
 // Immutable, so threads may share one.
 class RecordEncoder {
@@ -31,10 +34,11 @@ class RecordEncoder {
   RecordEncoder(const RecordEncoder&) = delete;
   RecordEncoder& operator=(const RecordEncoder&) = delete;
 
-  // Each adds a document to the block.
-  void add_record(const RawFile& file, const Record& record, TokenBlock& block) const;
-  // `drain` is called whenever the block has grown, and may empty it.
-  void add_text_file(const RawFile& file, TokenBlock& block, const ByteMeter& meter,
+  // Each adds a document to the block, or a remark on why not. `index` stands for the file in remarks.
+  void add_record(const RawFile& file, int64_t index, const Record& record, TokenBlock& block) const;
+  // `drain` is called whenever the block has grown, and may empty it. False if the file was skipped as bad:
+  // what was drained of it must then be dropped.
+  bool add_text_file(const RawFile& file, int64_t index, TokenBlock& block, const ByteMeter& meter,
                      const std::function<void()>& drain) const;
 
   bool conversations() const { return chat_ != nullptr; }
@@ -44,14 +48,17 @@ class RecordEncoder {
   TokenFileInfo info(std::string tokenizer_name) const;
 
  private:
-  void add_text(const Json& record, TokenBlock& block) const;
-  void add_conversation(const Json& record, TokenBlock& block) const;
-  void end_text(TokenBlock& block) const;
+  class TextIds;
+  using Said = std::vector<std::string>;
+
+  void add_text(const Json& record, TokenBlock& block, Said& remarks) const;
+  void add_conversation(const Json& record, TokenBlock& block, Said& remarks) const;
 
   const Tokenizer& tokenizer_;
   EncodingSettings settings_;
-  std::string field_;
   int32_t largest_id_;
+  // The markers that weft adds, and that a text may hold already.
+  std::optional<int32_t> added_start_, added_end_;
   std::unique_ptr<const ChatEncoder> chat_;
 };
 

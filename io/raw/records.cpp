@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "io/python_json.hpp"
-#include "io/text_decoder.hpp"
+#include "io/wide_text.hpp"
 
 namespace weft {
 namespace {
@@ -21,35 +21,25 @@ char first_visible(ByteSource& source) {
   return at == std::string_view::npos ? ' ' : head[at];
 }
 
-// It may take a pass over the file, so it is for messages alone.
-int64_t true_line(const RawFile& file, const Record& record) {
-  int64_t line = record.line;
-  if (record.counted_from == 0) return line;
-  const ByteSourcePointer source = open_bytes(file);
-  for (int64_t left = record.counted_from; left > 0;) {
-    const std::string_view block = source->next().substr(0, left);
-    if (block.empty()) break;
-    line += std::ranges::count(block, '\n');
-    left -= std::ssize(block);
-  }
-  return line;
-}
-
-void extend_record(const RawFile& file, Record& record, std::string_view more) {
+// False once the record is too large, which is then its fault.
+bool extend_record(Record& record, std::string_view more) {
   if (std::ssize(record.json) + std::ssize(more) > kRecordLimitBytes) {
-    refuse(
-        "{}, line {}: the record is larger than {}, the limit; split it, or give a long text as a .txt file",
-        file.name(), true_line(file, record), format_bytes(kRecordLimitBytes));
+    record.json = {};
+    record.fault =
+        fmt::format("the record is larger than {}, the limit; split it, or give a long text as a .txt file",
+                    format_bytes(kRecordLimitBytes));
+    return false;
   }
   record.json += more;
+  return true;
 }
 
 class LineReader final : public RecordReader {
  public:
   // `source` stands at byte `offset`. Lines that begin at `end` or later are left to another reader.
-  LineReader(RawFile file, ByteSourcePointer source, int64_t offset = 0,
-             int64_t end = std::numeric_limits<int64_t>::max())
-      : file_(std::move(file)), source_(std::move(source)), start_(offset), offset_(offset), end_(end) {}
+  explicit LineReader(ByteSourcePointer source, int64_t offset = 0,
+                      int64_t end = std::numeric_limits<int64_t>::max())
+      : source_(std::move(source)), start_(offset), offset_(offset), end_(end) {}
 
   void skip_line() {
     for (bool ended = false; !ended && offset_ < end_;) take_piece(ended);
@@ -57,9 +47,14 @@ class LineReader final : public RecordReader {
 
  private:
   std::optional<Record> produce() override {
+    if (std::exchange(in_long_line_, false)) skip_line();
     while (offset_ < end_) {
       Record record{.line = line_, .counted_from = start_};
-      for (bool ended = false; !ended;) extend_record(file_, record, take_piece(ended));
+      for (bool ended = false; !ended;) {
+        if (extend_record(record, take_piece(ended))) continue;
+        in_long_line_ = !ended;
+        return record;
+      }
       if (record.json.find_first_not_of(kJsonSpace) != std::string::npos) return record;
     }
     return std::nullopt;
@@ -79,11 +74,11 @@ class LineReader final : public RecordReader {
     return piece;
   }
 
-  RawFile file_;
   ByteSourcePointer source_;
   std::string_view block_;
   int64_t start_, offset_, end_;
   int64_t line_ = 1;
+  bool in_long_line_ = false;
 };
 
 // Finds where an object ends by its brackets alone. A broken one ends early, and the parser says what is
@@ -124,17 +119,33 @@ class ObjectReader final : public RecordReader {
     }
     if (!in_array_ && upcoming() == kEnd) return std::nullopt;
     if (in_array_ && items_ > 0 && !take(',')) refuse_here("a comma or the end of the array");
-    if (upcoming() != '{') refuse_here(R"(an object, such as {"text": "..."})");
+    if (in_array_ && upcoming() != '{' && upcoming() != '[' && upcoming() != ']' && upcoming() != kEnd)
+      return take_scalar();
+    if (upcoming() != '{' && !(in_array_ && upcoming() == '['))
+      refuse_here(R"(an object, such as {"text": "..."})");
 
     Record record{.line = line_, .item = in_array_ ? ++items_ : 0};
     ObjectScanner scanner;
     for (bool ended = false; !ended && fill();) {
       size_t size = 0;
       while (!ended && size < block_.size()) ended = scanner.ends_with(block_[size++]);
-      extend_record(file_, record, block_.substr(0, size));
+      if (!extend_record(record, block_.substr(0, size)))
+        refuse("{}, line {}: {}", file_.name(), line_, record.fault);
       block_.remove_prefix(size);
     }
     line_ += std::ranges::count(record.json, '\n');
+    return record;
+  }
+
+  // A null among the objects is one bad record, and the array goes on.
+  Record take_scalar() {
+    Record record{.json = "null", .line = line_, .item = ++items_};
+    for (ObjectScanner scanner;
+         fill() && (scanner.in_string() || (block_.front() != ',' && block_.front() != ']'));
+         block_.remove_prefix(1)) {
+      scanner.ends_with(block_.front());
+      if (block_.front() == '\n') ++line_;
+    }
     return record;
   }
 
@@ -186,44 +197,46 @@ bool has_too_many_values(std::string_view json) {
 }
 
 // What the parser cannot be left to find. It would take a zero byte for the end of the text.
-void check_before_parsing(std::string_view json, std::string_view place) {
-  if (json.find('\0') != std::string_view::npos) {
+void check_before_parsing(const Record& record, std::string_view place) {
+  if (!record.fault.empty()) refuse("{}: {}", place, record.fault);
+  if (record.json.find('\0') != std::string::npos) {
     refuse("{}: the record holds a zero byte; is the file binary, or UTF-16 with no mark? Save it as UTF-8",
            place);
   }
-  if (has_too_many_values(json)) {
+  if (has_too_many_values(record.json)) {
     refuse("{}: the record holds more than {} values, the limit", place, format_count(kRecordLimitValues));
   }
 }
 
 // pandas writes NaN for a missing value.
-Json parse_record(std::string_view json, std::string_view place) {
-  const bool is_finite =
-      json.find("NaN") == std::string_view::npos && json.find("Infinity") == std::string_view::npos;
-  return is_finite ? Json::parse(json, place) : Json::parse(replace_non_finite(json, "null", "1e308"), place);
+Json parse_values(const std::string& json, std::string_view origin, int64_t line = 1) {
+  if (json.find("NaN") == std::string::npos && json.find("Infinity") == std::string::npos) {
+    return Json::parse(json, origin, line);
+  }
+  return Json::parse(replace_non_finite(json, "null", "1e308"), origin, line);
 }
 
-void use_object(std::string_view json, std::string_view place, const std::function<void(const Json&)>& use) {
-  const Json object = parse_record(json, place);
+Json parse_object(const Record& record, std::string_view place) {
+  check_before_parsing(record, place);
+  Json object = parse_values(record.json, place);
   if (!object.is_object()) refuse(R"({}: a record must be an object, such as {{"text": "..."}})", place);
-  use(object);
+  return object;
 }
 
 // Goes through a refused record again, this time knowing its place.
 void explain_refusal(const RawFile& file, const Record& record, const std::function<void(const Json&)>& use) {
-  const bool is_row = file.format() == RawFormat::parquet;
-  const int64_t line = true_line(file, record);
-  const std::string item = record.item > 0 ? fmt::format(" (record {})", record.item) : "";
-  const std::string place = fmt::format("{}, {} {}{}", file.name(), is_row ? "row" : "line", line, item);
-  check_before_parsing(record.json, place);
+  RecordPlace start{0, record.line, record.counted_from, record.item};
+  resolve_line(file, start);
+  const std::string place = describe_place(file, start);
+  check_before_parsing(record, place);
   try {
-    Json::parse(record.json, file.name(), line);
+    parse_values(record.json, file.name(), start.line);
   } catch (const InputError& error) {
-    if (is_row) refuse("{}: the text is not valid UTF-8", place);
-    refuse("{}{}", error.what(), item);
+    if (is_table(file.format())) refuse("{}: a JSON column is {}", place, reason_for_refusal(error));
+    refuse("{}{}", error.what(), record.item > 0 ? fmt::format(" (record {})", record.item) : "");
   }
   try {
-    use_object(record.json, place, use);
+    use(parse_object(record, place));
   } catch (const InputError& error) {
     if (std::string_view(error.what()).find(place) != std::string_view::npos) throw;
     refuse("{}: {}", place, error.what());
@@ -232,11 +245,20 @@ void explain_refusal(const RawFile& file, const Record& record, const std::funct
 
 }  // namespace
 
-std::optional<Record> RecordReader::next() { return held_ ? std::exchange(held_, std::nullopt) : produce(); }
+std::optional<Record> RecordReader::next() {
+  if (held_.empty()) return produce();
+  Record record = std::move(held_.front());
+  held_.pop_front();
+  return record;
+}
 
-const std::optional<Record>& RecordReader::peek() {
-  if (!held_) held_ = produce();
-  return held_;
+const Record* RecordReader::peek(size_t ahead) {
+  while (held_.size() <= ahead) {
+    std::optional<Record> record = produce();
+    if (!record) return nullptr;
+    held_.push_back(std::move(*record));
+  }
+  return &held_[ahead];
 }
 
 std::unique_ptr<RecordReader> read_records(const RawFile& file, ByteSourcePointer source) {
@@ -244,7 +266,7 @@ std::unique_ptr<RecordReader> read_records(const RawFile& file, ByteSourcePointe
   if (file.format() == RawFormat::json || first_visible(*source) == '[') {
     return std::make_unique<ObjectReader>(file, std::move(source));
   }
-  return std::make_unique<LineReader>(file, std::move(source));
+  return std::make_unique<LineReader>(std::move(source));
 }
 
 bool can_read_ranges(const RawFile& file) {
@@ -262,19 +284,44 @@ std::unique_ptr<RecordReader> read_record_range(const RawFile& file, int64_t beg
     source->skip(3);
     offset = 3;
   }
-  auto reader = std::make_unique<LineReader>(file, std::move(source), offset, end);
+  auto reader = std::make_unique<LineReader>(std::move(source), offset, end);
   if (begin > 0) reader->skip_line();
   return reader;
 }
 
 void use_record(const RawFile& file, const Record& record, const std::function<void(const Json&)>& use) {
   try {
-    check_before_parsing(record.json, "");
-    use_object(record.json, "", use);
+    use(parse_record(record));
   } catch (const InputError&) {
     explain_refusal(file, record, use);
     throw;
   }
+}
+
+Json parse_record(const Record& record) { return parse_object(record, ""); }
+
+std::string reason_for_refusal(const InputError& error) {
+  std::string_view reason = error.what();
+  if (const size_t at = reason.find("not valid JSON"); at != std::string_view::npos) reason.remove_prefix(at);
+  while (reason.starts_with(": ")) reason.remove_prefix(2);
+  return std::string(reason);
+}
+
+void resolve_line(const RawFile& file, RecordPlace& place) {
+  if (place.counted_from == 0) return;
+  const ByteSourcePointer source = open_bytes(file);
+  for (int64_t left = std::exchange(place.counted_from, 0); left > 0;) {
+    const std::string_view block = source->next().substr(0, left);
+    if (block.empty()) break;
+    place.line += std::ranges::count(block, '\n');
+    left -= std::ssize(block);
+  }
+}
+
+std::string describe_place(const RawFile& file, const RecordPlace& place) {
+  if (place.line == 0) return file.name();
+  return fmt::format("{}, {} {}{}", file.name(), is_table(file.format()) ? "row" : "line", place.line,
+                     place.item > 0 ? fmt::format(" (record {})", place.item) : "");
 }
 
 }  // namespace weft

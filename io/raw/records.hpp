@@ -2,13 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "core/error.hpp"
 #include "io/json.hpp"
 #include "io/raw/byte_source.hpp"
+#include "io/raw/remarks.hpp"
 
 namespace weft {
 
@@ -18,9 +21,8 @@ constexpr int64_t kRecordLimitValues = 4'000'000;
 
 struct Record {
   std::string json;
-  int64_t line = 0;          // On which it begins, from 1. In Parquet, the row.
-  int64_t counted_from = 0;  // `line` leaves out the line ends before this byte of the file.
-  int64_t item = 0;          // Its place in an array, from 1. 0 if there is no array.
+  int64_t line = 0, counted_from = 0, item = 0;  // As in RecordPlace.
+  std::string fault{};                           // What its reader found wrong with it, if anything.
 };
 
 class RecordReader {
@@ -28,12 +30,13 @@ class RecordReader {
   virtual ~RecordReader() = default;
 
   std::optional<Record> next();
-  const std::optional<Record>& peek();
+  // Null past the end.
+  const Record* peek(size_t ahead);
 
  private:
   virtual std::optional<Record> produce() = 0;
 
-  std::optional<Record> held_;
+  std::deque<Record> held_;
 };
 
 // JSON lines or an array of objects, perhaps packed. A .json file may also hold objects that span lines.
@@ -47,5 +50,13 @@ std::unique_ptr<RecordReader> read_record_range(const RawFile& file, int64_t beg
 // Gives `use` the record as an object. Whatever is refused, by the parser or by `use`, is refused with the
 // file and line. For that `use` is called a second time, so it must change nothing before it refuses.
 void use_record(const RawFile& file, const Record& record, const std::function<void(const Json&)>& use);
+// Its refusal names no place, which could take a pass over the file. `reason_for_refusal` words it.
+Json parse_record(const Record& record);
+std::string reason_for_refusal(const InputError& error);
+
+// Makes the place's line count from the start of its file.
+void resolve_line(const RawFile& file, RecordPlace& place);
+// "a.jsonl, line 3", for a resolved place.
+std::string describe_place(const RawFile& file, const RecordPlace& place);
 
 }  // namespace weft

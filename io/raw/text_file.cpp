@@ -4,7 +4,7 @@
 
 #include "core/error.hpp"
 #include "io/digest.hpp"
-#include "io/text_decoder.hpp"
+#include "io/wide_text.hpp"
 
 namespace weft {
 namespace {

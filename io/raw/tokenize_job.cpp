@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 #include <set>
+#include <utility>
 
 #include "core/error.hpp"
 #include "io/corpus/megatron.hpp"
@@ -84,7 +85,9 @@ TokenizeTotals join_parts(const PartsPlan& plan, const std::vector<RawFile>& fil
   if (!output.info.empty()) writer.add_companion(".info").write(output.info);
 
   TokenizeTotals totals;
+  Remarks of_part;
   const auto copy = [&](const TokenBlock& block) {
+    of_part.add(block.remarks);
     copy_block(block, writer);
     if (loss != nullptr) loss->write(block.loss);
     totals.documents += std::ssize(block.ends);
@@ -97,20 +100,33 @@ TokenizeTotals join_parts(const PartsPlan& plan, const std::vector<RawFile>& fil
       const std::optional<fs::path> path = plan.names(span).find(part);
       if (!path) fail("a part is missing from {}; all ranks must share that folder", plan.folder.string());
       if (!read_part(*path, copy)) fail("{} is damaged; the same command will make it again", path->string());
+      totals.remarks.add(std::exchange(of_part, {}), static_cast<int64_t>(plan.spans[span].first_file));
       if (PartNames::is_last(*path)) break;
     }
     progress.bytes += plan.spans[span].bytes;
   }
+  for (Remarks::Entry& entry : totals.remarks.entries())
+    resolve_line(files.at(entry.first.file), entry.first);
   if (totals.documents == 0) {
     remove_parts(plan.folder,
                  [&](const std::string& key, bool) { return std::ranges::count(plan.keys, key) > 0; });
-    refuse("{}{} holds no record", files.front().name(), files.size() > 1 ? ", like the other inputs," : "");
+    std::string why;
+    for (const std::string& line : describe_remarks(totals.remarks, files)) why += "\n  " + line;
+    refuse("{}{} holds no record{}{}", files.front().name(),
+           files.size() > 1 ? ", like the other inputs," : "", why.empty() ? "" : " that can be used", why);
   }
   writer.commit({".loss", ".info"});
   return totals;
 }
 
 }  // namespace
+
+std::vector<std::string> describe_remarks(const Remarks& remarks, const std::vector<RawFile>& files) {
+  return remarks.lines("record", [&](const Remarks::Entry& entry) {
+    return describe_place(files.at(entry.first.file), entry.first) +
+           (entry.detail.empty() ? "" : ": " + entry.detail);
+  });
+}
 
 TokenizeTotals tokenize_files(Job& job, RawInput& input, const RecordEncoder& encoder,
                               const TokenizeOutput& output) {

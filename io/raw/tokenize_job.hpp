@@ -23,7 +23,11 @@ struct TokenizeOutput {
 
 struct TokenizeTotals {
   int64_t documents = 0, tokens = 0, scored_tokens = 0, reused_parts = 0;
+  Remarks remarks{};
 };
+
+// For people, a line each.
+std::vector<std::string> describe_remarks(const Remarks& remarks, const std::vector<RawFile>& files);
 
 // All ranks call it, and all throw the same error, which leaves an older token file as it was. The totals are
 // rank 0's. The parts are left for the caller to remove, but for those that a refused file makes useless.

@@ -1,4 +1,4 @@
-// A block is the three sizes in bytes (i64) of its ends, tokens and loss, and then those.
+// A block is the four sizes in bytes (i64) of its ends, tokens, loss and remarks, and then those.
 #include "io/raw/tokenize_part.hpp"
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kPartHashBytes = 32;
-using BlockSizes = std::array<int64_t, 3>;
+using BlockSizes = std::array<int64_t, 4>;
 
 template <class Values>
 std::string_view stored_bytes(const Values& values) {
@@ -48,9 +48,11 @@ PartWriter::~PartWriter() {
 
 void PartWriter::append(const TokenBlock& block) {
   const std::string_view ends = stored_bytes(block.ends);
-  const BlockSizes sizes{std::ssize(ends), std::ssize(block.tokens), std::ssize(block.loss)};
-  for (const std::string_view bytes :
-       {stored_bytes(sizes), ends, stored_bytes(block.tokens), stored_bytes(block.loss)}) {
+  const std::string remarks = block.remarks.entries().empty() ? "" : block.remarks.format();
+  const BlockSizes sizes{std::ssize(ends), std::ssize(block.tokens), std::ssize(block.loss),
+                         std::ssize(remarks)};
+  for (const std::string_view bytes : {stored_bytes(sizes), ends, stored_bytes(block.tokens),
+                                       stored_bytes(block.loss), stored_bytes(remarks)}) {
     digest_.add(bytes);
     file_->write(bytes);
   }
@@ -79,12 +81,18 @@ bool read_part(const fs::path& path, const std::function<void(const TokenBlock&)
     return true;
   };
   std::vector<int64_t> sizes;
+  std::string remarks;
   for (TokenBlock block; offset != end; visit(block)) {
     if (!read(sizes, sizeof(BlockSizes)) || !read(block.ends, sizes[0]) || !read(block.tokens, sizes[1]) ||
-        !read(block.loss, sizes[2]) || !std::ranges::is_sorted(block.ends)) {
+        !read(block.loss, sizes[2]) || !read(remarks, sizes[3]) || !std::ranges::is_sorted(block.ends)) {
       return false;
     }
     if (!block.ends.empty() && (block.ends.front() < 0 || block.ends.back() > sizes[1])) return false;
+    try {
+      block.remarks = remarks.empty() ? Remarks() : Remarks::parse(remarks);
+    } catch (const InputError&) {
+      return false;
+    }
   }
   std::string recorded(kPartHashBytes, '\0');
   file.read(end, recorded.data(), kPartHashBytes);

@@ -11,6 +11,7 @@
 
 #include "io/digest.hpp"
 #include "io/files.hpp"
+#include "io/raw/remarks.hpp"
 
 namespace weft {
 
@@ -18,6 +19,7 @@ struct TokenBlock {
   std::string tokens;         // As the token file holds them.
   std::string loss;           // For conversations, a byte for each token.
   std::vector<int64_t> ends;  // The offsets in `tokens` at which documents end. The last may go on.
+  Remarks remarks{};          // Their files count from the first of the span.
 };
 
 // Names the parts that one span of the input gives.

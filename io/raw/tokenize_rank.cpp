@@ -88,9 +88,10 @@ class RankWork {
   }
 
  private:
-  // A .txt file has no record, and is read by the thread that encodes it.
+  // A text file has no record, and is read by the thread that encodes it.
   struct Document {
     const RawFile* file;
+    int64_t index;  // Of the file, in its span.
     std::optional<Record> record;
   };
 
@@ -117,8 +118,9 @@ class RankWork {
     begin_part(0);
     for (size_t index = span.first_file; index < span.first_file + span.file_count; ++index) {
       const RawFile& file = input_.files()[index];
+      const auto in_span = static_cast<int64_t>(index - span.first_file);
       if (file.format() == RawFormat::text) {
-        add({&file, std::nullopt}, file.bytes);
+        add({&file, in_span, std::nullopt}, file.bytes);
         continue;
       }
       const bool is_range = span.kind == InputSpan::Kind::range;
@@ -126,7 +128,7 @@ class RankWork {
                                    : input_.open(index, encoder_.conversations(), meter(share.team));
       while (std::optional<Record> record = reader->next()) {
         const int64_t bytes = std::ssize(record->json);
-        add({&file, std::move(record)}, bytes);
+        add({&file, in_span, std::move(record)}, bytes);
       }
       if (is_range) progress_.bytes += span.bytes;
     }
@@ -199,12 +201,12 @@ class RankWork {
 
   TokenBlock encode(const std::vector<Document>& batch) const {
     TokenBlock block;
-    for (const auto& [file, record] : batch) {
+    for (const auto& [file, index, record] : batch) {
       if (record) {
-        encoder_.add_record(*file, *record, block);
+        encoder_.add_record(*file, index, *record, block);
         continue;
       }
-      encoder_.add_text_file(*file, block, meter(1), [&, &text = *file] {
+      encoder_.add_text_file(*file, index, block, meter(1), [&, &text = *file] {
         if (std::ssize(block.tokens) <= kRecordLimitBytes) return;
         refuse("{} unpacks to thousands of times its size; unpack it first", text.name());
       });
@@ -214,14 +216,15 @@ class RankWork {
 
   void submit_long_text(const RawFile& file) {
     EncoderThreads::Task task([this, &file, place = place_, names = plan_.names(share_.span)] {
-      PartWriter part(names, 0);
+      std::optional<PartWriter> part(std::in_place, names, 0);
       TokenBlock block;
-      encoder_.add_text_file(file, block, meter(1), [&] {
+      const bool is_good = encoder_.add_text_file(file, 0, block, meter(1), [&] {
         abandon_if_past_error(place);
-        if (block.tokens.size() >= kTextBlockBytes) write(std::exchange(block, {}), part);
+        if (block.tokens.size() >= kTextBlockBytes) write(std::exchange(block, {}), *part);
       });
-      write(block, part);
-      part.commit(true);
+      if (!is_good) part.emplace(names, 0);
+      write(block, *part);
+      part->commit(true);
       return TokenBlock{};
     });
     push({place_, 0, threads_.submit(std::move(task))});

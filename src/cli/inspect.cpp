@@ -9,6 +9,7 @@
 #include "train/data/step_windows.hpp"
 #include "train/models/model_source.hpp"
 #include "train/models/weights.hpp"
+#include "train/settings/run_file.hpp"
 #include "train/state/run_state.hpp"
 
 namespace weft {
@@ -58,8 +59,8 @@ void describe_run(const fs::path& folder, Json& facts) {
 }
 
 void describe_tokens(const fs::path& path, Json& facts) {
-  if (is_raw_text(path) && fs::exists(path)) {
-    refuse("{} is raw text; inspect takes a run folder, checkpoint, model folder or token file",
+  if (raw_format(path) && fs::exists(path)) {
+    refuse("{} is raw text; to see it as it will be trained on, name it in a run file and inspect that",
            path.string());
   }
   open_corpus(path, {.vocab_size = INT32_MAX})->add_facts(facts);
@@ -122,15 +123,23 @@ void print_step(const Json& step) {
 }
 
 int run_inspect(const Arguments& arguments, Runtime& /*runtime*/) {
-  if (arguments.has("step")) {
-    if (arguments.has("check")) refuse("--step and --check are both given; use one at a time");
-    const Json step = describe_step(arguments.operands[0], arguments.count("step", 0));
+  const fs::path path = arguments.operands[0];
+  const bool is_run_file =
+      path.extension() == ".toml" || (arguments.has("step") && fs::is_regular_file(path));
+  if (!is_run_file && !arguments.overrides.empty())
+    refuse("settings can be given only with a run file, and {} is none", path.string());
+  if (arguments.has("step") || is_run_file) {
+    if (arguments.has("check"))
+      refuse("--check is for a checkpoint, and goes with neither --step nor a run file");
+    const int64_t number = arguments.count("step", 1);
+    const Json step = is_run_file ? describe_planned_step(read_run_file(path, arguments.overrides), number)
+                                  : describe_step(path, number);
     arguments.has("json") ? fmt::print("{}\n", step.dump()) : print_step(step);
     return 0;
   }
   Json facts;
   try {
-    facts = describe(arguments.operands[0], arguments.has("check"));
+    facts = describe(path, arguments.has("check"));
   } catch (const DamagedCheckpoint& damage) {
     if (!arguments.has("check")) throw;
     fail("{}", damage.what());  // Finding damage is the check's result, not bad input.
@@ -148,11 +157,12 @@ int run_inspect(const Arguments& arguments, Runtime& /*runtime*/) {
 
 Command inspect_command() {
   return {.name = "inspect",
-          .summary = "Describe a run folder, checkpoint, model folder or token file.",
+          .summary = "Describe a run folder, checkpoint, model or token file, or show a step's data.",
           .operands = {"PATH"},
           .flags = {{"json", "", "print one JSON object"},
-                    {"step", "N", "print the windows of that step of a run"},
+                    {"step", "N", "print that step's windows and loss mask, for a run folder or a run file"},
                     {"check", "", "read every byte of the checkpoint, and exit 1 if it is damaged"}},
+          .takes_overrides = true,
           .run = run_inspect};
 }
 

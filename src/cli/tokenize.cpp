@@ -12,11 +12,13 @@
 #include "core/text.hpp"
 #include "core/watchdog.hpp"
 #include "io/corpus/megatron.hpp"
+#include "io/raw/file_choice.hpp"
 #include "io/raw/file_lock.hpp"
 #include "io/raw/tokenize_job.hpp"
 #include "io/raw/tokenize_phase.hpp"
 #include "mpi/bootstrap.hpp"
 #include "train/models/hub_cache.hpp"
+#include "train/settings/run_file.hpp"
 
 namespace weft {
 namespace {
@@ -43,9 +45,25 @@ fs::path output_prefix(const Arguments& arguments) {
   return prefix;
 }
 
+RecordShape record_shape(const Arguments& arguments) {
+  ColumnNames columns;
+  if (arguments.has("columns"))
+    columns = parse_columns(required_flag(arguments, "columns", "pairs such as text=body"), "--columns");
+  if (arguments.has("field") &&
+      !columns.emplace("text", required_flag(arguments, "field", "the key of the text")).second) {
+    refuse("--field and --columns both name the text; leave one out");
+  }
+  return RecordShape(std::move(columns));
+}
+
+bool skips_bad_records(const Arguments& arguments) {
+  const std::string choice = arguments.has("bad-records") ? arguments.flags.at("bad-records") : "stop";
+  if (choice != "stop" && choice != "skip") refuse("--bad-records is \"{}\"; use stop or skip", choice);
+  return choice == "skip";
+}
+
 EncodingSettings encoding_settings(const Arguments& arguments, const Tokenizer& tokenizer) {
-  EncodingSettings settings{.end_token = tokenizer.end_token()};
-  if (arguments.has("field")) settings.field = required_flag(arguments, "field", "the key of the text");
+  EncodingSettings settings{record_shape(arguments), tokenizer.end_token(), "", skips_bad_records(arguments)};
   if (arguments.has("chat-template")) settings.chat_template = arguments.flags.at("chat-template");
   if (!arguments.has("eos")) return settings;
   const std::string& token = arguments.flags.at("eos");
@@ -56,8 +74,9 @@ EncodingSettings encoding_settings(const Arguments& arguments, const Tokenizer& 
   return settings;
 }
 
-void check_flags_apply(const Arguments& arguments, const EncodingSettings& settings, bool conversations) {
-  if (conversations) {
+void check_flags_apply(const Arguments& arguments, const EncodingSettings& settings, RecordShape::Kind kind) {
+  if (kind == RecordShape::Kind::unknown) return;  // The first record will be refused, with a better reason.
+  if (kind == RecordShape::Kind::conversation) {
     if (arguments.has("eos"))
       refuse("--eos is for text; the chat template ends conversations, so leave it out");
   } else if (arguments.has("chat-template")) {
@@ -68,28 +87,21 @@ void check_flags_apply(const Arguments& arguments, const EncodingSettings& setti
   }
 }
 
-std::vector<RawFile> find_inputs(const std::vector<std::string>& operands) {
-  constexpr std::string_view kKinds = ".txt, .jsonl, .json or .parquet, perhaps with .gz or .zst";
+std::vector<RawFile> find_inputs(const std::vector<std::string>& operands, const RecordShape& shape) {
   if (std::ranges::count(operands, "-") > 1) refuse("standard input can be read only once; give one \"-\"");
   std::vector<RawFile> files;
-  int64_t others = 0;
   for (const std::string& operand : operands) {
     std::error_code absent;
     if (operand == "-" && isatty(STDIN_FILENO) != 0) log_line("reading JSON lines from the terminal");
-    if (operand != "-" && fs::is_directory(operand, absent)) {
-      const std::vector<fs::path> found = list_raw_files(operand, &others);
-      if (found.empty()) refuse("the folder {} holds no file named {}", operand, kKinds);
-      for (const fs::path& path : found) files.push_back(examine_file(path));
+    if (operand != "-" && (fs::is_directory(operand, absent) || is_glob(operand))) {
+      const Listing chosen = choose_raw_files(operand, list_files(operand), shape, false);
+      for (const fs::path& path : chosen.files) files.push_back(examine_file(path));
+      for (const std::string& line : chosen.lines()) log_line("note: " + line);
       continue;
     }
     files.push_back(examine_file(operand));
-    if (!files.back().is_pipe() && !is_raw_text(operand)) {
-      refuse("the name {} does not tell its format; name it {}, or pipe JSON lines to \"-\"", operand,
-             kKinds);
-    }
+    if (!files.back().is_pipe()) check_raw_file(operand);
   }
-  if (others > 0)
-    log_line(fmt::format("note: passing over {} not named {}", count_of(others, "file"), kKinds));
   return files;
 }
 
@@ -173,12 +185,15 @@ int run_tokenize(const Arguments& arguments, Runtime& runtime) {
   const EncodingSettings settings = encoding_settings(arguments, *tokenizer);
 
   std::vector<RawFile> listed;
-  on_leader(job, [&] { listed = find_inputs(arguments.operands); });
-  RawInput input(share_files(job, std::exchange(listed, {})), settings.field);
+  on_leader(job, [&] { listed = find_inputs(arguments.operands, settings.shape); });
+  RawInput input(share_files(job, std::exchange(listed, {})), settings.shape);
   bool conversations = false;
-  on_leader(job, [&] { conversations = input.begins_with_conversation(); });
+  on_leader(job, [&] {
+    const RecordShape::Kind kind = input.first_kind(settings.skips_bad_records);
+    check_flags_apply(arguments, settings, kind);
+    conversations = kind == RecordShape::Kind::conversation;
+  });
   conversations = job.sum(conversations ? 1 : 0) > 0;
-  check_flags_apply(arguments, settings, conversations);
   const RecordEncoder encoder(*tokenizer, settings, conversations);
 
   std::optional<PartsFolder> parts;
@@ -200,6 +215,7 @@ int run_tokenize(const Arguments& arguments, Runtime& runtime) {
   on_leader(job, [&] {
     if (parts) parts->clear();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;
+    for (const std::string& line : describe_remarks(totals.remarks, input.files())) log_line("note: " + line);
     report_totals(prefix, totals, conversations, elapsed.count());
   });
   return 0;
@@ -208,18 +224,20 @@ int run_tokenize(const Arguments& arguments, Runtime& runtime) {
 }  // namespace
 
 Command tokenize_command() {
-  return {
-      .name = "tokenize",
-      .summary = "Turn text or conversations into a token file: from files, folders, or \"-\" for a pipe.",
-      .operands = {"INPUT..."},
-      .flags = {{"tokenizer", "PATH", "a tokenizer.json, its folder, a Hub name or \"bytes\" (required)"},
-                {"out", "PREFIX", "write PREFIX.bin and PREFIX.idx (required)"},
-                {"field", "KEY", "the key of each record's text (default: text, or a conversation's)"},
-                {"eos", "TOKEN|none", "what follows each text (default: the tokenizer's end token)"},
-                {"chat-template", "NAME", "chatml, qwen3, llama3, mistral or a file (default: the model's)"},
-                {"threads", "N", "for each rank (default: its share of the cores)"}},
-      .collective = true,
-      .run = run_tokenize};
+  return {.name = "tokenize",
+          .summary = "Turn text or conversations into a token file: from files, folders, globs or \"-\".",
+          .operands = {"INPUT..."},
+          .flags =
+              {{"tokenizer", "PATH", "a tokenizer.json, its folder, a Hub name or \"bytes\" (required)"},
+               {"out", "PREFIX", "write PREFIX.bin and PREFIX.idx (required)"},
+               {"field", "KEY", "the key of each record's text (default: text, or a conversation's)"},
+               {"columns", "NAME=KEY,...", "read the data's keys under weft's names, as in output=reply"},
+               {"bad-records", "stop|skip", "skip counts them and goes on (default: stop)", {"stop", "skip"}},
+               {"eos", "TOKEN|none", "what follows each text (default: the tokenizer's end token)"},
+               {"chat-template", "NAME", "chatml, qwen3, llama3, mistral or a file (default: the model's)"},
+               {"threads", "N", "for each rank (default: its share of the cores)"}},
+          .collective = true,
+          .run = run_tokenize};
 }
 
 }  // namespace weft

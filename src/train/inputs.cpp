@@ -6,6 +6,7 @@
 #include "core/random.hpp"
 #include "io/weights/checkpoint_folder.hpp"
 #include "train/data/document_filter.hpp"
+#include "train/state/resume.hpp"
 
 namespace weft {
 namespace {
@@ -30,19 +31,33 @@ void check_synthetic(const std::vector<DataSource>& sources, const Options& opti
         "data.train mixes \"synthetic\" data, which has no end, with other data; give each source a weight");
 }
 
+bool keeps_first_rules(const Options& options, const ModelSource& model) {
+  const bool resumes =
+      model.checkpoint() != nullptr &&
+      model.path() == CheckpointFolder(options.train.out).path_of(model.checkpoint()->step());
+  return resumes && options.data.columns.empty() &&
+         has_first_rules(read_run_state(*model.checkpoint()).settings);
+}
+
 Dataset open_data(const std::vector<DataSource>& sources, const Options& options, const ModelSource& model,
                   bool for_training) {
   const uint64_t key = subkey(options.train.seed, for_training ? "training data" : "validation data");
   WindowOptions windows{.seq_len = options.data.seq_len,
-                        .keeps_documents_apart = options.data.attention == "document"};
+                        .keeps_documents_apart = options.data.attention == "document",
+                        .truncates = options.data.too_long == "truncate"};
   if (for_training && options.data.shuffle) windows.shuffle_key = subkey(key, "order");
+  const bool holds_out = !for_training && options.data.valid.empty();
   const CorpusOptions reading{.vocab_size = model.config().vocab_size,
                               .seed = key,
                               .tokenizer = [&] { return model.tokenizer(); },
                               .chat_template = options.data.chat_template,
-                              .delimiter = delimiter_of(model)};
-  const DocumentFilter filter{options.data.min_length, options.data.valid_fraction,
-                              !for_training && options.data.valid.empty()};
+                              .delimiter = delimiter_of(model),
+                              .columns = options.data.columns,
+                              .skips_bad_records = options.data.bad_records == "skip",
+                              .for_validation = !for_training && !holds_out,
+                              .keeps_first_rules = keeps_first_rules(options, model)};
+  const DocumentFilter filter{options.data.min_length, options.data.valid_fraction, holds_out,
+                              options.data.seq_len + 1};
   std::vector<Ingredient> ingredients;
   for (const auto& [path, weight] : sources) {
     std::unique_ptr<Corpus> corpus = open_corpus(path, reading);
@@ -142,6 +157,7 @@ std::vector<std::string> describe_data(const Dataset& data, std::optional<int64_
       line += epochs < 1 ? fmt::format("; {:.3g} epochs", epochs) : fmt::format("; {:.2f} epochs", epochs);
     }
     lines.push_back(line);
+    for (const std::string& remark : source.windows.corpus().remarks()) lines.push_back("  " + remark);
     if (source.windows.corpus().holds_conversations()) lines.push_back(source.windows.packing_report());
   }
   return lines;

@@ -22,8 +22,8 @@ Dataset open_validation_data(const Options& options, const ModelSource& model);
 // Gives the model the chat template and the end-of-turn token of the data's conversations, to save with it.
 void adopt_conversations(const Options& options, const Dataset& data, ModelSource& model);
 
-// For people: a line for each source, and one on its conversations. With `windows_at_end`, the count taken
-// when the run ends, they give each source's epochs.
+// For people: a line for each source, its remarks, and one on its conversations. With `windows_at_end`, the
+// count taken when the run ends, they give each source's epochs.
 std::vector<std::string> describe_data(const Dataset& data, std::optional<int64_t> windows_at_end = {});
 
 }  // namespace weft

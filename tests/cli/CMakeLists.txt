@@ -12,6 +12,13 @@ if(NOT WEFT_TEST_PYTHON)
   find_program(WEFT_TEST_PYTHON python3 REQUIRED)
 endif()
 
+# The tests write their tables with pyarrow: that of scripts/install-deps, or else the system's.
+set(arrow_python ${PROJECT_SOURCE_DIR}/build/arrow-venv/bin/python)
+if(NOT EXISTS ${arrow_python})
+  set(arrow_python ${WEFT_TEST_PYTHON})
+endif()
+list(APPEND WEFT_CLI_ENVIRONMENT WEFT_ARROW_PYTHON=${arrow_python})
+
 file(GLOB files CONFIGURE_DEPENDS *_test.py)
 foreach(file IN LISTS files)
   get_filename_component(module ${file} NAME_WE)

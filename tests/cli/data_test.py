@@ -111,7 +111,7 @@ class Data(WeftTest):
             *settings, "data.shuffle=false", "data.seq_len=1", "train.epochs=1", "train.global_batch=500"
         )
         self.assertIn(
-            f"data.min_length drops {len(NOTES) - len(kept)}; data.valid_fraction holds out 6", errors
+            f"data.min_length drops {len(NOTES) - len(kept)} (first: number 1); data.valid_fraction holds out 6", errors
         )
         stream = "".join(text[:1] for text in self.texts(self.windows([1]), "notes.jsonl"))
         trained = [note for note in NOTES if note in stream]
@@ -120,7 +120,7 @@ class Data(WeftTest):
             self.column("valid_tokens"), [sum(len(note) + 1 for note in kept if note not in trained) - 1]
         )
         self.assert_one_message(
-            self.train("data.valid_fraction=0.1", "train.out=one", status=2), "train.txt", "needs two"
+            self.train("data.valid_fraction=0.01", "train.out=one", status=2), "train.txt", "last 7 tokens"
         )
 
     def test_each_conversation_is_scored_once_and_as_if_alone(self):

@@ -156,7 +156,7 @@ TEST_F(TokenFile, identity_follows_the_data_and_not_the_path) {
 }
 
 TEST_F(TokenFile, other_paths_are_told_what_works) {
-  expect_refusal([&] { open_corpus(folder_.write("x.csv", "1"), {8}); }, "a .txt file, or \"synthetic\"");
+  expect_refusal([&] { open_corpus(folder_.write("x.png", "\x89PNG"), {8}); }, "x.png is not text");
   expect_refusal([&] { open_corpus(folder_.path(), {8}); }, "is a folder with no data");
   expect_refusal([&] { open_corpus(folder_ / "absent.txt", {8}); }, "absent.txt cannot be opened");
   expect_refusal([&] { open_corpus(folder_.write("x.bin", "1"), {8}); }, "x.idx is missing");
@@ -177,10 +177,7 @@ class WatchedTokenizer final : public Tokenizer {
   }
   std::string decode(std::span<const int32_t> ids) const override { return toy_->decode(ids); }
   Ids encode(std::string_view text, std::string_view origin) const override {
-    Ids ids;
-    encode_stream([&] { return std::exchange(text, {}); }, origin, 0,
-                  [&](auto more) { ids.insert(ids.end(), more.begin(), more.end()); });
-    return ids;
+    return toy_->encode(text, origin);
   }
   Ids encode_bare(std::string_view text, std::string_view origin) const override {
     return toy_->encode_bare(text, origin);
@@ -279,7 +276,7 @@ TEST_F(RawText, a_damaged_entry_is_rebuilt) {
     fs::remove(file);
     EXPECT_EQ(read_all(*open("ab")), (Ids{kAb, kEnd}));
   }
-  EXPECT_EQ(watched_->encodings, 7);
+  EXPECT_EQ(watched_->encodings, 9);
 }
 
 TEST_F(RawText, after_a_killed_build_many_processes_share_one_build) {
@@ -300,7 +297,7 @@ TEST_F(RawText, after_a_killed_build_many_processes_share_one_build) {
     encodings += WIFEXITED(status) ? WEXITSTATUS(status) : 100;
   }
   EXPECT_EQ(encodings, 1);
-  EXPECT_EQ(list("cache").size(), 4);  // The entry's three files and its lock.
+  EXPECT_EQ(list("cache").size(), 5);  // The entry's four files and its lock.
 }
 
 TEST_F(RawText, an_unusable_cache_folder_gives_way_to_the_next) {
@@ -308,7 +305,7 @@ TEST_F(RawText, an_unusable_cache_folder_gives_way_to_the_next) {
   setenv("XDG_CACHE_HOME", (folder_ / "xdg").c_str(), 1);
   open("ab");
   unsetenv("XDG_CACHE_HOME");
-  EXPECT_EQ(list("xdg/weft").size(), 4);
+  EXPECT_EQ(list("xdg/weft").size(), 5);
 }
 
 TEST(Synthetic, ids_are_uniform_and_depend_on_seed_and_position_alone) {

@@ -191,7 +191,7 @@ TEST_F(TokenFormats, llmc_documents_begin_at_the_delimiter_and_run_across_shards
   const ShardOpener opener = [&](int64_t index, bool continues) {
     return open_llmc(folder_ / fmt::format("a/{}.bin", index), 100, kDelimiter, continues);
   };
-  const auto reopening = join_shards("a", "", 3, opener, [](const TokenShard&) {}, 1);
+  const auto reopening = join_shards("a", {}, 3, opener, [](const TokenShard&) {}, 1);
   EXPECT_EQ(stream_of(*reopening), expected);
   EXPECT_EQ(reopening->identity(), corpus->identity());
 }
@@ -274,12 +274,9 @@ TEST_F(TokenFormats, a_folder_is_its_token_files_and_not_their_sources) {
   folder_.write("a/._x.bin", "");
   fs::create_directory_symlink(folder_ / "a", folder_ / "a/loop");
   EXPECT_EQ(open("a")->identity(), open("a/x")->identity());
-  EXPECT_TRUE(
-      open("a")->description().ends_with("from 1 Megatron file (and not from the 1 text file there)"));
-  write_llmc("a/y", {1});
-  expect_refused("a", "keep one kind in a folder");
-  fs::remove(folder_ / "a/x.bin");
-  expect_refused("a", "x.bin is missing");
+  const std::string remark =
+      fmt::format("1 file: passed over beside token files ({})", (folder_ / "a/x.jsonl").string());
+  EXPECT_EQ(open("a")->remarks().back(), remark);
 }
 
 TEST_F(TokenFormats, a_star_separates_the_splits_of_llmc) {

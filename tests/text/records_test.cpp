@@ -151,7 +151,8 @@ TEST(Records, an_endless_one_is_refused_at_the_limit) {
     std::string block_ = std::string(1 << 20, 'a');
   };
   const RawFile file{"x.jsonl", 0, "stamp"};
-  expect_refusal([&] { read_records(file, std::make_unique<Endless>())->next(); },
+  Texts texts;
+  expect_refusal([&] { add_texts(file, *read_records(file, std::make_unique<Endless>()), texts); },
                  "line 1: the record is larger");
   const Record crowded{.json = std::string(kRecordLimitValues + 1, ','), .line = 1};
   expect_refusal([&] { use_record(file, crowded, [](const Json&) {}); }, "more than 4,000,000 values");
@@ -187,7 +188,7 @@ class Parts : public testing::Test {
     std::vector<RawFile> files;
     files.reserve(paths_.size());
     for (const fs::path& path : paths_) files.push_back(examine_file(path));
-    RawInput input(files, "");
+    RawInput input(files, RecordShape());
     const RecordEncoder encoder(*tokenizer_, {.end_token = end_token}, false);
     return tokenize_files(*make_solo_job(), input, encoder,
                           {folder_ / "out", folder_ / "parts", "", threads, part_bytes});

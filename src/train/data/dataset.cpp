@@ -53,7 +53,8 @@ Dataset::Dataset(std::vector<Ingredient> ingredients, const WindowOptions& optio
   std::vector<double> window_weights;
   double total = 0;
   for (Ingredient& ingredient : ingredients) {
-    WindowSource windows(std::move(ingredient.corpus), options.seq_len, options.keeps_documents_apart);
+    WindowSource windows(std::move(ingredient.corpus), options.seq_len, options.keeps_documents_apart,
+                         options.truncates);
     // Windows that are not full must come more often to give the same share of the tokens.
     window_weights.push_back(is_weighted_ ? ingredient.weight / windows.fill()
                                           : static_cast<double>(windows.windows()));

@@ -19,6 +19,7 @@ struct WindowOptions {
   int64_t seq_len = 0;
   bool keeps_documents_apart = false;
   std::optional<uint64_t> shuffle_key;
+  bool truncates = false;  // Conversations that are too long.
 };
 
 struct Ingredient {

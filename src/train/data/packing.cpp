@@ -54,15 +54,18 @@ std::vector<int64_t> pack_bins(const std::vector<int64_t>& sizes, int64_t capaci
   return bins;
 }
 
-Packing::Packing(const Corpus& conversations, int64_t capacity) {
+Packing::Packing(const Corpus& conversations, int64_t capacity, bool truncates) {
   std::vector<int64_t> starts, sizes;
   for (int64_t index = 0; index < conversations.document_count(); ++index) {
-    const Range tokens{conversations.document_start(index), conversations.document_start(index + 1)};
+    Range tokens{conversations.document_start(index), conversations.document_start(index + 1)};
     counts_.longest = std::max(counts_.longest, tokens.size());
     if (tokens.size() > capacity) {
-      ++counts_.too_long;
-    } else if (!has_scored_target(conversations, tokens)) {
-      ++counts_.unscored;
+      if (counts_.too_long++ == 0) counts_.first_too_long = conversations.unfiltered_index(index);
+      if (!truncates) continue;
+      tokens.end = tokens.begin + capacity;
+    }
+    if (!has_scored_target(conversations, tokens)) {
+      if (counts_.unscored++ == 0) counts_.first_unscored = conversations.unfiltered_index(index);
     } else {
       starts.push_back(tokens.begin);
       sizes.push_back(tokens.size());

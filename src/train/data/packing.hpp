@@ -16,8 +16,9 @@ std::vector<int64_t> pack_bins(const std::vector<int64_t>& sizes, int64_t capaci
 
 class Packing {
  public:
-  // A window holds at most `capacity` tokens.
-  Packing(const Corpus& conversations, int64_t capacity);
+  // A window holds at most `capacity` tokens. A longer conversation is left out, or with `truncates` loses
+  // its end.
+  Packing(const Corpus& conversations, int64_t capacity, bool truncates = false);
 
   int64_t windows() const { return std::ssize(bounds_) - 1; }
   // The tokens of each conversation in that window.
@@ -28,7 +29,8 @@ class Packing {
   struct Counts {
     int64_t packed = 0, packed_tokens = 0;
     int64_t too_long = 0, longest = 0;
-    int64_t unscored = 0;  // Those that fit, but have no scored target.
+    int64_t unscored = 0;  // Those that fit, or were cut to fit, but have no scored target.
+    int64_t first_too_long = 0, first_unscored = 0;  // As Corpus::unfiltered_index.
   };
   const Counts& counts() const { return counts_; }
 

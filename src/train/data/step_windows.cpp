@@ -4,9 +4,11 @@
 
 #include <fmt/ranges.h>
 
+#include "core/log.hpp"
 #include "io/files.hpp"
 #include "io/weights/checkpoint_folder.hpp"
 #include "train/inputs.hpp"
+#include "train/run_setup.hpp"
 #include "train/settings/run_file.hpp"
 #include "train/state/launches.hpp"
 
@@ -48,29 +50,16 @@ Json describe_window(const Dataset::Place& place, const Tokenizer* tokenizer) {
       .set("spans", spans_of(window, source.tokens(place.window), tokenizer));
 }
 
-}  // namespace
-
-Json describe_step(const fs::path& run_folder, int64_t step) {
-  if (!fs::exists(run_folder / "run.toml"))
-    refuse("--step needs a run folder, and {} has no run.toml", run_folder.string());
-  const Launch launch = launch_of(run_folder, step);
-  Options options = parse_run_file(launch.settings, run_folder / "run.toml", {});
-  options.train.out = run_folder;
+void check_step(int64_t step, const Options& options) {
   if (step < 1 || step > options.train.steps)
     refuse("--step is {}, but the run has the steps 1 to {}", step, options.train.steps);
-  if (options.model.carry == "all" && launch.unix_seconds == 0)
-    refuse("step {} was taken before this run branched from {}; inspect that run", step,
-           options.model.from.string());
+}
 
-  Progress progress = advanced_to(step - 1, options, launch.from);
+// `data` goes on from `from`.
+Json describe_batch(int64_t step, const Options& options, const Progress& from, const Dataset& data,
+                    const ModelSource& model) {
+  Progress progress = advanced_to(step - 1, options, from);
   pass_over_skipped(options, progress);
-  const std::vector<SavedStep> saved = CheckpointFolder(run_folder).list();
-  const ModelSource model =
-      open_model(options, saved.empty() ? std::nullopt
-                                        : std::optional(CheckpointReader(
-                                              CheckpointFolder(run_folder).path_of(saved.back().step))));
-  Dataset data = open_training_data(options, model);
-  data.continue_from(launch.from.mixture, launch.from.windows_taken);
   Json windows = Json::array();
   for (int64_t number = progress.windows_taken; windows.size() < options.train.global_batch; ++number) {
     windows.push(describe_window(data.place_of(number), model.tokenizer().get()));
@@ -79,6 +68,67 @@ Json describe_step(const fs::path& run_folder, int64_t step) {
       .set("step", step)
       .set("batch", step + progress.batches_skipped)
       .set("windows", windows);
+}
+
+std::optional<CheckpointReader> newest_checkpoint_of(const fs::path& run_folder) {
+  const CheckpointFolder folder(run_folder);
+  const std::vector<SavedStep> saved = folder.list();
+  if (saved.empty()) return std::nullopt;
+  return CheckpointReader(folder.path_of(saved.back().step));
+}
+
+// The weights of a model folder need not even have been downloaded.
+ModelSource open_without_weights(Options options) {
+  fs::path& from = options.model.from;
+  if (!from.empty() && !(fs::exists(from) && resolve_checkpoint(from)))
+    options.model.config = std::exchange(from, {});
+  return open_model(options, {});
+}
+
+}  // namespace
+
+Json describe_planned_step(Options options, int64_t step) {
+  check_complete(options);
+  std::optional<CheckpointReader> own = newest_checkpoint_of(options.train.out);
+  const bool continues = own || options.model.carry == "all";
+  const ModelSource model = own ? open_model(options, std::move(own)) : open_without_weights(options);
+  Dataset data = open_training_data(options, model);
+  resolve_length(options, data);
+  check_step(step, options);
+  Progress from =
+      continues && model.checkpoint() != nullptr ? read_run_state(*model.checkpoint()).progress : Progress();
+  if (step <= from.step) {
+    const fs::path taken_by =
+        fs::exists(options.train.out / "run.toml") ? options.train.out : options.model.from;
+    log_line(fmt::format("note: step {} has been taken, so this is what {} did", step, taken_by.string()));
+    return describe_step(taken_by, step);
+  }
+  from.mixture = data.continue_from(from.mixture, from.windows_taken);
+  for (const std::string& line :
+       describe_data(data, advanced_to(options.train.steps, options, from).windows_taken))
+    log_line("data    " + line);
+  if (has_validation(options)) {
+    for (const std::string& line : describe_data(open_validation_data(options, model)))
+      log_line("valid   " + line);
+  }
+  return describe_batch(step, options, from, data, model);
+}
+
+Json describe_step(const fs::path& run_folder, int64_t step) {
+  if (!fs::exists(run_folder / "run.toml"))
+    refuse("--step needs a run file or a run folder, and {} has no run.toml", run_folder.string());
+  const Launch launch = launch_of(run_folder, step);
+  Options options = parse_run_file(launch.settings, run_folder / "run.toml", {});
+  options.train.out = run_folder;
+  check_step(step, options);
+  if (options.model.carry == "all" && launch.unix_seconds == 0)
+    refuse("step {} was taken before this run branched from {}; inspect that run", step,
+           options.model.from.string());
+
+  const ModelSource model = open_model(options, newest_checkpoint_of(run_folder));
+  Dataset data = open_training_data(options, model);
+  data.continue_from(launch.from.mixture, launch.from.windows_taken);
+  return describe_batch(step, options, launch.from, data, model);
 }
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "io/json.hpp"
+#include "train/settings/options.hpp"
 
 namespace weft {
 
@@ -11,5 +12,8 @@ namespace weft {
 // "source_name", "scored_tokens", and "spans" of {"text", "ids", "scored"}, which are its inputs and its last
 // target. Without a tokenizer the text is their ids.
 Json describe_step(const std::filesystem::path& run_folder, int64_t step);
+// The same for the run that a run file would start. It logs the start-up lines on the data, reads no weights,
+// and writes nothing but the token cache.
+Json describe_planned_step(Options options, int64_t step);
 
 }  // namespace weft

@@ -7,26 +7,29 @@
 
 namespace weft {
 
-WindowSource::WindowSource(std::unique_ptr<Corpus> corpus, int64_t seq_len, bool keeps_documents_apart)
+WindowSource::WindowSource(std::unique_ptr<Corpus> corpus, int64_t seq_len, bool keeps_documents_apart,
+                           bool truncates)
     : corpus_(std::move(corpus)),
       seq_len_(seq_len),
-      keeps_documents_apart_(keeps_documents_apart || corpus_->holds_conversations()) {
+      keeps_documents_apart_(keeps_documents_apart || corpus_->holds_conversations()),
+      truncates_(truncates) {
   if (!corpus_->holds_conversations()) {
     if (corpus_->token_count() > seq_len) return;
     refuse("{}. One window needs data.seq_len + 1 = {}; use more text or a smaller data.seq_len",
            corpus_->description(), seq_len + 1);
   }
-  const Packing::Counts& counts = packing_.emplace(*corpus_, seq_len + 1).counts();
+  const Packing::Counts& counts = packing_.emplace(*corpus_, seq_len + 1, truncates).counts();
   if (counts.packed > 0) return;
   if (counts.too_long == 0) {
     refuse("{}. No conversation has a token to score; each needs an answer of the assistant",
            corpus_->description());
   }
   refuse(
-      "{}. No conversation can be used: {} too long for data.seq_len = {}{}; data.seq_len = {} fits them all",
+      "{}. No conversation can be used: {} too long for data.seq_len = {}{}; data.seq_len = {} fits them "
+      "all{}",
       corpus_->description(), format_count(counts.too_long), seq_len,
       counts.unscored > 0 ? fmt::format(", and {} with nothing to score", format_count(counts.unscored)) : "",
-      counts.longest - 1);
+      counts.longest - 1, truncates ? "" : ", and data.too_long = \"truncate\" cuts them");
 }
 
 double WindowSource::fill() const {
@@ -73,11 +76,14 @@ std::string WindowSource::packing_report() const {
   std::string report = fmt::format("{} conversations packed into {} windows, {:.1f}% full",
                                    format_count(counts.packed), format_count(windows()), 100 * fill());
   if (counts.too_long > 0) {
-    report += fmt::format("; {} too long and left out (data.seq_len = {} fits all)",
-                          format_count(counts.too_long), counts.longest - 1);
+    report += fmt::format("; {} too long and {} (first: number {}; data.seq_len = {} fits all)",
+                          format_count(counts.too_long), truncates_ ? "truncated" : "left out",
+                          format_count(counts.first_too_long + 1), counts.longest - 1);
   }
-  if (counts.unscored > 0)
-    report += fmt::format("; {} with nothing to score left out", format_count(counts.unscored));
+  if (counts.unscored > 0) {
+    report += fmt::format("; {} with nothing to score left out (first: number {})",
+                          format_count(counts.unscored), format_count(counts.first_unscored + 1));
+  }
   return report;
 }
 

@@ -15,7 +15,8 @@ namespace weft {
 class WindowSource {
  public:
   // Refuses a corpus that gives no window.
-  WindowSource(std::unique_ptr<Corpus> corpus, int64_t seq_len, bool keeps_documents_apart);
+  WindowSource(std::unique_ptr<Corpus> corpus, int64_t seq_len, bool keeps_documents_apart,
+               bool truncates = false);
 
   const Corpus& corpus() const { return *corpus_; }
   int64_t windows() const { return packing_ ? packing_->windows() : (corpus_->token_count() - 1) / seq_len_; }
@@ -39,7 +40,7 @@ class WindowSource {
 
   std::unique_ptr<Corpus> corpus_;
   int64_t seq_len_;
-  bool keeps_documents_apart_;
+  bool keeps_documents_apart_, truncates_;
   std::optional<Packing> packing_;
 };
 

@@ -12,6 +12,8 @@ namespace weft {
 namespace {
 
 constexpr const char* kNotGiven = "not given";
+// No key of the run file. It stands among the settings of a run for as long as that reads the first ids.
+constexpr const char* kFirstRules = "data.first_rules";
 
 // What the order depends on, apart from the paths.
 std::string identity_of(const std::vector<DataSource>& sources, const Dataset& data) {
@@ -81,7 +83,16 @@ Settings result_settings(const Options& options, const Dataset& training_data) {
   settings.erase("data.tokenizer");
   settings["model.from"].identity = options.model.from.lexically_relative(options.train.out);
   if (!options.model.config.empty()) settings["model.config"].identity = "compared key by key";
+  if (std::ranges::any_of(training_data.sources(),
+                          [](const auto& source) { return source.windows.corpus().has_first_rules(); })) {
+    settings[kFirstRules] = {"true"};
+  }
   return settings;
+}
+
+// data.too_long came with the second rules.
+bool has_first_rules(const Settings& settings) {
+  return !settings.contains("data.too_long") || settings.contains(kFirstRules);
 }
 
 std::vector<Change> changed_settings(const Settings& before, const Settings& after) {
@@ -89,6 +100,7 @@ std::vector<Change> changed_settings(const Settings& before, const Settings& aft
   const Settings defaults = settings_of({});
   std::vector<Change> changes;
   for (const auto& [key, now] : after) {
+    if (key == kFirstRules) continue;
     const Setting& then = before.contains(key) ? before.at(key) : defaults.at(key);
     const bool same_thing = !now.identity.empty() && now.identity == then.identity;
     // The name of a folder that has been deleted since reads as a Hub name.
@@ -103,7 +115,8 @@ std::vector<Change> changed_settings(const Settings& before, const Settings& aft
 }
 
 std::vector<Change> accept_changes(const Options& options, const Settings& now, ModelSource& saved) {
-  std::vector<Change> changes = changed_settings(read_run_state(*saved.checkpoint()).settings, now);
+  const Settings then = read_run_state(*saved.checkpoint()).settings;
+  std::vector<Change> changes = changed_settings(then, now);
   if (!options.model.config.empty()) {
     const ModelSource named = ModelSource::from_config(options.model.config);
     check_shape(saved, named);
@@ -118,6 +131,11 @@ std::vector<Change> accept_changes(const Options& options, const Settings& now, 
     std::string list;
     for (const auto& [key, before, after] : changes)
       list += fmt::format("\n  {} was {} and is now {}", key, before, after);
+    if (has_first_rules(then) && std::ranges::count(changes, "data.train", &Change::key) > 0) {
+      list +=
+          "\nIf the data is unchanged: the tokens that an earlier release cached for this run are gone, and "
+          "this release reads the data by corrected rules.";
+    }
     refuse(
         "{} holds a run with other settings:{}\nGive a new train.out to start afresh, or "
         "train.allow_changes=true "

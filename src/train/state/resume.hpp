@@ -18,6 +18,9 @@ struct Change {
 // The resolved settings that affect the result.
 Settings result_settings(const Options& options, const Dataset& training_data);
 
+// Whether the run took its ids from raw data by the rules of the first release.
+bool has_first_rules(const Settings& settings);
+
 std::vector<Change> changed_settings(const Settings& before, const Settings& after);
 
 // Compares the settings, and the model that they name, with those of `saved`, the run's checkpoint. Refuses

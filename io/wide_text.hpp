@@ -14,13 +14,13 @@ constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 // "UTF-16" or "UTF-32" if the bytes begin with that byte-order mark, and otherwise null.
 const char* wide_encoding(std::string_view head);
 
-class TextDecoder {
+class WideTextDecoder {
  public:
   // `name` is for messages.
-  TextDecoder(const char* encoding, std::string name);
-  ~TextDecoder() { iconv_close(converter_); }
-  TextDecoder(const TextDecoder&) = delete;
-  TextDecoder& operator=(const TextDecoder&) = delete;
+  WideTextDecoder(const char* encoding, std::string name);
+  ~WideTextDecoder() { iconv_close(converter_); }
+  WideTextDecoder(const WideTextDecoder&) = delete;
+  WideTextDecoder& operator=(const WideTextDecoder&) = delete;
 
   // The text comes in blocks, cut anywhere, with its mark first.
   std::string decode(std::string_view block, bool is_last);

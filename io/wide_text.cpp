@@ -1,4 +1,4 @@
-#include "io/text_decoder.hpp"
+#include "io/wide_text.hpp"
 
 #include <cerrno>
 #include <utility>
@@ -13,14 +13,14 @@ const char* wide_encoding(std::string_view head) {
   return head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff") ? "UTF-16" : nullptr;
 }
 
-TextDecoder::TextDecoder(const char* encoding, std::string name)
+WideTextDecoder::WideTextDecoder(const char* encoding, std::string name)
     : converter_(iconv_open("UTF-8", encoding)), encoding_(encoding), name_(std::move(name)) {
   if (reinterpret_cast<intptr_t>(converter_) == -1) {
     refuse("{} is {}, which this system's iconv lacks; save it as UTF-8", name_, encoding_);
   }
 }
 
-std::string TextDecoder::decode(std::string_view block, bool is_last) {
+std::string WideTextDecoder::decode(std::string_view block, bool is_last) {
   rest_ += block;
   std::string text(2 * rest_.size(), '\0');  // Two bytes give at most three.
   char *in = rest_.data(), *out = text.data();

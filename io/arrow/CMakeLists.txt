@@ -1,0 +1,43 @@
+# libweft_arrow.so, if Apache Arrow is found: as a CMake package, or in a pyarrow wheel.
+
+option(WEFT_PARQUET "Read Parquet, Arrow and CSV files, if Arrow's libraries are found" ON)
+set(WEFT_PYARROW_DIR "" CACHE PATH "A pyarrow folder to take Arrow from, instead of that of scripts/install-deps")
+if(NOT WEFT_PARQUET)
+  return()
+endif()
+
+set(wheel "${WEFT_PYARROW_DIR}")
+if(NOT wheel)
+  find_package(Parquet CONFIG QUIET)
+  set(wheel ${PROJECT_SOURCE_DIR}/build/arrow-venv/lib/python*/site-packages/pyarrow)
+endif()
+file(GLOB wheel_libraries CONFIGURE_DEPENDS ${wheel}/libarrow.so.* ${wheel}/libparquet.so.*)
+
+if(Parquet_FOUND AND Parquet_VERSION VERSION_GREATER_EQUAL 21)
+  message(STATUS "Arrow: ${Parquet_VERSION}, from ${Parquet_DIR}")
+  set(libraries Parquet::parquet_shared Arrow::arrow_shared)
+  set(links_in_place ON)
+elseif(wheel_libraries)
+  list(GET wheel_libraries 0 wheel)
+  cmake_path(GET wheel PARENT_PATH wheel)
+  message(STATUS "Arrow: from ${wheel}")
+  # A wheel may be removed or upgraded, so the module gets copies beside it, in the build and when installed.
+  file(COPY ${wheel_libraries} DESTINATION ${PROJECT_BINARY_DIR})
+  file(GLOB licenses ${wheel}-*.dist-info/licenses/*)
+  install(FILES ${wheel_libraries} DESTINATION lib/weft)
+  install(FILES ${licenses} DESTINATION share/weft/licenses/arrow)
+  set(libraries ${wheel_libraries})
+  set(headers ${wheel}/include)
+  set(links_in_place OFF)
+else()
+  message(STATUS "Arrow: not found, so Parquet, Arrow and CSV files will be refused; see scripts/install-deps")
+  return()
+endif()
+
+add_library(weft_arrow MODULE cell_json.cpp csv_rows.cpp table_rows.cpp)
+target_include_directories(weft_arrow SYSTEM PRIVATE ${headers})
+target_link_libraries(weft_arrow PRIVATE ${libraries})
+set_target_properties(weft_arrow PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN
+                      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ${links_in_place})
+add_dependencies(weft_io weft_arrow)
+install(TARGETS weft_arrow DESTINATION lib/weft)

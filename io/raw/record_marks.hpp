@@ -1,0 +1,17 @@
+// The keys with which data sets mark a whole record as unwanted.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "io/json.hpp"
+
+namespace weft {
+
+// Why the record is to be left out, as a remark; empty if it is wanted. The marks that were understood are
+// erased. Refuses a conversation of which it cannot be told whether it holds the rejected answer.
+std::string obey_marks(Json& record, bool is_conversation);
+
+bool is_mark_key(std::string_view key);
+
+}  // namespace weft
