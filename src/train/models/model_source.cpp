@@ -12,6 +12,7 @@
 #include "model/families.hpp"
 #include "train/models/hub_cache.hpp"
 #include "train/models/unfused_experts.hpp"
+#include "train/models/unwrapped_names.hpp"
 
 namespace weft {
 namespace {
@@ -110,7 +111,8 @@ ModelSource ModelSource::open(const fs::path& name) {
   }
   ModelSource model = from_config(path);
   model.path_ = path;
-  model.safetensors_ = with_unfused_experts(open_safetensors(path), model.config_);
+  model.safetensors_ =
+      with_unfused_experts(with_unwrapped_names(open_safetensors(path), path), model.config_);
   return model;
 }
 
