@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "model/flops.hpp"
 #include "train/plan/choices.hpp"
+#include "train/plan/disk_estimate.hpp"
 #include "train/plan/dry_run.hpp"
 
 namespace weft::planning {
@@ -124,14 +125,23 @@ std::string time_lines(const Outline& outline, const Plan& plan) {
       format_rate(plan.tokens_per_second()), 100 * share_of_peak(outline.request, plan));
   if (batch < layout.mesh.dp) {
     text += fmt::format(
-        "  idle     {} of the {} data ranks get no window; a larger train.global_batch would use them\n",
+        "  idle     {} of the {} data ranks would get no window; a larger train.global_batch would use all\n",
         layout.mesh.dp - batch, layout.mesh.dp);
   }
   if (outline.steps > 0) {
-    text += fmt::format("  finish   {} for {} steps, without saves and validations\n",
-                        format_long_duration(seconds_to_finish(outline, plan)), format_count(outline.steps));
+    text +=
+        fmt::format("  finish   {} for {}, without saves and validations\n",
+                    format_long_duration(seconds_to_finish(outline, plan)), count_of(outline.steps, "step"));
   }
   return text;
+}
+
+std::string disk_line(const Outline& outline, const Plan& plan) {
+  const DiskEstimate disk = estimate_disk(outline.request.model, plan, outline.steps);
+  if (disk.checkpoints == 0) return "  disk     none for checkpoints, since checkpoint.enabled is false\n";
+  return fmt::format(
+      "  disk     {} for each checkpoint; up to {} for {} at a time\n", format_bytes(disk.checkpoint_bytes),
+      format_bytes(static_cast<int64_t>(std::min(disk.bytes(), 1e18))), format_count(disk.checkpoints));
 }
 
 }  // namespace
@@ -156,6 +166,7 @@ Json plan_as_json(const Outline& outline, const Plan& plan) {
   Json seconds = Json::object();
   for (size_t i = 0; i < kSpentNames.size(); ++i)
     seconds.set(kSpentNames.at(i), plan.time.seconds.parts.at(i));
+  const DiskEstimate disk = estimate_disk(outline.request.model, plan, outline.steps);
   Json entry = Json::object();
   entry.set("format_version", 1)
       .set("settings", plan_settings(plan, outline.request.options))
@@ -170,6 +181,8 @@ Json plan_as_json(const Outline& outline, const Plan& plan) {
       .set("step_seconds", plan.time.seconds.total())
       .set("seconds", seconds)
       .set("seconds_to_finish", outline.steps > 0 ? Json(seconds_to_finish(outline, plan)) : Json())
+      .set("checkpoint_mib", in_mib(disk.checkpoint_bytes))
+      .set("disk_mib", disk.bytes() / (1 << 20))
       .set("sbatch", sbatch_line(outline, plan));
   if (outline.request.model.experts.count > 0) entry.set("assumed_routing", "even");
   return entry;
@@ -184,12 +197,12 @@ std::string plans_as_text(const Outline& outline, const std::vector<Plan>& plans
   for (const Plan& plan : plans) rows.push_back(table_row(outline, plan));
   const Plan& best = plans.front();
   std::string text = fmt::format(
-      "{}, {} layers, {} x {} tokens a step in {}, on {} x {} with {} each, {} to a node.\n"
+      "{}, {}, {} x {} tokens a step in {}, on {} x {} with {} each, {} to a node.\n"
       "Every figure is a prediction.\n\n{}\nPredictions for the first:\n{}{}\n",
-      request.model.family, request.model.layers(), request.options.train.global_batch,
+      request.model.family, count_of(request.model.layers(), "layer"), request.options.train.global_batch,
       request.options.data.seq_len, request.options.train.precision, format_count(request.ranks),
       cluster.name, format_bytes(cluster.memory_bytes), cluster.ranks_per_node, format_columns(rows),
-      memory_lines(request, best), time_lines(outline, best));
+      memory_lines(request, best), time_lines(outline, best) + disk_line(outline, best));
   if (is_held(request.options, "monitor.webhook"))
     text += "Add your --monitor.webhook, which is not shown, to:\n";
   if (cluster.is_cpu() && request.ranks <= cluster.ranks_per_node) text += mpiexec_line(outline, best) + "\n";

@@ -1,5 +1,6 @@
 """weft plan, and parallel.auto."""
 
+import itertools
 import json
 import shlex
 import subprocess
@@ -45,7 +46,7 @@ class PlanTest(WeftTest):
         plans = self.plans(2)
         self.assertEqual(len(plans), 5)  # dp, ep, tp, sp and pp.
         speeds = [plan["tokens_per_s"] for plan in plans]
-        self.assertEqual(speeds, sorted(speeds, reverse=True))
+        self.assertEqual(speeds, sorted(speeds, reverse=True))  # So small a model has no ties to break.
         for number, plan in enumerate(plans):
             self.assertEqual(plan["assumed_routing"], "even")
             self.train(*words_of(plan), "train.steps=1", f"train.out=out{number}", ranks=2)
@@ -109,6 +110,41 @@ class PlanTest(WeftTest):
         errors = self.refusal("--ranks=1", *H100)
         self.assert_one_message(errors, "no layout is predicted to fit 1 rank")
         self.assertTrue(self.plans(int(errors.split("; ")[-1].split()[0]), *H100, "--top=1"))
+
+    def test_it_names_the_memory_that_would_do(self) -> None:
+        self.write("config.json", json.dumps(LLAMA_8B))
+        for ranks in (1, 4):
+            errors = self.refusal(f"--ranks={ranks}", *H100, "--memory-gib=10")
+            gib = float(errors.split("the leanest needs ")[1].split(" GiB")[0])
+            self.assertTrue(self.plans(ranks, *H100, f"--memory-gib={gib}", "--top=1"))
+            self.refusal(f"--ranks={ranks}", *H100, f"--memory-gib={gib - 0.2}")
+
+    def test_a_near_tie_goes_to_the_layout_with_more_memory_to_spare(self) -> None:
+        self.write("config.json", json.dumps(LLAMA_8B))
+        words = (*H100, "--train.global_batch=256")
+        plans = self.plans(32, *words)
+        self.assertEqual(self.plans(32, *words, "--top=1"), plans[:1])
+        overtaken = 0
+        for first, later in itertools.combinations(plans, 2):
+            needs = [plan["peak_memory_mib"] + plan["reserve_mib"] for plan in (first, later)]
+            lead = first["tokens_per_s"] / later["tokens_per_s"]
+            self.assertGreater(lead, 1 / 1.01)
+            if lead < 1:
+                self.assertLess(needs[0], needs[1])
+                overtaken += 1
+        self.assertGreater(overtaken, 0)
+
+    def test_the_disk_is_that_of_the_checkpoints_that_a_run_leaves(self) -> None:
+        self.write("config.json", json.dumps(LLAMA | {"hidden_size": 256}))
+        rules = ("checkpoint.every=1", "checkpoint.keep=2", "checkpoint.keep_every=5")
+        words = [f"--{rule}" for rule in rules]
+        plan = self.plans(1, *words)[0]
+        self.train(*rules)
+        mib = sum(path.stat().st_size for path in self.folder.glob("out/checkpoints/*/*")) / 2**20
+        kept = len(self.saved_steps())
+        self.assertAlmostEqual(plan["checkpoint_mib"] * kept / mib, 1, delta=0.03)  # Norms and headers.
+        self.assertAlmostEqual(plan["disk_mib"], plan["checkpoint_mib"] * (kept + 1))  # One is being written.
+        self.assertIn("for 5 at a time", self.weft("plan", "run.toml", "--ranks=1", *words).stdout)
 
     def test_the_sbatch_line_survives_a_shell_and_keeps_the_webhook_secret(self) -> None:
         out = "--train.out=it's $HOME; `true`"

@@ -3,8 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <memory>
+#include <optional>
 #include <queue>
+#include <set>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -20,6 +25,12 @@ namespace {
 constexpr int kMostSuggestedRanks = 1 << 15;
 // A suggestion need not be the least, so it gives up on a number of ranks after this many dry runs.
 constexpr int kSuggestionMisses = 4;
+// Layouts this close in speed are tied, since the predictions cannot tell them apart. A tie goes to the one
+// that leaves at least this share of a rank's memory more to spare.
+constexpr double kTiedSpeed = 0.01;
+constexpr double kMemoryThatCounts = 0.01;
+// The least memory that would do is taken from dry runs of this many of the likeliest layouts.
+constexpr size_t kLeanestTried = 8;
 
 struct Candidate {
   double seconds = 0;
@@ -28,6 +39,7 @@ struct Candidate {
   int order = 0;  // In a tie, the plainer layout wins.
   int frame = 0;
   Variant variant;
+  std::shared_ptr<const MemoryEstimate> memory;  // Once it is known to fit.
 
   bool operator>(const Candidate& other) const {
     return std::pair{seconds, order} > std::pair{other.seconds, other.order};
@@ -58,42 +70,37 @@ class Search {
     }
   }
 
-  std::vector<Plan> best(int64_t count, int misses_left = INT32_MAX) {
+  std::vector<Plan> best(int64_t count) {
     std::vector<Plan> plans;
-    while (!queue_.empty() && std::ssize(plans) < count && misses_left > 0) {
-      Candidate candidate = queue_.top();
-      queue_.pop();
-      Layout& layout = frames_[candidate.frame].layout;
-      if (std::ranges::any_of(plans,
-                              [&](const Plan& plan) { return axes_of(plan.layout) == axes_of(layout); }) ||
-          is_known_too_large(candidate))
-        continue;
-      candidate.variant.apply_to(layout);
-      const int64_t room =
-          request_.cluster.memory_bytes - reserve_bytes(request_.cluster, request_.model, layout);
-      if (!candidate.is_played) candidate.floor_bytes = floor_bytes(layout);
-      const int64_t floor = candidate.floor_bytes;
-      if (floor > room) {
-        too_large_[candidate.frame].push_back(candidate.variant);
-      } else if (!candidate.is_played) {
-        candidate.seconds = predict_step(request_.model, layout, batch_, request_.cluster).seconds.total();
-        candidate.is_played = true;
-        queue_.push(candidate);
-      } else if (int64_t& excess =
-                     excess_[{axes_of(layout), layout.decoder.pipeline.schedule, layout.store.zero,
-                              layout.micro_batch, layout.decoder.recompute, layout.decoder.splits_tokens}];
-                 floor + excess <= room) {
-        MemoryEstimate memory = estimate_memory(workload(layout));
-        excess = memory.worst_case_bytes - floor;
-        if (memory.worst_case_bytes <= room) {
-          plans.push_back(plan_of(candidate, std::move(memory)));
-        } else {
-          --misses_left;
-          too_large_[candidate.frame].push_back(candidate.variant);
-        }
-      }
+    while (std::ssize(plans) < count) {
+      std::optional<Candidate> fastest = next_that_fits(INFINITY, request_.cluster.memory_bytes);
+      if (!fastest) break;
+      plans.push_back(plan_of(leanest_in_tie(*std::move(fastest))));
+      taken_.insert(axes_of(plans.back().layout));
     }
     return plans;
+  }
+
+  bool finds_any(int misses) {
+    misses_left_ = misses;
+    return next_that_fits(INFINITY, request_.cluster.memory_bytes).has_value();
+  }
+
+  // The least memory that a rank must have for any layout, with the reserve.
+  int64_t least_bytes() {
+    std::multimap<int64_t, Candidate> by_floor;
+    for (; !queue_.empty(); queue_.pop()) {
+      const Layout& layout = layout_of(queue_.top());
+      by_floor.emplace(floor_bytes(layout) + reserve_of(layout), queue_.top());
+      if (by_floor.size() > kLeanestTried) by_floor.erase(std::prev(by_floor.end()));
+    }
+    int64_t least = INT64_MAX;
+    for (const auto& [floor, candidate] : by_floor) {
+      if (floor >= least) break;
+      const Layout& layout = layout_of(candidate);
+      least = std::min(least, estimate_memory(workload(layout)).worst_case_bytes + reserve_of(layout));
+    }
+    return least;
   }
 
  private:
@@ -101,6 +108,70 @@ class Search {
 
   static Axes axes_of(const Layout& layout) {
     return {layout.mesh.tp, layout.mesh.sp, layout.mesh.pp, layout.mesh.ep};
+  }
+
+  // The candidates of a frame take turns in its one layout.
+  const Layout& layout_of(const Candidate& candidate) {
+    Layout& layout = frames_[candidate.frame].layout;
+    candidate.variant.apply_to(layout);
+    return layout;
+  }
+
+  int64_t reserve_of(const Layout& layout) const {
+    return reserve_bytes(request_.cluster, request_.model, layout);
+  }
+
+  // The fastest within both limits. Those that fit a rank but not `most_bytes` are set aside.
+  std::optional<Candidate> next_that_fits(double most_seconds, int64_t most_bytes) {
+    while (!queue_.empty() && queue_.top().seconds <= most_seconds && misses_left_ > 0) {
+      Candidate candidate = queue_.top();
+      queue_.pop();
+      if (taken_.contains(axes_of(frames_[candidate.frame].layout)) ||
+          (!candidate.memory && is_known_too_large(candidate)))
+        continue;
+      const Layout& layout = layout_of(candidate);
+      const int64_t reserve = reserve_of(layout);
+      const int64_t room = request_.cluster.memory_bytes - reserve;
+      if (!candidate.is_played) candidate.floor_bytes = floor_bytes(layout);
+      const int64_t floor = candidate.floor_bytes;
+      int64_t& excess = excess_[{axes_of(layout), layout.decoder.pipeline.schedule, layout.store.zero,
+                                 layout.micro_batch, layout.decoder.recompute, layout.decoder.splits_tokens}];
+      const int64_t bytes = candidate.memory ? candidate.memory->worst_case_bytes : floor + excess;
+      if (floor > room) {
+        too_large_[candidate.frame].push_back(candidate.variant);
+      } else if (bytes > room) {
+        continue;
+      } else if (bytes + reserve > most_bytes) {
+        set_aside_.push_back(candidate);
+      } else if (candidate.memory) {
+        return candidate;
+      } else if (!candidate.is_played) {
+        candidate.seconds = predict_step(request_.model, layout, batch_, request_.cluster).seconds.total();
+        candidate.is_played = true;
+        queue_.push(candidate);
+      } else {
+        candidate.memory = std::make_shared<const MemoryEstimate>(estimate_memory(workload(layout)));
+        excess = candidate.memory->worst_case_bytes - floor;
+        if (candidate.memory->worst_case_bytes <= room) {
+          queue_.push(candidate);
+        } else {
+          --misses_left_;
+          too_large_[candidate.frame].push_back(candidate.variant);
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  Candidate leanest_in_tie(Candidate chosen) {
+    const double most_seconds = chosen.seconds * (1 + kTiedSpeed);
+    const auto margin =
+        static_cast<int64_t>(kMemoryThatCounts * static_cast<double>(request_.cluster.memory_bytes)) + 1;
+    const auto need = [&] { return chosen.memory->worst_case_bytes + reserve_of(layout_of(chosen)); };
+    while (std::optional<Candidate> leaner = next_that_fits(most_seconds, need() - margin))
+      set_aside_.push_back(std::exchange(chosen, *std::move(leaner)));
+    for (const Candidate& other : std::exchange(set_aside_, {})) queue_.push(other);
+    return chosen;
   }
 
   Workload workload(const Layout& layout) const {
@@ -139,9 +210,9 @@ class Search {
     });
   }
 
-  Plan plan_of(const Candidate& candidate, MemoryEstimate memory) const {
+  Plan plan_of(const Candidate& candidate) const {
     const Cluster& cluster = request_.cluster;
-    Plan plan{.options = options_, .memory = std::move(memory)};
+    Plan plan{.options = options_, .memory = *candidate.memory};
     plan.options.parallel = frames_[candidate.frame].parallel;
     candidate.variant.apply_to(plan.options);
     plan.layout =
@@ -161,20 +232,36 @@ class Search {
   // to do the same.
   std::map<std::tuple<Axes, Schedule, int, int64_t, Recompute, bool>, int64_t> excess_;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue_;
+  std::vector<Candidate> set_aside_;
+  std::set<Axes> taken_;  // The meshes that have their plan.
+  int misses_left_ = INT32_MAX;
   MemoryFloor floor_;
 };
 
+Options with_least_activations(Options options) {
+  if (!is_held(options, "train.micro_batch")) apply_overrides(options, {"train.micro_batch=1"});
+  if (!is_held(options, "train.recompute")) apply_overrides(options, {"train.recompute=full"});
+  return options;
+}
+
 bool fits_on(const PlanRequest& request, int ranks) {
-  Options lean = request.options;
-  if (!is_held(lean, "train.micro_batch")) apply_overrides(lean, {"train.micro_batch=1"});
-  if (!is_held(lean, "train.recompute")) apply_overrides(lean, {"train.recompute=full"});
+  const Options lean = with_least_activations(request.options);
   try {
-    return !Search({lean, request.model, request.cluster, ranks, request.trains})
-                .best(1, kSuggestionMisses)
-                .empty();
+    return Search({lean, request.model, request.cluster, ranks, request.trains}).finds_any(kSuggestionMisses);
   } catch (const InputError&) {
     return false;  // The held keys rule this number out.
   }
+}
+
+// Rounded up to the digit that `format_bytes` ends with, so that the figure is enough.
+int64_t bytes_that_fit(const PlanRequest& request) {
+  const Options lean = with_least_activations(request.options);
+  Cluster boundless = request.cluster;
+  boundless.memory_bytes = INT64_MAX;
+  const auto bytes = static_cast<double>(
+      Search({lean, request.model, boundless, request.ranks, request.trains}).least_bytes());
+  const double tenth = std::pow(1024, std::min(4.0, std::floor(std::log2(bytes) / 10))) / 10;
+  return static_cast<int64_t>(std::min(1e18, std::ceil(bytes / tenth) * tenth));
 }
 
 // Doubles the ranks until something fits, and then tries the quarters of the last step. 0 if nothing does.
@@ -198,10 +285,11 @@ int ranks_that_fit(const PlanRequest& request) {
                        [&](std::string_view key) { return is_held(request.options, key); });
   const int enough =
       cluster.memory_bytes > reserve_bytes(cluster, request.model, {}) ? ranks_that_fit(request) : 0;
-  refuse("no layout is predicted to fit {} rank{} of {} ({}){}; {}", format_count(request.ranks),
-         request.ranks == 1 ? "" : "s", format_bytes(cluster.memory_bytes), cluster.name,
+  refuse("no layout is predicted to fit {} of {} ({}){}: the leanest needs {} on each; {}",
+         count_of(request.ranks, "rank"), format_bytes(cluster.memory_bytes), cluster.name,
          held.empty() ? "" : fmt::format(", with {} held by the command line", fmt::join(held, ", ")),
-         enough > 0 ? fmt::format("{} ranks of that size would", enough)
+         format_bytes(bytes_that_fit(request)),
+         enough > 0 ? fmt::format("{} ranks of that size would do", enough)
                     : fmt::format("weft found none on up to {} ranks either, so {}",
                                   format_count(kMostSuggestedRanks),
                                   held.empty() ? "use more memory for each, or a lower data.seq_len"

@@ -26,8 +26,9 @@ struct PlanRequest {
   bool trains = true;  // Otherwise only an evaluation has to fit.
 };
 
-// Best first: up to `count` meshes, each with the best of the other choices. If none fits, it refuses and
-// says how many ranks would.
+// Best first: up to `count` meshes, each with the best of the other choices. Among those of nearly one speed,
+// the best has the most memory to spare. If none fits, it refuses and says how much memory, or how many
+// ranks, would.
 std::vector<Plan> find_plans(const PlanRequest& request, int64_t count);
 
 // The keys and values that turn the run as it was `given` into the plan, whatever its file says.
