@@ -159,7 +159,9 @@ struct Webhook::Outbox {
   std::atomic<bool> closed = false;
 
   std::string take_lines() {
-    std::string text = left_out > 0 ? fmt::format("({} earlier alerts are left out)\n", left_out) : "";
+    std::string text = left_out > 0 ? fmt::format("({} earlier {} left out)\n", left_out,
+                                                  left_out == 1 ? "alert is" : "alerts are")
+                                    : "";
     for (const std::string& line : lines) text.append(line).append("\n");
     text.pop_back();
     lines.clear();

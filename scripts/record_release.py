@@ -174,10 +174,10 @@ def copy_for(case: str, stored: Path, folder: Path) -> None:
 
 def listed(help_text: str) -> list[str]:
     """The commands, flags, keys and `key=choice` that a help text offers."""
-    names = re.findall(r"^  ([a-z-]+)\b", help_text, re.MULTILINE)
-    for key, meaning in re.findall(r"^\| `(\S+)` \|(.*)", help_text, re.MULTILINE):
-        choices = re.search(r"One of (.*)\. \|", meaning)
-        names += [key, *(f"{key}={word}" for word in (re.split(", | or ", choices[1]) if choices else []))]
+    names = []
+    for name, meaning in re.findall(r"^  ([\w.-]+)(.*(?:\n   .*)*)", help_text, re.MULTILINE):
+        choices = re.search(r"One of (.*?)\.", " ".join(meaning.split()))
+        names += [name, *(f"{name}={word}" for word in (re.split(", | or ", choices[1]) if choices else []))]
     return names
 
 

@@ -45,7 +45,7 @@ class JoinedCorpus final : public Corpus {
   std::string description() const override {
     const std::string_view noun = holds_conversations() ? "conversation" : "document";
     const std::string documents = has_index_ ? " in " + count_of(document_count(), noun) : "";
-    return fmt::format("{}: {} tokens{}, from {}", name_, format_count(token_count()), documents,
+    return fmt::format("{}: {}{}, from {}", name_, count_of(token_count(), "token"), documents,
                        count_of(shard_count(), fmt::format("{} file", first().format())));
   }
 

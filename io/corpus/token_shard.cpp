@@ -24,7 +24,7 @@ TokenShard::TokenShard(std::string name, int64_t vocab_size)
     : name_(std::move(name)), vocab_size_(std::min<int64_t>(vocab_size, INT32_MAX)) {}
 
 std::string TokenShard::description() const {
-  std::string tokens = fmt::format("{}: {} tokens", name_, format_count(token_count()));
+  std::string tokens = fmt::format("{}: {}", name_, count_of(token_count(), "token"));
   if (!has_index()) return tokens;
   return fmt::format("{} in {}", tokens,
                      count_of(document_count(), holds_conversations() ? "conversation" : "document"));
@@ -73,8 +73,8 @@ void TokenShard::open_loss_mask(const std::filesystem::path& path) {
   if (!is_file(path)) return;
   loss_mask_ = map(path);
   if (loss_mask_.size() != token_count()) {
-    refuse("{} has {} bytes but needs one for each of {} tokens; it is truncated, or belongs to other data",
-           path.string(), loss_mask_.size(), token_count());
+    refuse("{} has {} for {}, but needs one for each; it is truncated, or belongs to other data",
+           path.string(), count_of(loss_mask_.size(), "byte"), count_of(token_count(), "token"));
   }
 }
 
@@ -108,7 +108,8 @@ void TokenShard::refuse_id(int64_t id, int64_t position) const {
       has_index() ? fmt::format("in document {}, both counted", document_at(position)) : "counted";
   refuse(
       "{}: token {} ({} from 0) has the id {}, outside the model's vocabulary of {}; use the model's own "
-      "tokenizer, or a larger vocab_size",
+      "tokenizer. A trained model's vocabulary cannot grow; for fresh weights, edit the file that "
+      "model.config names",
       name_, position, place, id, vocab_size_);
 }
 

@@ -33,7 +33,8 @@ void refuse_impostor(const InputFile& file) {
            file.path().string());
   }
   if (file.size() < kLengthBytes) {
-    refuse("{} is truncated: it has only {} bytes; download it again", file.path().string(), file.size());
+    refuse("{} is truncated: it has only {}; download it again", file.path().string(),
+           count_of(file.size(), "byte"));
   }
 }
 
@@ -90,8 +91,8 @@ StoredTensor parse_tensor(const std::string& name, const Json& entry, const Inpu
            type, info.size() * size_of(info.dtype));
   }
   if (bytes.end > file.size() - data_start) {
-    refuse("{} is truncated: {} ends {} bytes past the end of the file; download it again",
-           file.path().string(), name, format_count(bytes.end - (file.size() - data_start)));
+    refuse("{} is truncated: {} ends {} past the end of the file; download it again", file.path().string(),
+           name, count_of(bytes.end - (file.size() - data_start), "byte"));
   }
   return {std::move(info), file.path(), bytes.shifted(data_start)};
 }

@@ -79,7 +79,7 @@ void print_text(const Results& results) {
     fmt::print("\nCollectives need several ranks: mpiexec -n 2 weft bench\n");
     return;
   }
-  fmt::print("\n{} ranks over {}\n", results.ranks, results.transport);
+  fmt::print("\n{} over {}\n", count_of(results.ranks, "rank"), results.transport);
   std::vector<Cells> rows{{"Collective", "Size", "Microseconds", "Bus GB/s"}};
   for (const CollectiveTiming& timing : results.collectives) {
     rows.push_back({timing.call, format_bytes(timing.bytes), microseconds(timing.seconds),

@@ -6,10 +6,11 @@
 #include <charconv>
 #include <cmath>
 
+#include "cli/word_advice.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "io/files.hpp"
 #include "train/settings/run_file.hpp"
+#include "train/settings/typed_path.hpp"
 
 namespace weft {
 namespace {
@@ -80,11 +81,17 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
     for (const po::option& option : po::command_line_parser(rest).options(known).style(style).run().options) {
       const std::string value = option.value.empty() ? "" : option.value.front();
       if (option.position_key >= 0) {
-        arguments.operands.push_back(native_path(value).string());
+        arguments.operands.push_back(mended_path(value));
       } else {
         arguments.flags[option.string_key] = value;
       }
     }
+  } catch (const po::unknown_option& error) {
+    const std::string flag = error.get_option_name().substr(0, error.get_option_name().find('='));
+    const std::string advice =
+        advice_on_flag(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), command);
+    refuse("unknown flag {:.80}{}\nusage: {}   (weft {} --help says more)", flag,
+           advice.empty() ? "" : "; " + advice, usage(command), command.name);
   } catch (const po::error& error) {
     refuse("{}\nusage: {}   (weft {} --help says more)", error.what(), usage(command), command.name);
   }
@@ -111,12 +118,16 @@ Options::Train settings_from_flags(const Arguments& arguments) {
 }
 
 std::string help_text(const Command& command) {
-  std::string text = fmt::format("usage: {}\n\n{}\n", usage(command), command.summary);
+  constexpr size_t kIndent = 28;
+  std::string text = fmt::format("usage: {}\n\n{}", usage(command), help_lines("", 0, command.summary));
   if (!command.flags.empty()) text += '\n';
-  for (const Flag& flag : command.flags) {
-    text += fmt::format("  {:<24}{}\n", fmt::format("--{} {}", flag.name, flag.value_name), flag.help);
-  }
-  return command.takes_overrides ? text + "\n" + describe_options() : text;
+  for (const Flag& flag : command.flags)
+    text += help_lines(fmt::format("  --{} {}", flag.name, flag.value_name), kIndent, flag.help);
+  if (!command.takes_overrides) return text;
+  return text +
+         "\nThe run file's keys. --section.key=value replaces one, and an empty value gives it its "
+         "default.\n\n" +
+         describe_options();
 }
 
 }  // namespace weft

@@ -17,13 +17,14 @@ struct PossibleValues {
 };
 
 std::string offer(std::string_view candidate, std::string_view help, std::string_view typed) {
-  return candidate.starts_with(typed) ? fmt::format("{}\t{}\n", candidate, help) : "";
+  std::string plain(help);
+  std::erase(plain, '`');
+  return candidate.starts_with(typed) ? fmt::format("{}\t{}\n", candidate, plain) : "";
 }
 
 PossibleValues values_of_key(const Option& option) {
   if (std::holds_alternative<bool*>(option.value)) return {{"true", "false"}};
-  return {option.choices, option.or_path || std::holds_alternative<std::filesystem::path*>(option.value) ||
-                              std::holds_alternative<std::vector<DataSource>*>(option.value)};
+  return {option.choices, option.takes_paths()};
 }
 
 // A flag that is named like a key, as --chat-template is like data.chat_template, takes that key's values.

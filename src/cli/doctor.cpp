@@ -72,8 +72,9 @@ class Report {
 
   // Returns the exit status.
   int conclude() const {
-    print(failures_ == 0 ? fmt::format("\nAll {} checks passed.", checks_)
-                         : fmt::format("\n{} of {} checks failed.", failures_, checks_));
+    print(failures_ == 0
+              ? checks_ == 1 ? "\nThe check passed." : fmt::format("\nAll {} checks passed.", checks_)
+              : fmt::format("\n{} of {} failed.", failures_, count_of(checks_, "check")));
     return failures_ == 0 ? 0 : 1;
   }
 
@@ -170,7 +171,9 @@ std::string run_cases(const Cases& cases, Device& device, Latitude latitude = {}
     const std::string problem = one.run(device, latitude);
     if (!problem.empty() && wrong++ == 0) first_problem = fmt::format("{}: {}", one.name, problem);
   }
-  return wrong == 0 ? "" : fmt::format("{} of {} cases, first {}", wrong, cases.size(), first_problem);
+  return wrong == 0
+             ? ""
+             : fmt::format("{} of {}, first {}", wrong, count_of(std::ssize(cases), "case"), first_problem);
 }
 
 void check_kernels(Report& report, const std::vector<Cases>& kernels, Device& device, const Gpu* gpu) {

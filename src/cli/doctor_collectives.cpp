@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "cli/doctor.hpp"
+#include "core/text.hpp"
 
 namespace weft {
 namespace {
@@ -102,7 +103,7 @@ std::vector<Check> collective_checks(Device& device, Group& group) {
       }
       return first_problem;
     };
-    return Check{name, fmt::format("{} ranks; fp32, bf16 and fp16", group.size()), run};
+    return Check{name, fmt::format("{}; fp32, bf16 and fp16", count_of(group.size(), "rank")), run};
   };
   return {check("all_reduce", &Probe::all_reduce), check("reduce_scatter", &Probe::reduce_scatter),
           check("all_gather", &Probe::all_gather), check("exchange", &Probe::exchange)};

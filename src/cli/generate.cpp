@@ -18,7 +18,8 @@ Sampling sampling_from_flags(const Arguments& arguments) {
                           .top_k = arguments.count("top-k", 0),
                           .top_p = arguments.number("top-p", 1),
                           .seed = static_cast<uint64_t>(arguments.count("seed", 0))};
-  if (sampling.top_p > 1) refuse("--top-p is {}; it must be from 0 to 1, such as 0.9", sampling.top_p);
+  if (sampling.top_p > 1)
+    refuse("--top-p is {}; it must be from 0 to 1, such as 0.9", arguments.flags.at("top-p"));
   return sampling;
 }
 

@@ -3,6 +3,7 @@
 
 #include "cli/command.hpp"
 #include "cli/completion.hpp"
+#include "cli/word_advice.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "io/webhook.hpp"
@@ -23,7 +24,7 @@ std::string overview(const std::vector<Command>& commands) {
   std::string text =
       "weft trains transformer language models, alone or under mpiexec.\n\nusage: weft COMMAND "
       "[arguments]\n\n";
-  for (const Command& command : commands) text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+  for (const Command& command : commands) text += help_lines("  " + command.name, 12, command.summary);
   return text + "\nweft COMMAND --help describes a command, and weft --version names the release.\n";
 }
 
@@ -34,18 +35,18 @@ int dispatch(const std::vector<std::string>& words, Runtime& runtime) {
     return 0;
   };
   if (words.empty()) refuse("no command was given\n{}", overview(commands));
+  if (words[0] == "help" && words.size() > 1) return dispatch({words[1], "--help"}, runtime);
   if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") return print(overview(commands));
   if (words[0] == "--version") return print("weft " WEFT_VERSION "\n");
+  if (words[0] == "--key-table") return print(tabulate_options());  // For scripts/update-key-table.
 
-  std::vector<std::string> names;
   for (const Command& command : commands) {
-    names.push_back(command.name);
     if (command.name != words[0]) continue;
     const Arguments arguments = parse_arguments(command, {words.begin() + 1, words.end()});
     if (arguments.has("help")) return print(help_text(command));
     return command.collective || runtime.job().leads() ? command.run(arguments, runtime) : 0;
   }
-  refuse("unknown command \"{}\"{} weft --help lists them", words[0], did_you_mean(words[0], names, ";"));
+  refuse("unknown command \"{:.80}\"; {}", words[0], advice_on_command(words[0], commands));
 }
 
 }  // namespace

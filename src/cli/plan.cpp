@@ -65,6 +65,7 @@ int run_plan(const Arguments& arguments, Runtime& runtime) {
   if (options.train.global_batch == 0)
     refuse("train.global_batch is missing; give the windows in one step, such as 32");
   const ModelSource model = open_config(options);
+  warn_of_long_windows(options.data.seq_len, model.config());
   const Seat& seat = runtime.job().seat();
   const Cluster cluster = describe_cluster(arguments, options.train, ranks, seat.cores * seat.local_size);
   if (const std::vector<std::string> keys = replaced_keys(options); !keys.empty()) {

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "io/files.hpp"
 #include "report/page.hpp"
+#include "train/settings/typed_path.hpp"
 #include "train/state/rewind.hpp"
 
 namespace weft {
@@ -13,8 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path report_destination(const Arguments& arguments) {
-  fs::path out =
-      arguments.has("out") ? native_path(arguments.flags.at("out")) : fs::path(arguments.operands[0]);
+  fs::path out = arguments.has("out") ? mended_path(arguments.flags.at("out")) : arguments.operands[0];
   if (out.empty()) refuse("--out is empty; give the page's file name");
   if (fs::is_directory(out) || !out.has_filename()) out /= "report.html";
   const bool is_blank = !fs::exists(out) || (fs::is_regular_file(out) && fs::is_empty(out));

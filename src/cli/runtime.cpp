@@ -41,8 +41,8 @@ bool decide_on_gpu(Job& job, const std::string& wanted, const GpuSurvey& survey)
            survey.problem);
   }
   if (with_gpu > 0) {
-    refuse("{} of the {} ranks have a GPU, but for rank {} {}; give every rank one, or train.device=cpu",
-           with_gpu, job.size(), job.rank(), survey.problem);
+    refuse("{} of the {} ranks {} a GPU, but for rank {} {}; give every rank one, or train.device=cpu",
+           with_gpu, job.size(), with_gpu == 1 ? "has" : "have", job.rank(), survey.problem);
   }
   return false;
 }

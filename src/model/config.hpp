@@ -25,6 +25,7 @@ struct TensorNames {
 struct RotaryConfig {
   std::vector<float> inverse_frequencies;  // head_dim / 2 of them; none for learned positions.
   float magnitude = 1;                     // Multiplies the cosines and sines.
+  double stretched_positions = 0;          // Those that linear or YaRN scaling reaches.
 };
 
 struct BlockConfig {

@@ -61,8 +61,8 @@ Activation read_activation(const Json& config, std::string_view key, std::string
 
 void check_heads(const Json& config, const DecoderConfig& model) {
   if (model.heads % model.kv_heads != 0) {
-    refuse("{} is {}, which does not divide the {} attention heads; use {}",
-           config["num_key_value_heads"].where(), model.kv_heads, model.heads, list_divisors(model.heads));
+    refuse("{} is {}, which does not divide the {}; use {}", config["num_key_value_heads"].where(),
+           model.kv_heads, count_of(model.heads, "attention head"), list_divisors(model.heads));
   }
   if (model.head_dim < 1 || model.head_dim > kMaxHeadDim) {
     refuse("{}: each attention head has {} features; weft takes 1 to {}", config.where(), model.head_dim,
@@ -179,7 +179,8 @@ void read_qwen_windows(const Json& config, DecoderConfig& model) {
   const int64_t window = config.get_bool("use_sliding_window", false) ? read_window(config, 4096) : 0;
   const std::vector<Json> types = config["layer_types"].items();
   if (config.has("layer_types") && std::ssize(types) != model.layers()) {
-    refuse("{} has {} entries for {} layers", config["layer_types"].where(), types.size(), model.layers());
+    refuse("{} has {} for {}", config["layer_types"].where(), count_of(std::ssize(types), "entry", "entries"),
+           count_of(model.layers(), "layer"));
   }
   for (int i = 0; i < model.layers(); ++i) {
     bool slides = i >= config.get_int("max_window_layers", 28);
@@ -359,12 +360,13 @@ double default_rope_theta(const Json& config) { return family_of(config).default
 
 std::string describe_shape(const DecoderConfig& model) {
   std::string shape =
-      fmt::format("{}, {} layers, width {}, MLP width {}, {} query and {} key/value heads of {}, {} ids",
-                  model.family, model.layers(), model.width, model.mlp_width, model.heads, model.kv_heads,
-                  model.head_dim, model.vocab_size);
+      fmt::format("{}, {}, width {}, MLP width {}, {} query and {} of {}, {} ids", model.family,
+                  count_of(model.layers(), "layer"), model.width, model.mlp_width, model.heads,
+                  count_of(model.kv_heads, "key/value head"), model.head_dim, model.vocab_size);
   if (model.learned_positions()) shape += fmt::format(", {} positions", model.max_positions);
   if (model.experts.count > 0) {
-    shape += fmt::format(", {} experts of width {} in the layers", model.experts.count, model.experts.width);
+    shape += fmt::format(", {} of width {} in the layers", count_of(model.experts.count, "expert"),
+                         model.experts.width);
     for (int i = 0; i < model.layers(); ++i)
       shape += model.blocks[i].has_experts ? fmt::format(" {}", i) : "";
   }

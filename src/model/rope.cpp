@@ -43,6 +43,7 @@ void scale_llama3(RotaryConfig& rotary, const Json& rope, double trained_positio
 void scale_yarn(RotaryConfig& rotary, const Json& rope, double theta, double trained_positions,
                 double positions) {
   const double factor = positive_setting(rope, "factor", positions / trained_positions);
+  rotary.stretched_positions = trained_positions * factor;
   const auto sharpening = [&](double by) { return factor <= 1 ? 1 : 0.1 * by * std::log(factor) + 1; };
   const double mscale = rope.get_double("mscale", 0);
   const double mscale_all = rope.get_double("mscale_all_dim", 0);
@@ -100,6 +101,7 @@ RotaryConfig read_rotary(const Json& config, int head_dim, int64_t max_positions
   if (const std::string type = rope_type(rope); type == "linear") {
     for (float& frequency : rotary.inverse_frequencies)
       frequency /= static_cast<float>(positive_setting(rope, "factor"));
+    rotary.stretched_positions = trained * positive_setting(rope, "factor");
   } else if (type == "llama3") {
     scale_llama3(rotary, rope, trained);
   } else if (type == "yarn") {

@@ -157,8 +157,8 @@ class Run {
     if (setup_.validation_data) {
       for (const std::string& line : describe_data(*setup_.validation_data)) say("valid   " + line);
     }
-    say(fmt::format("run     {} steps of {} x {} tokens, in {}", format_count(train.steps),
-                    train.global_batch, options_.data.seq_len, train.out.string()));
+    say(fmt::format("run     {} of {} x {} tokens, in {}", count_of(train.steps, "step"), train.global_batch,
+                    options_.data.seq_len, train.out.string()));
     say(fmt::format("layout  {}, micro_batch={}, {} on {}", describe(setup_.layout),
                     setup_.layout.micro_batch, train.precision, machine_.device.description()));
   }
@@ -250,10 +250,10 @@ class Run {
     Json row = Json::object().set("step", progress_.step);
     add_validation_fields(*validation, row);
     record(row);
-    say(fmt::format("step {}  validation loss {:.4f} on {} tokens", progress_.step, validation->loss,
-                    format_count(validation->tokens)));
+    say(fmt::format("step {}  validation loss {:.4f} on {}", progress_.step, validation->loss,
+                    count_of(validation->tokens, "token")));
     for (const auto& [name, score] : validation->sources)
-      say(fmt::format("  {}: {:.4f} on {} tokens", name, score.loss, format_count(score.tokens)));
+      say(fmt::format("  {}: {:.4f} on {}", name, score.loss, count_of(score.tokens, "token")));
   }
 
   void handle_bad_step() {
@@ -262,9 +262,9 @@ class Run {
     folder_->finish();
     machine_.job.barrier();  // Rank 0 has written the step's row.
     fail(
-        "{} steps in a row had a loss or gradient that is not finite, and train.max_bad_steps is {}; "
+        "{} in a row had a loss or gradient that is not finite, and train.max_bad_steps is {}; "
         "try a lower optimizer.lr or a longer schedule.warmup_steps",
-        progress_.bad_steps_in_a_row, options_.train.max_bad_steps);
+        count_of(progress_.bad_steps_in_a_row, "step"), options_.train.max_bad_steps);
   }
 
   void report_changed_data(bool complete) {

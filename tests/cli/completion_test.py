@@ -36,9 +36,7 @@ class Offers(WeftTest):
         self.assertIn("train", commands)
         self.assertEqual(self.offers(""), commands)
         for command in commands:
-            described = re.findall(
-                r"^(?:  --|\| `)([\w.-]+)", self.weft(command, "--help").stdout, re.MULTILINE
-            )
+            described = re.findall(r"^  -*([\w.-]+)", self.weft(command, "--help").stdout, re.MULTILINE)
             self.assertEqual([word.strip("-=.") for word in self.offers(command, "--")], ["help", *described])
 
     def test_values_are_the_choices_or_files(self) -> None:

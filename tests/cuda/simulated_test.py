@@ -147,4 +147,4 @@ class DeviceChoice(SimulatedTest):
         words = ("train", "run.toml", "--train.device=auto")
         second_rank = (":", "-n", "1", "env", "WEFT_GPUSIM_GPUS=0", os.environ["WEFT_PROGRAM"], *words)
         errors = self.weft(*words, *second_rank, ranks=1, status=2).stderr
-        self.assert_one_message(errors, "1 of the 2 ranks have a GPU")
+        self.assert_one_message(errors, "1 of the 2 ranks has a GPU")

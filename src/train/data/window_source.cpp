@@ -73,8 +73,8 @@ std::string WindowSource::contents(int64_t place) const {
 std::string WindowSource::packing_report() const {
   if (!packing_) return {};
   const Packing::Counts& counts = packing_->counts();
-  std::string report = fmt::format("{} conversations packed into {} windows, {:.1f}% full",
-                                   format_count(counts.packed), format_count(windows()), 100 * fill());
+  std::string report = fmt::format("{} packed into {}, {:.1f}% full", count_of(counts.packed, "conversation"),
+                                   count_of(windows(), "window"), 100 * fill());
   if (counts.too_long > 0) {
     report += fmt::format("; {} too long and {} (first: number {}; data.seq_len = {} fits all)",
                           format_count(counts.too_long), truncates_ ? "truncated" : "left out",

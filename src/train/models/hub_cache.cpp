@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "io/files.hpp"
 
 namespace weft {
@@ -78,11 +79,25 @@ bool is_hub_name(std::string_view text, const fs::path& base) {
   return has_form && !text.ends_with(".json") && !is_reachable(text) && !is_reachable(base / text);
 }
 
+void refuse_missing(const fs::path& path, std::string_view cure) {
+  std::vector<std::string> neighbours;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(path.has_parent_path() ? path.parent_path() : ".", absent))
+    neighbours.push_back(entry.path().filename());
+  std::ranges::sort(neighbours);
+  const std::string meant = nearest(path.filename().string(), neighbours);
+  if (meant.empty()) refuse("{} does not exist; {}", path.string(), cure);
+  refuse("{} does not exist; did you mean {}?", path.string(), (path.parent_path() / meant).string());
+}
+
 fs::path locate(const fs::path& name, HubPart part) {
   if ((part == HubPart::tokenizer && name == "bytes") || !is_hub_name(name.string())) return name;
   fs::path snapshot = main_snapshot(name);
   // One pattern for .json and .jinja, since older releases of `hf` keep only the last --include.
   const char* files = part == HubPart::weights ? "" : R"( --include "*.j*")";
+  // What starts with a folder that is here, or with weft's own, is a path with a slip in it.
+  if (snapshot.empty() && (name.parent_path() == "runs" || is_reachable(name.parent_path())))
+    refuse_missing(name, "give a path that does, or a Hub name that is in the Hugging Face cache");
   if (snapshot.empty()) {
     refuse(
         "{0} does not exist, as a path or in the Hugging Face cache ({1}). If it is a model on the Hub, get "

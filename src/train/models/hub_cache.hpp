@@ -10,6 +10,9 @@ namespace weft {
 // Whether `text` has the form "name" or "owner/name", and is no path from `base` or from the working folder.
 bool is_hub_name(std::string_view text, const std::filesystem::path& base = {});
 
+// "PATH does not exist", and what lies beside it with nearly that name, or else `cure`.
+[[noreturn]] void refuse_missing(const std::filesystem::path& path, std::string_view cure);
+
 enum class HubPart : uint8_t { config, weights, tokenizer };
 
 // For a Hub name, the cached folder of its main branch. If that lacks `part`, the refusal has the command

@@ -6,6 +6,7 @@
 #include "model/families.hpp"
 #include "train/models/export_owner.hpp"
 #include "train/models/export_target.hpp"
+#include "train/models/hub_cache.hpp"
 #include "train/models/model_source.hpp"
 #include "train/settings/layout.hpp"
 #include "train/state/run_state.hpp"
@@ -14,6 +15,7 @@ namespace weft {
 
 void export_model(const std::filesystem::path& from, const std::filesystem::path& to,
                   std::optional<DType> dtype, bool forced) {
+  if (!std::filesystem::exists(from)) refuse_missing(from, "give a run folder or a checkpoint");
   const ModelSource model = ModelSource::open(from);
   const CheckpointReader* checkpoint = model.checkpoint();
   if (checkpoint == nullptr)

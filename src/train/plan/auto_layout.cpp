@@ -80,6 +80,7 @@ Layout choose_layout(Options& options, const DecoderConfig& model, const Machine
   }
   Layout layout = plan_layout(options, model, job.seat().nodes, machine.device.hints());
   layout.store.trains = trains;
+  if (job.leads()) warn_of_long_windows(options.data.seq_len, model);
   return layout;
 }
 

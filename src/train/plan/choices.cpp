@@ -131,12 +131,8 @@ bool is_held(const Options& options, std::string_view key) {
 }
 
 Options with_choices_open(Options options) {
-  Options defaults;
-  const std::vector<Option> table = option_table(options);
-  const std::vector<Option> default_table = option_table(defaults);
-  for (size_t i = 0; i < table.size(); ++i) {
-    if (!is_open(options, table[i].key)) continue;
-    std::visit([&]<class T>(T* place) { *place = *std::get<T*>(default_table[i].value); }, table[i].value);
+  for (const Option& option : option_table(options)) {
+    if (is_open(options, option.key)) option.clear();
   }
   return options;
 }

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/error.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "model/stage_layers.hpp"
 
@@ -50,12 +51,13 @@ MeshShape plan_mesh(const Options::Parallel& parallel, const std::vector<int>& n
   }
   shape.zero_size = parallel.zero_size > 0 ? static_cast<int>(parallel.zero_size) : shape.replicas();
   if (shape.replicas() % shape.zero_size != 0) {
-    refuse("parallel.zero_size is {}, which does not divide the {} replicas of each weight; use {}",
-           shape.zero_size, shape.replicas(), list_divisors(shape.replicas()));
+    refuse("parallel.zero_size is {}, which does not divide the {} of each weight; use {}", shape.zero_size,
+           count_of(shape.replicas(), "replica"), list_divisors(shape.replicas()));
   }
   if (parallel.dp != 0 && parallel.dp != shape.dp) {
-    refuse("parallel.dp is {}, but {} ranks give {}; leave it out, or launch {} ranks", parallel.dp, ranks,
-           shape.dp, parallel.dp * (ranks / shape.dp));
+    refuse("parallel.dp is {}, but {} {} {}; leave it out, or launch {}", parallel.dp,
+           count_of(ranks, "rank"), ranks == 1 ? "gives" : "give", shape.dp,
+           count_of(parallel.dp * (ranks / shape.dp), "rank"));
   }
   return shape;
 }
@@ -65,8 +67,8 @@ int plan_expert_split(int64_t ep, const DecoderConfig& model, int dp) {
   if (experts == 0 && ep > 1)
     refuse("parallel.ep is {}, but a {} model has no experts; use 1", ep, model.family);
   if (dp % ep != 0 || experts % ep != 0) {
-    refuse("parallel.ep is {}, but it must divide both the {} data ranks and the {} experts; use {}", ep, dp,
-           experts, list_divisors(std::gcd(dp, experts)));
+    refuse("parallel.ep is {}, but it must divide both the {} and the {}; use {}", ep,
+           count_of(dp, "data rank"), count_of(experts, "expert"), list_divisors(std::gcd(dp, experts)));
   }
   return static_cast<int>(ep);
 }
@@ -84,10 +86,9 @@ void plan_tensor_split(const Options::Parallel& parallel, const DecoderConfig& m
         parallel.tp_plan);
   }
   if (decoder.plan.splits_heads() && model.heads % parallel.tp != 0) {
-    refuse(
-        "parallel.tp is {}, which does not divide the model's {} attention heads; use {} (on {} ranks, {})",
-        parallel.tp, model.heads, list_divisors(model.heads), ranks,
-        list_divisors(std::gcd(model.heads, ranks)));
+    refuse("parallel.tp is {}, which does not divide the model's {}; use {} (on {}, {})", parallel.tp,
+           count_of(model.heads, "attention head"), list_divisors(model.heads), count_of(ranks, "rank"),
+           list_divisors(std::gcd(model.heads, ranks)));
   }
 }
 
@@ -116,9 +117,9 @@ PipelineShape plan_pipeline(const Options::Parallel& parallel, int layers, int r
     cures.push_back(v_shape ? "another parallel.schedule"
                             : fmt::format("parallel.chunks of at most {}", layers / shape.ranks));
   }
-  if (cures.empty()) cures.push_back(fmt::format("at most {} stages", layers));
-  refuse("parallel.pp={} with {} chunk{} makes {} stages, but the model has only {} layers; use {}",
-         shape.ranks, shape.chunks, shape.chunks == 1 ? "" : "s", parallel.pp * shape.chunks, layers,
+  if (cures.empty()) cures.push_back("at most " + count_of(layers, "stage"));
+  refuse("parallel.pp={} with {} makes {} stages, but the model has only {}; use {}", shape.ranks,
+         count_of(shape.chunks, "chunk"), parallel.pp * shape.chunks, count_of(layers, "layer"),
          list_choices(cures));
 }
 
@@ -127,8 +128,9 @@ std::vector<int> plan_stage_layers(const Options& options, const DecoderConfig& 
   const std::vector<int64_t>& given = options.parallel.stage_layers;
   if (given.empty()) return balance_stages(model, options.data.seq_len, shape);
   if (std::ssize(given) != shape.stages() || std::reduce(given.begin(), given.end()) != model.layers()) {
-    refuse("parallel.stage_layers is {}, but it must share {} layers among {} stages, as {} does", given,
-           model.layers(), shape.stages(), balance_stages(model, options.data.seq_len, shape));
+    refuse("parallel.stage_layers is {}, but it must share {} among {}, as {} does", given,
+           count_of(model.layers(), "layer"), count_of(shape.stages(), "stage"),
+           balance_stages(model, options.data.seq_len, shape));
   }
   return {given.begin(), given.end()};
 }
@@ -196,6 +198,19 @@ Layout plan_layout(const Options& options, const DecoderConfig& model, const std
   layout.decoder.stage_layers = plan_stage_layers(options, model, layout.decoder.pipeline);
   layout.traces = options.monitor.trace;
   return layout;
+}
+
+void warn_of_long_windows(int64_t seq_len, const DecoderConfig& model) {
+  if (model.learned_positions() || seq_len <= model.max_positions ||
+      static_cast<double>(seq_len) <= model.rotary.stretched_positions)
+    return;
+  log_line(
+      fmt::format("warning: data.seq_len is {0}, beyond the model's max_position_embeddings of {1}, where "
+                  "servers will cut it off. "
+                  "Use at most {1}, or extend the context with model.override.max_position_embeddings={0} "
+                  "and, for trained "
+                  "weights, a larger model.override.rope_theta",
+                  seq_len, model.max_positions));
 }
 
 std::string describe(const Layout& layout) {

@@ -25,4 +25,7 @@ std::string describe(const Layout& layout);
 
 DType parse_precision(std::string_view name);
 
+// Rotary positions go on without end, but a model has learnt, and is served with, only so many.
+void warn_of_long_windows(int64_t seq_len, const DecoderConfig& model);
+
 }  // namespace weft

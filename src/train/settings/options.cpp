@@ -23,6 +23,15 @@ Json json_of_sources(const std::vector<DataSource>& sources) {
   return list;
 }
 
+std::string meaning_of(const Option& option) {
+  const bool has_only_choices = std::holds_alternative<std::string*>(option.value) && !option.or_path;
+  return std::string(option.help) + (has_only_choices ? " One of " + list_choices(option.choices) + "." : "");
+}
+
+std::string default_of(const Option& fresh) {
+  return fresh.given() ? fresh.text() : std::string(fresh.when_absent);
+}
+
 }  // namespace
 
 std::vector<Option> option_table(Options& options) {
@@ -184,8 +193,16 @@ bool Option::given() const {
       value);
 }
 
+bool Option::takes_paths() const {
+  return or_path || std::holds_alternative<std::filesystem::path*>(value) ||
+         std::holds_alternative<std::vector<DataSource>*>(value);
+}
+
 void Option::clear() const {
-  std::visit([]<class T>(T* place) { *place = T(); }, value);
+  static Options defaults;
+  static const std::vector<Option> table = option_table(defaults);
+  const Option& fresh = *std::ranges::find(table, key, &Option::key);
+  std::visit([&]<class T>(T* place) { *place = *std::get<T*>(fresh.value); }, value);
 }
 
 std::string Option::text() const {
@@ -210,22 +227,34 @@ std::string Option::text() const {
         } else if constexpr (std::is_same_v<T, Secret>) {
           return std::string("(hidden)");
         } else {
-          return Json(std::string(*place)).dump();  // JSON's strings are also TOML's.
+          return toml_text(std::string(*place));
         }
       },
       value);
 }
 
 std::string describe_options() {
+  constexpr size_t kIndent = 28;
+  Options defaults;
+  std::string text;
+  for (const Option& option : option_table(defaults)) {
+    const std::string fallback = default_of(option);
+    std::string meaning = meaning_of(option) + (fallback.empty() ? "" : " Default: " + fallback + ".");
+    // Bare, a value such as `all` would read as a word of the sentence.
+    for (const std::string& choice : option.choices) {
+      if (const size_t at = meaning.find('`' + choice + '`'); at != std::string::npos)
+        meaning[at] = meaning[at + choice.size() + 1] = '"';
+    }
+    text += help_lines(fmt::format("  {}", option.key), kIndent, meaning);
+  }
+  return text;
+}
+
+std::string tabulate_options() {
   Options defaults;
   std::string table = "| Key | Default | Meaning |\n|---|---|---|\n";
-  for (const Option& option : option_table(defaults)) {
-    std::string meaning(option.help);
-    if (std::holds_alternative<std::string*>(option.value) && !option.or_path)
-      meaning += " One of " + list_choices(option.choices) + ".";
-    table += fmt::format("| `{}` | {} | {} |\n", option.key,
-                         option.given() ? option.text() : std::string(option.when_absent), meaning);
-  }
+  for (const Option& option : option_table(defaults))
+    table += fmt::format("| `{}` | {} | {} |\n", option.key, default_of(option), meaning_of(option));
   return table;
 }
 

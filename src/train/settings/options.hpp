@@ -162,6 +162,8 @@ struct Option {
   bool or_path = false;          // A text that is none of the choices is a path.
 
   bool given() const;
+  bool takes_paths() const;
+  // Gives it its default.
   void clear() const;
   // As TOML.
   std::string text() const;
@@ -172,7 +174,8 @@ std::vector<Option> option_table(Options& options);
 // Whether a resumed run must keep this key as it was.
 bool affects_result(std::string_view key);
 
-// A Markdown table of all keys, for `weft train --help` and the manual.
+// All keys with their meanings and defaults: for a terminal, and as the manual's Markdown table.
 std::string describe_options();
+std::string tabulate_options();
 
 }  // namespace weft

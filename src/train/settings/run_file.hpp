@@ -10,7 +10,7 @@
 namespace weft {
 
 // Each override is "section.key=value". Paths come back absolute: those in the file are relative to the file,
-// and those in overrides to the working directory.
+// and those in overrides to the working directory. An empty value gives a key its default.
 Options read_run_file(const std::filesystem::path& path, const std::vector<std::string>& overrides = {});
 
 // The same for the text of the file at `path`.

@@ -14,11 +14,16 @@ std::string toml_text(const Json& value) {
     for (const Json& item : value.items()) parts.push_back(toml_text(item));
     return fmt::format("[{}]", fmt::join(parts, ", "));
   }
-  if (!value.is_object()) return value.dump();  // JSON's strings and numbers are also TOML's.
+  if (!value.is_object()) {
+    // JSON's strings and numbers are also TOML's, but for this one control character.
+    std::string text;
+    for (const char letter : value.dump()) text += letter == '\x7f' ? "\\u007f" : std::string(1, letter);
+    return text;
+  }
   for (const std::string& key : value.keys()) {
     const bool is_bare =
         !key.empty() && key.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
-    parts.push_back(fmt::format("{} = {}", is_bare ? key : Json(key).dump(), toml_text(value[key])));
+    parts.push_back(fmt::format("{} = {}", is_bare ? key : toml_text(key), toml_text(value[key])));
   }
   return fmt::format("{{{}}}", fmt::join(parts, ", "));
 }
@@ -38,29 +43,6 @@ std::string with_quoted_paths(std::string_view list) {
     key = sign == "=" ? word : "";
   }
   return quoted;
-}
-
-std::string with_escapes_undone(std::string_view path) {
-  constexpr std::string_view kMeanings = "\b\t\n\f\r";
-  constexpr std::string_view kLetters = "btnfr";
-  std::string typed;
-  for (const char letter : path) {
-    const size_t escape = kMeanings.find(letter);
-    if (escape != std::string_view::npos) typed += '\\';
-    typed += escape == std::string_view::npos ? letter : kLetters[escape];
-  }
-  return typed;
-}
-
-bool replace_backslashes(std::string& text, int64_t line) {
-  bool found = false;
-  for (char& letter : text) {
-    if (letter == '\n' && --line == 0) break;
-    if (line != 1 || letter != '\\') continue;
-    letter = '/';
-    found = true;
-  }
-  return found;
 }
 
 }  // namespace weft

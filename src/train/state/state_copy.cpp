@@ -30,11 +30,11 @@ std::unique_ptr<StateCopy> StateCopy::reserve(Job& job, ParameterStore& store) {
 
   const int64_t lacking = job.sum(copy ? 0 : 1);
   if (lacking > 0 && job.leads()) {
-    log_line(
-        fmt::format("training will wait for each save: {} of {} ranks have no room in host memory for a copy "
-                    "of their state "
-                    "({} on this node)",
-                    lacking, job.size(), format_bytes(needed)));
+    log_line(fmt::format(
+        "training will wait for each save: {} of {} {} no room in host memory for a copy "
+        "of the state "
+        "({} on this node)",
+        lacking, count_of(job.size(), "rank"), lacking == 1 ? "has" : "have", format_bytes(needed)));
   }
   return copy;
 }

@@ -188,10 +188,10 @@ Verdict verify(Options options, const VerifyOptions& request, const Machine& mac
   const Dataset data = open_training_data(options, model);
   resolve_length(options, data);
   options.train.steps = std::max(options.train.steps, request.steps);
-  verdict.subject = fmt::format("{} against one rank, in {} on {}: {} with {} layers, {} x {} tokens a step",
+  verdict.subject = fmt::format("{} against one rank, in {} on {}: {} with {}, {} x {} tokens a step",
                                 describe(layout), options.train.precision, machine.device.description(),
-                                model.config().family, model.config().layers(), options.train.global_batch,
-                                options.data.seq_len);
+                                model.config().family, count_of(model.config().layers(), "layer"),
+                                options.train.global_batch, options.data.seq_len);
 
   Comparison comparison(options, model, layout, machine, verdict);
   for (int64_t step = 1; step <= request.steps && verdict.problem.empty(); ++step) {

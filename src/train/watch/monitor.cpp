@@ -149,7 +149,7 @@ void Monitor::start(int64_t steps_done, int64_t total_steps) {
     state.write_events([&] { state.events.emplace(state.events_folder, steps_done); });
   if (!state.webhook) return;
   state.webhook->post(steps_done > 0 ? fmt::format("resumed after step {} of {}", steps_done, total_steps)
-                                     : fmt::format("started, with {} steps to go", total_steps));
+                                     : fmt::format("started, with {} to go", count_of(total_steps, "step")));
   state.stall_watch.emplace(*state.webhook, state.stall_seconds, steps_done);
 }
 
