@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "io/json.hpp"
 
 namespace weft {
@@ -54,7 +55,7 @@ class DatatroveShard final : public TokenShard {
     const MappedFile file = map(path);
     tokens_ = {file.data(), file.size() / metadata_.width, metadata_.width};
     if (file.size() % tokens_.width != 0) {
-      refuse("{} is truncated: its {} bytes are not whole tokens of {} bytes", name(), file.size(),
+      refuse("{} is truncated: {} cannot be whole tokens of {} bytes", name(), count_of(file.size(), "byte"),
              tokens_.width);
     }
     if (metadata_.tokens) check_count(*metadata_.tokens, name() + ".metadata");
@@ -103,7 +104,8 @@ class DatatroveShard final : public TokenShard {
   void open_index() {
     index_ = map(index_path_);
     if (index_.size() % 8 != 0) {
-      refuse("{} is truncated: its {} bytes are not whole entries of 8 bytes", index_path_, index_.size());
+      refuse("{} is truncated: {} cannot be whole entries of 8 bytes", index_path_,
+             count_of(index_.size(), "byte"));
     }
     const int64_t documents = index_.size() / 8;
     check_count(documents == 0 ? 0 : load_unaligned<int64_t>(index_.data(), documents - 1), index_path_);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace weft {
 namespace {
@@ -119,8 +120,8 @@ class MegatronShard final : public TokenShard {
                   uint64_t{load_unaligned<uint32_t>(lengths_, sequences_ - 1)} * type_.width;
     }
     if (described != static_cast<uint64_t>(tokens_.size())) {
-      refuse("{} has {} bytes but {} describes {}; one is truncated or damaged, or they are not a pair",
-             tokens_path_, tokens_.size(), index_path_, described);
+      refuse("{} has {} but {} describes {}; one is truncated or damaged, or they are not a pair",
+             tokens_path_, count_of(tokens_.size(), "byte"), index_path_, format_count(described));
     }
     if (sequences_ > 0) sequence_start(sequences_ - 1);
     if (sequence_start(0) != 0) refuse("{} is damaged: the first sequence's offset is not 0", index_path_);

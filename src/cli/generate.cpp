@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "cli/command.hpp"
-#include "io/files.hpp"
 #include "train/generate/generation.hpp"
+#include "train/settings/typed_path.hpp"
 
 namespace weft {
 namespace {
@@ -47,7 +47,7 @@ int run_generate(const Arguments& arguments, Runtime& runtime) {
   }
   const Sampling sampling = sampling_from_flags(arguments);
   ModelSource model = ModelSource::open(arguments.operands[0]);
-  if (arguments.has("tokenizer")) model.replace_tokenizer(native_path(arguments.flags.at("tokenizer")));
+  if (arguments.has("tokenizer")) model.replace_tokenizer(mended_path(arguments.flags.at("tokenizer")));
   const Prompt prompt = prompt_from_flags(arguments, model);
   Options::Train settings = settings_from_flags(arguments);
   const Machine machine = runtime.open_machine(settings);

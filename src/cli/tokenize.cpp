@@ -19,6 +19,7 @@
 #include "mpi/bootstrap.hpp"
 #include "train/models/hub_cache.hpp"
 #include "train/settings/run_file.hpp"
+#include "train/settings/typed_path.hpp"
 
 namespace weft {
 namespace {
@@ -36,7 +37,7 @@ const std::string& required_flag(const Arguments& arguments, const char* flag, s
 }
 
 fs::path output_prefix(const Arguments& arguments) {
-  fs::path prefix = native_path(required_flag(arguments, "out", "a prefix, such as data/corpus"));
+  fs::path prefix = mended_path(required_flag(arguments, "out", "a prefix, such as data/corpus"));
   if (prefix.extension() == ".bin" || prefix.extension() == ".idx") prefix.replace_extension();
   if (!prefix.has_filename() || prefix.filename() == "." || prefix.filename() == "..") {
     refuse("--out is {}, a folder; give a prefix for the files' names, such as {}", prefix.string(),
@@ -181,7 +182,7 @@ int run_tokenize(const Arguments& arguments, Runtime& runtime) {
   if (threads < 1 || threads > kMostTokenizeThreads) {
     refuse("--threads is {}; it must be from 1 to {}", threads, kMostTokenizeThreads);
   }
-  const auto tokenizer = load_tokenizer(locate(native_path(tokenizer_name), HubPart::tokenizer));
+  const auto tokenizer = load_tokenizer(locate(mended_path(tokenizer_name), HubPart::tokenizer));
   const EncodingSettings settings = encoding_settings(arguments, *tokenizer);
 
   std::vector<RawFile> listed;

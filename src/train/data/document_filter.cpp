@@ -86,7 +86,7 @@ class FilteredCorpus final : public Corpus {
 
     if (held > 0) account_ += fmt::format("; data.valid_fraction holds out {}", format_count(held));
     account_ +=
-        fmt::format(", {} {} tokens", filter.takes_held_out ? "with" : "leaving", format_count(tokens_));
+        fmt::format(", {} {}", filter.takes_held_out ? "with" : "leaving", count_of(tokens_, "token"));
   }
 
   int64_t token_count() const override { return tokens_; }
