@@ -153,7 +153,11 @@ void print_text_cell(std::string_view bytes, std::string& out) {
     out.append(bytes.begin(), special);
     if (special == bytes.end()) break;
     constexpr std::string_view kHex = "0123456789abcdef";
-    out += {'\\', 'u', '0', '0', kHex[*special >> 4], kHex[*special & 15]};
+    if (*special >= ' ' || *special == '\n') {
+      out += {'\\', *special == '\n' ? 'n' : *special};
+    } else {
+      out += {'\\', 'u', '0', '0', kHex[*special >> 4], kHex[*special & 15]};
+    }
     bytes = {special + 1, bytes.end()};
   }
   out += '"';

@@ -6,6 +6,7 @@
 #include <arrow/ipc/reader.h>
 #include <arrow/memory_pool.h>
 #include <arrow/record_batch.h>
+#include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
 #include <parquet/file_reader.h>
@@ -150,6 +151,7 @@ class StreamRows final : public BatchRows {
 }  // namespace
 
 TableRows* weft_open_table_v1(const TableRequest& request) {
+  arrow::util::InitializeUTF8();
   try {
     if (request.format == TableFormat::parquet) return new ParquetRows(request);
     if (request.format == TableFormat::arrow) return new StreamRows(request);

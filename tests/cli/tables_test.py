@@ -44,13 +44,14 @@ class Separated(DataTest):
             self.assertNotIn("note:", self.said)
 
     def test_rows_are_whole_wherever_blocks_end(self):
-        texts = [f'{row},"\r\n' * (row % 40) + "." for row in range(6000)] + ["long\n" * 400_000, "last"]
+        texts = [f'{row},"\r\n' * (row % 40) + "." for row in range(6000)] + ["long\n" * 400_000]
+        texts += ["a" * shift + "Юб각\0🙂\\" * 9 for shift in range(16)]
         self.put("a.csv", table([("", "text"), *enumerate(texts)]))
         self.tokenize(self.put("a.jsonl", [{"text": text} for text in texts]))
         wanted = self.ids()
         self.tokenize("a.csv", ranks=2)
         self.assertTrue(self.ids() == wanted)
-        self.assertIn('6,002 records: the key "column 1" is not used (first at a.csv, row 2)', self.said)
+        self.assertIn('6,017 records: the key "column 1" is not used (first at a.csv, row 2)', self.said)
 
     def test_json_in_cells(self):
         rows = [("messages", "label"), (json.dumps(turns("a", "b")), "TRUE"), (json.dumps(turns("c", "d")), "FALSE")]
