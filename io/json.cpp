@@ -3,8 +3,8 @@
 #include "io/json.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <variant>
 
@@ -17,13 +17,60 @@ namespace weft {
 struct Json::Node {
   using Pointer = std::shared_ptr<Node>;
   using Array = std::vector<Pointer>;
-  struct Object {
-    std::vector<std::string> order;
-    std::map<std::string, Pointer, std::less<>> values;
+  // A record's few keys are searched in order. A vocabulary's are found through a flat hash table.
+  class Object {
+   public:
+    struct Member {
+      std::string key;
+      Pointer value;
+    };
+
+    const std::vector<Member>& members() const { return members_; }
+
+    const Member* find(std::string_view key) const {
+      const size_t at = place_of(key);
+      return at < members_.size() ? &members_[at] : nullptr;
+    }
 
     void set(std::string_view key, Pointer item) {
-      if (values.insert_or_assign(std::string(key), std::move(item)).second) order.emplace_back(key);
+      if (const size_t at = place_of(key); at < members_.size()) {
+        members_[at].value = std::move(item);
+        return;
+      }
+      members_.push_back({std::string(key), std::move(item)});
+      2 * members_.size() > slots_.size() ? index_all() : void(slots_[slot_of(key)] = members_.size() - 1);
     }
+
+    void erase(std::string_view key) {
+      std::erase_if(members_, [&](const Member& member) { return member.key == key; });
+      index_all();
+    }
+
+   private:
+    static constexpr size_t kMostUnindexed = 16;
+    static constexpr uint32_t kFreeSlot = UINT32_MAX;
+
+    // Past the members if it is absent.
+    size_t place_of(std::string_view key) const {
+      if (!slots_.empty()) return slots_[slot_of(key)];
+      return std::ranges::find(members_, key, &Member::key) - members_.begin();
+    }
+
+    size_t slot_of(std::string_view key) const {
+      const size_t mask = slots_.size() - 1;
+      size_t slot = std::hash<std::string_view>()(key) & mask;
+      while (slots_[slot] != kFreeSlot && members_[slots_[slot]].key != key) slot = (slot + 1) & mask;
+      return slot;
+    }
+
+    void index_all() {
+      slots_.assign(members_.size() > kMostUnindexed ? std::bit_ceil(4 * members_.size()) : 0, kFreeSlot);
+      for (uint32_t at = 0; at < members_.size() && !slots_.empty(); ++at)
+        slots_[slot_of(members_[at].key)] = at;
+    }
+
+    std::vector<Member> members_;
+    std::vector<uint32_t> slots_;  // A power of two of them, at most half in use; or none.
   };
 
   std::variant<bool, int64_t, double, std::string, Array, Object> value;
@@ -68,11 +115,11 @@ struct Json::Node {
       print_string(*text, out);
     } else if (const auto* items = get<Array>(node)) {
       print_all("[]", items->size(), [&](size_t index) { print((*items)[index], indent, depth + 1, out); });
-    } else if (const auto* members = get<Object>(node)) {
-      print_all("{}", members->order.size(), [&](size_t index) {
-        print_string(members->order[index], out);
+    } else if (const auto* object = get<Object>(node)) {
+      print_all("{}", object->members().size(), [&](size_t index) {
+        print_string(object->members()[index].key, out);
         out += indent > 0 ? ": " : ":";
-        print(members->values.at(members->order[index]), indent, depth + 1, out);
+        print(object->members()[index].value, indent, depth + 1, out);
       });
     } else {
       out += "null";
@@ -225,18 +272,17 @@ std::string Json::as_string() const {
 }
 
 bool Json::has_null(std::string_view key) const {
-  return !has(key) && is_object() && std::get<Node::Object>(node_->value).values.contains(key);
+  return !has(key) && is_object() && std::get<Node::Object>(node_->value).find(key) != nullptr;
 }
 
 Json Json::operator[](std::string_view key) const {
   Node::Pointer value;
   if (const auto* members = Node::get<Node::Object>(node_)) {
-    const auto found = members->values.find(key);
-    if (found != members->values.end()) value = found->second;
+    if (const auto* member = members->find(key)) value = member->value;
   } else if (!is_null()) {
     refuse_type("an object");
   }
-  return child(std::move(value), fmt::format("{}{}{}", key_path_, key_path_.empty() ? "" : ".", key));
+  return child(std::move(value), key_path_.empty() ? std::string(key) : (key_path_ + '.').append(key));
 }
 
 Json Json::at(std::string_view key) const {
@@ -248,7 +294,10 @@ Json Json::at(std::string_view key) const {
 std::vector<std::string> Json::keys() const {
   if (is_null()) return {};
   if (!is_object()) refuse_type("an object");
-  return std::get<Node::Object>(node_->value).order;
+  std::vector<std::string> keys;
+  keys.reserve(size());
+  for (const auto& member : std::get<Node::Object>(node_->value).members()) keys.push_back(member.key);
+  return keys;
 }
 
 Json& Json::set(std::string_view key, const Json& value) {
@@ -261,9 +310,7 @@ Json& Json::set(std::string_view key, const Json& value) {
 
 Json& Json::erase(std::string_view key) {
   if (!has(key) && !has_null(key)) return *this;
-  auto& members = std::get<Node::Object>(own_node().value);
-  members.values.erase(members.values.find(key));
-  std::erase(members.order, key);
+  std::get<Node::Object>(own_node().value).erase(key);
   return *this;
 }
 
@@ -273,7 +320,7 @@ std::vector<Json> Json::items() const {
   if (!is_array()) refuse_type("a list");
   result.reserve(size());
   for (const Node::Pointer& item : std::get<Node::Array>(node_->value)) {
-    result.push_back(child(item, fmt::format("{}[{}]", key_path_, result.size())));
+    result.push_back(child(item, key_path_ + '[' + std::to_string(result.size()) + ']'));
   }
   return result;
 }
@@ -287,7 +334,7 @@ Json& Json::push(const Json& value) {
 }
 
 int64_t Json::size() const {
-  if (const auto* members = Node::get<Node::Object>(node_)) return std::ssize(members->order);
+  if (const auto* members = Node::get<Node::Object>(node_)) return std::ssize(members->members());
   return is_array() ? std::ssize(std::get<Node::Array>(node_->value)) : 0;
 }
 

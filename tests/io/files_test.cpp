@@ -53,6 +53,29 @@ TEST(Files, failed_atomic_write_leaves_the_old_content_and_nothing_else) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path()), {}), 1);
 }
 
+TEST(Json, objects_of_any_size_keep_their_keys_in_order) {
+  for (const int count : {3, 16, 17, 18, 500}) {
+    Json object = Json::object();
+    std::vector<std::string> kept;
+    for (int key = count; key > 0; --key) object.set(std::to_string(key), 0).set(std::to_string(key), key);
+    for (int key = count; key > 0; --key)
+      key % 3 == 0 ? void(object.erase(std::to_string(key))) : kept.push_back(std::to_string(key));
+    EXPECT_EQ(object.keys(), kept);
+    for (int key = 1; key <= count; ++key)
+      EXPECT_EQ(object.get_int(std::to_string(key), 0), key % 3 == 0 ? 0 : key);
+  }
+}
+
+TEST(Json, what_python_adds_is_refused_only_where_it_is_used) {
+  const Json json =
+      Json::parse(R"({"a": NaN, "b": -Infinity, "c": "NaN \ud83c \\ud83c \ud83d\ude00", "d": 1E0})", "x");
+  expect_refusal([&] { json.get_double("a"); }, "x: a is nan, but must be a finite number");
+  expect_refusal([&] { json.get_double("b"); }, "x: b is -inf");
+  expect_refusal([&] { json.get_int("a"); }, "x: a is not finite");
+  EXPECT_EQ(json.get_string("c"), "NaN \xed\xa0\xbc \\ud83c \U0001F600");
+  EXPECT_EQ(json.get_double("d"), 1);
+}
+
 TEST(Json, getters_take_null_as_absent_and_name_file_and_key) {
   const Json config = Json::parse(R"({"n": 1e4, "none": null, "rope": {"list": [1, 2.5]}})", "config.json");
   EXPECT_EQ(config.get_int("n", 7), 10000);
