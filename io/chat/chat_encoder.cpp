@@ -1,22 +1,27 @@
 #include "io/chat/chat_encoder.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "core/error.hpp"
 #include "io/chat/chat_format.hpp"
+#include "io/chat/first_rules.hpp"
+#include "io/chat/jinja_print.hpp"
+#include "io/chat/loss_marks.hpp"
+#include "io/chat/template_source.hpp"
 #include "io/digest.hpp"
 
 namespace weft {
 namespace {
 
 // Raise it when the same record would give other ids or marks, so that cached tokens are made again.
-constexpr const char* kChatRulesVersion = "1";
+constexpr const char* kChatRulesVersion = "2";
 constexpr int64_t kIgnoredLabel = -100;
 
 ScoredIds read_ready_ids(const Json& record, int64_t vocab_size) {
   const std::vector<Json> ids = record["input_ids"].items();
   if (ids.empty()) refuse("{} is empty", record["input_ids"].where());
-  const auto column = [&](const char* key) {
+  const auto column = [&](std::string_view key) {
     std::vector<Json> items = record[key].items();
     if (record.has(key) && items.size() != ids.size()) {
       refuse("{} has {} entries, but input_ids has {}", record[key].where(), items.size(), ids.size());
@@ -25,7 +30,16 @@ ScoredIds read_ready_ids(const Json& record, int64_t vocab_size) {
   };
   const std::vector<Json> labels = column("labels");
   const std::vector<Json> attended = column("attention_mask");
+  const std::vector<std::string> keys = record.keys();
+  std::vector<std::string_view> used{"input_ids", "labels", "attention_mask"};
+  std::vector<std::vector<Json>> masks;
+  for (const std::string& key : keys) {
+    if (!is_token_mask(key) || !record.has(key)) continue;
+    used.emplace_back(key);
+    masks.push_back(column(key));
+  }
   ScoredIds result;
+  remark_other_keys(record, used, result.remarks);
   for (size_t at = 0; at < ids.size(); ++at) {
     if (!attended.empty() && attended[at].as_int() == 0) continue;  // Padding.
     const int64_t id = ids[at].as_int();
@@ -38,7 +52,8 @@ ScoredIds read_ready_ids(const Json& record, int64_t vocab_size) {
              label, id);
     }
     result.ids.push_back(static_cast<int32_t>(id));
-    result.scored.push_back(label == id);
+    const auto keeps = [&](const std::vector<Json>& mask) { return read_flag(mask[at]); };
+    result.scored.push_back(std::ranges::all_of(masks, keeps) && label == id);
   }
   return result;
 }
@@ -51,27 +66,16 @@ ScoredIds encode_completion(const Json& record, const Tokenizer& tokenizer) {
         "tokenizer_config.json",
         record.where());
   }
-  const std::string prompt = record.get_string("prompt");
+  const std::string system = system_text(record);
+  const std::string prompt = (system.empty() ? "" : system + "\n\n") + record.get_string("prompt");
   ScoredIds result{tokenizer.encode(prompt + record.get_string("completion"), record.where()), {}};
   // A token that joins the prompt's last bytes to the completion's first is scored.
   const std::vector<int32_t> prompt_ids = tokenizer.encode(prompt, record.where());
   result.scored.assign(std::ranges::mismatch(prompt_ids, result.ids).in1 - prompt_ids.begin(), 0);
   if (result.ids.size() == result.scored.size() || result.ids.back() != *end) result.ids.push_back(*end);
   result.scored.resize(result.ids.size(), 1);
+  remark_other_keys(record, {"system", "prompt", "completion"}, result.remarks);
   return result;
-}
-
-// A token is scored if any of its bytes is.
-ScoredIds encode_scored_text(const ScoredText& written, const Tokenizer& tokenizer, std::string_view origin) {
-  IdsWithOffsets tokens = tokenizer.encode_with_offsets(written.text, origin);
-  std::vector<uint8_t> scored(tokens.ids.size(), 0);
-  for (const jinja::Span& span : written.scored) {
-    if (span.size() == 0) continue;
-    const int64_t first = std::ranges::upper_bound(tokens.ends, span.begin) - tokens.ends.begin();
-    const int64_t last = std::ranges::lower_bound(tokens.ends, span.end) - tokens.ends.begin();
-    for (int64_t at = first; at <= last && at < std::ssize(scored); ++at) scored[at] = 1;
-  }
-  return {std::move(tokens.ids), std::move(scored)};
 }
 
 }  // namespace
@@ -82,31 +86,47 @@ bool is_conversation(const Json& record) {
           (record.has("prompt") && record.has("completion")));
 }
 
-ChatEncoder::ChatEncoder(const Tokenizer& tokenizer, std::string_view setting) : tokenizer_(&tokenizer) {
+ChatEncoder::ChatEncoder(const Tokenizer& tokenizer, std::string_view setting)
+    : tokenizer_(&tokenizer), setting_(setting) {
   Digest digest;
   digest.add(kChatRulesVersion);
-  try {
-    const TemplateSource source = find_chat_template(tokenizer, setting);
-    jinja::Dict special_tokens = special_token_variables(tokenizer);
-    text_ = source.text;
-    digest.add(source.text).add(source.tool_use);
-    for (const auto& [name, token] : special_tokens.values) digest.add(name).add(token.as_text());
-    if (text_.empty()) {
+  TemplateSource source;
+  jinja::Dict special_tokens;
+  // The model's own template may be of no use to the records at hand.
+  const auto attempt = [&](Format& format, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const InputError& error) {
+      if (!setting.empty()) throw;
+      format.why_none = error.what();
+    }
+  };
+  const auto compile = [&](const std::string& name, const std::string& text) {
+    return std::make_shared<const ChatFormat>(ChatTemplate(name, text, special_tokens), tokenizer);
+  };
+  attempt(plain_, [&] {
+    source = find_chat_template(tokenizer, setting);
+    special_tokens = special_token_variables(tokenizer);
+    text_ = joined_templates(source);
+    digest.add(text_).add(jinja::to_json(special_tokens, {}));
+    if (source.text.empty()) {
       refuse(
           "the model has no chat template; set data.chat_template to chatml, qwen3, llama3, mistral or a "
           "template file");
     }
-    format_ = std::make_shared<const ChatFormat>(source, std::move(special_tokens), tokenizer);
-  } catch (const InputError& error) {
-    if (!setting.empty()) throw;
-    why_no_format_ = error.what();
+    plain_.format = compile(source.name, source.text);
+  });
+  if (source.tool_use.empty()) {
+    with_tools_ = plain_;
+  } else {
+    attempt(with_tools_, [&] { with_tools_.format = compile(source.tool_use_name, source.tool_use); });
   }
   fingerprint_ = digest.hex();
 }
 
-const ChatFormat& ChatEncoder::format(const Json& needed_by) const {
-  if (!format_) refuse("{}: {}", needed_by.where(), why_no_format_);
-  return *format_;
+const ChatFormat& ChatEncoder::Format::get() const {
+  if (!format) refuse("{}", why_none);
+  return *format;
 }
 
 ScoredIds ChatEncoder::encode(const Json& record) const {
@@ -115,29 +135,35 @@ ScoredIds ChatEncoder::encode(const Json& record) const {
            record.where());
   }
   if (record.has("input_ids")) return read_ready_ids(record, tokenizer_->vocab_size());
-  if (!record.has("messages") && !record.has("conversations") && record["prompt"].is_string()) {
+  if (!record.has("messages") && !record.has("conversations") && record["prompt"].is_string() &&
+      !record["completion"].is_array()) {
     return encode_completion(record, *tokenizer_);
   }
-  const Conversation conversation = read_conversation(record);
-  const ChatFormat& chat = format(record);
-  ScoredText written;
+  RecordRemarks remarks;
+  Conversation conversation = read_conversation(record, remarks);
+  const Format& chat = conversation.variables.find("tools") != nullptr ? with_tools_ : plain_;
   try {
-    written = chat.write(conversation);
+    return chat.get().encode(std::move(conversation), std::move(remarks));
   } catch (const InputError& error) {
     refuse("{}: {}", record.where(), error.what());
   }
-  return encode_scored_text(written, *tokenizer_, record.where());
 }
 
 std::vector<int32_t> ChatEncoder::encode_prompt(const Json& messages) const {
-  if (!format_) refuse("{}", why_no_format_);
+  const ChatFormat& chat = plain_.get();
   Conversation conversation;
-  conversation.add_messages(messages, false);
-  return tokenizer_->encode_bare(format_->write_prompt(conversation), "the prompt");
+  RecordRemarks unheard;
+  conversation.add_messages(messages, false, unheard);
+  return tokenizer_->encode_bare(chat.write_prompt(std::move(conversation)), "the prompt");
 }
 
 std::optional<int32_t> ChatEncoder::end_of_turn() const {
-  return format_ ? format_->end_of_turn() : std::nullopt;
+  const std::shared_ptr<const ChatFormat>& format = plain_.format ? plain_.format : with_tools_.format;
+  return format ? format->end_of_turn() : std::nullopt;
+}
+
+std::string ChatEncoder::first_rules_fingerprint() const {
+  return first_chat_fingerprint(*tokenizer_, setting_);
 }
 
 }  // namespace weft

@@ -40,21 +40,25 @@ class ChatEncoder {
 
   // The token that closes an assistant's turn, if there is a usable template and it has one.
   std::optional<int32_t> end_of_turn() const;
-  // Jinja from which `transformers` makes the same ids. Empty if there is no template.
+  // The template, joined with any for tools: see `joined_templates`. Empty if there is none.
   const std::string& template_text() const { return text_; }
   // Hex digits that change with anything, beyond the tokenizer's own fingerprint, that changes the result.
   std::string fingerprint() const { return fingerprint_; }
-  // As Tokenizer::first_rules_fingerprint.
-  std::string first_rules_fingerprint() const { return fingerprint_; }
+  // What `fingerprint` was in release e96c9fd, for the same folder and setting.
+  std::string first_rules_fingerprint() const;
 
  private:
-  const ChatFormat& format(const Json& needed_by) const;
+  struct Format {
+    std::shared_ptr<const ChatFormat> format;
+    std::string why_none;
+    const ChatFormat& get() const;
+  };
 
   const Tokenizer* tokenizer_;
+  std::string setting_;
   std::string text_;
   std::string fingerprint_;
-  std::shared_ptr<const ChatFormat> format_;
-  std::string why_no_format_;
+  Format plain_, with_tools_;
 };
 
 }  // namespace weft

@@ -4,183 +4,174 @@
 
 #include "core/error.hpp"
 #include "io/chat/jinja_strings.hpp"
+#include "io/chat/message.hpp"
+#include "io/chat/omissions.hpp"
+#include "io/chat/tool_results.hpp"
 
 namespace weft {
 namespace {
 
-constexpr std::string_view kTrialAnswers[] = {"Trial answer one", "Trial answer two"};
-// Without a loop over the messages, each answer costs two renderings.
-constexpr size_t kMaxMessagesWithoutLoop = 256;
+// The tokens of a text, and which of them are scored.
+class TokenMarks {
+ public:
+  TokenMarks(std::string_view text, const Tokenizer& tokenizer)
+      : text_(text),
+        tokenizer_(&tokenizer),
+        tokens_(tokenizer.encode_with_offsets(text, "the conversation")),
+        scored_(tokens_.ids.size(), 0) {}
 
-[[noreturn]] void refuse_template(std::string_view name, std::string_view reason) {
-  refuse(
-      "weft cannot reproduce {}: {}. Set data.chat_template to chatml, qwen3, llama3, mistral or a simpler "
-      "template file, or give records with ready input_ids and labels",
-      name, reason);
-}
-
-jinja::Template compile_template(std::string_view name, std::string_view text) {
-  try {
-    return jinja::Template(text);
-  } catch (const InputError& error) {
-    refuse_template(name, error.what());
+  // Sets the mark of each token that has a byte in `span`.
+  void set(jinja::Span span, bool scored) {
+    if (span.end <= span.begin) return;
+    const size_t end = std::min(token_at(span.end - 1) + 1, scored_.size());
+    for (size_t at = token_at(span.begin); at < end; ++at) scored_[at] = scored ? 1 : 0;
   }
-}
 
-Conversation trial_conversation() {
-  Json messages = Json::array();
-  for (const std::string_view answer : kTrialAnswers) {
-    messages.push(Json::object().set("role", "user").set("content", "Trial question"));
-    messages.push(Json::object().set("role", "assistant").set("content", answer));
+  bool marker_ends_at(size_t end) const { return end > 0 && is_marker_token(token_at(end - 1)); }
+
+  // If a marker follows the white space at `begin`, the end of its first byte.
+  std::optional<size_t> marker_after(size_t begin) const {
+    const size_t next = text_.size() - jinja::strip_left(text_.substr(begin)).size();
+    return is_marker_token(token_at(next)) ? std::optional(next + 1) : std::nullopt;
   }
-  Conversation trial;
-  trial.add_messages(messages, true);
-  return trial;
+
+  ScoredIds finish(RecordRemarks remarks) && {
+    return {std::move(tokens_.ids), std::move(scored_), std::move(remarks)};
+  }
+
+ private:
+  size_t token_at(size_t byte) const {
+    return std::ranges::upper_bound(tokens_.ends, byte) - tokens_.ends.begin();
+  }
+  bool is_marker_token(size_t at) const {
+    return at < tokens_.ids.size() && is_marker(*tokenizer_, tokens_.ids[at]);
+  }
+
+  std::string_view text_;
+  const Tokenizer* tokenizer_;
+  IdsWithOffsets tokens_;
+  std::vector<uint8_t> scored_;
+};
+
+jinja::Span turn_of(const ChatTemplate& chat, const FittedConversation& fitted, size_t message) {
+  if (const std::optional<jinja::Span> turn = find_turn(chat, fitted.conversation, fitted.whole, message))
+    return *turn;
+  if (fitted.conversation.messages.size() > kMaxMessagesWithoutLoop) {
+    chat.refuse_because(
+        fmt::format("it does not write each turn in a loop over the messages, which limits a "
+                    "conversation to {} of them",
+                    kMaxMessagesWithoutLoop));
+  }
+  chat.refuse_because(
+      "it neither writes each turn in a loop over the messages nor keeps earlier turns as they are");
 }
 
-size_t shared_prefix_bytes(std::string_view a, std::string_view b) {
-  return std::ranges::mismatch(a, b).in1 - a.begin();
+// Where in its turn the assistant begins to speak.
+size_t answer_begin(const ChatTemplate& chat, const TurnShape& shape, const FittedConversation& fitted,
+                    size_t message, jinja::Span span) {
+  const auto& [conversation, whole] = fitted;
+  const std::string_view turn = text_of(whole.text, span);
+  // A first turn may have the start token before its header, and a tool call may have a header of its own.
+  const jinja::Value* start = chat.special_tokens().find("bos_token");
+  const size_t at = turn.substr(0, shape.header.size() + (start != nullptr ? start->as_text().size() : 0))
+                        .find(shape.header);
+  const size_t begin = span.begin + (at != std::string_view::npos ? at + shape.header.size()
+                                                                  : shared_prefix_bytes(turn, shape.header));
+  // After a tool's result the turn may open with the marker that closes the results, which the prompt has
+  // too.
+  const bool lacks_header = at == std::string_view::npos || shape.header.empty();
+  if (!lacks_header || message == 0 || !is_tool_result(conversation.message(message - 1)) ||
+      conversation.messages.size() > kMaxMessagesWithoutLoop) {
+    return begin;
+  }
+  const std::optional<jinja::Rendering> prompt = chat.probe(conversation, message, true);
+  return prompt ? std::clamp(shared_prefix_bytes(prompt->text, whole.text), begin, span.end) : begin;
 }
 
-std::string_view text_of(std::string_view text, jinja::Span span) {
-  return text.substr(span.begin, span.size());
+size_t scored_end(std::string_view text, jinja::Span answer, const TurnShape& shape) {
+  const std::string_view inside = text_of(text, answer);
+  // Only the tail is searched, since the content may quote the ending.
+  const size_t tail = inside.size() - std::min(inside.size(), shape.ending.size() + shape.trailer_bytes);
+  if (const size_t at = inside.substr(tail).rfind(shape.ending); at != std::string_view::npos) {
+    return answer.begin + tail + at + shape.ending.size();
+  }
+  const std::string_view next = jinja::strip_left(text.substr(answer.end));
+  if (next.starts_with(shape.ending)) return text.size() - next.size() + shape.ending.size();
+  return answer.begin + jinja::strip_right(inside).size();  // Another marker closes it, as after a tool call.
 }
 
-bool looks_like_marker(std::string_view token) {
-  return token.size() > 2 && ((token.starts_with('<') && token.ends_with('>')) ||
-                              (token.starts_with('[') && token.ends_with(']')));
+// Scores an answer's text, or those parts of it that lie in {% generation %} blocks. False if none does.
+bool score_text(const jinja::Rendering& whole, jinja::Span answer, const TurnShape& shape,
+                TokenMarks& marks) {
+  if (whole.generated.empty()) {
+    marks.set({answer.begin, scored_end(whole.text, answer, shape)}, true);
+    return true;
+  }
+  const auto first = std::ranges::upper_bound(whole.generated, answer.begin, {}, &jinja::Span::end);
+  auto block = first;
+  for (; block != whole.generated.end() && block->begin < answer.end; ++block) {
+    const size_t begin = std::max(block->begin, answer.begin);
+    marks.set({begin, scored_end(whole.text, {begin, block->end}, shape)}, true);
+  }
+  return block != first;
+}
+
+// The bytes from an answer's end to the token at which the model is to stop. Nothing if there is no such
+// token.
+std::optional<jinja::Span> stop_of(size_t end, const TurnShape& shape, const TokenMarks& marks) {
+  const bool has_own = marks.marker_ends_at(end);
+  if (!has_own || shape.ends_at_next_header) {
+    if (const std::optional<size_t> next = marks.marker_after(end)) return jinja::Span{end, *next};
+  }
+  return has_own ? std::optional(jinja::Span{end - 1, end}) : std::nullopt;
 }
 
 }  // namespace
 
-ChatFormat::ChatFormat(const TemplateSource& source, jinja::Dict special_tokens, const Tokenizer& tokenizer)
-    : name_(source.name),
-      special_tokens_(std::move(special_tokens)),
-      template_(compile_template(name_, source.text)) {
-  if (!source.tool_use.empty()) tool_use_ = compile_template(name_, source.tool_use);
+ChatFormat::ChatFormat(ChatTemplate chat, const Tokenizer& tokenizer)
+    : chat_(std::move(chat)), tokenizer_(&tokenizer), shape_(learn_shape(chat_, tokenizer)) {}
 
-  const Conversation trial = trial_conversation();
-  const jinja::Rendering whole = render(trial, trial.messages.size(), false);
-  for (size_t index = 0; index < trial.answers.size(); ++index) {
-    jinja::Span span = turn_of(trial, whole, trial.answers[index]);
-    if (index + 1 == trial.answers.size()) span.end = whole.text.size();  // Some close it after their loop.
-    const std::string_view turn = text_of(whole.text, span);
-    const size_t at = turn.find(kTrialAnswers[index]);
-    if (at == std::string_view::npos)
-      refuse_template(name_, "it does not write the assistant's content in its turn");
-    if (index == 0) learn_header(trial, turn.substr(0, at));
-    const std::string_view after = turn.substr(at + kTrialAnswers[index].size());
-    if (!end_of_turn_) learn_ending(after, tokenizer);
-    if (const size_t ending = after.find(ending_); ending != std::string_view::npos) {
-      trailer_bytes_ = std::max(trailer_bytes_, after.size() - ending - ending_.size());
+ScoredIds ChatFormat::encode(Conversation conversation, RecordRemarks remarks) const {
+  const std::optional<TurnShape> learnt =
+      shape_ ? std::nullopt : learn_shape(chat_, *tokenizer_, conversation);
+  const TurnShape none;
+  const TurnShape& shape = shape_ ? *shape_ : learnt ? *learnt : none;
+  const FittedConversation fitted =
+      fit_and_render(chat_, shape.forms, std::move(conversation), false, remarks);
+  if (&shape == &none && !fitted.conversation.answers.empty()) {
+    turn_of(chat_, fitted, fitted.conversation.answers.back());
+    chat_.refuse_because("it does not write the assistant's content in its turn");
+  }
+  remark_omissions(chat_, fitted, remarks);
+
+  const jinja::Rendering& whole = fitted.whole;
+  TokenMarks marks(whole.text, *tokenizer_);
+  for (const size_t message : fitted.conversation.answers) {
+    jinja::Span answer = turn_of(chat_, fitted, message);
+    if (answer.size() == 0) continue;
+    answer.begin = answer_begin(chat_, shape, fitted, message, answer);
+    if (!score_text(whole, answer, shape, marks)) {
+      add_remark(remarks,
+                 "an answer lies outside the chat template's generation blocks, so it is not scored");
+    } else if (const std::optional<jinja::Span> stop =
+                   stop_of(scored_end(whole.text, answer, shape), shape, marks)) {
+      marks.set(*stop, true);
+    } else {
+      add_remark(
+          remarks,
+          "the chat template puts no end-of-turn token after an answer, so the model does not learn to stop "
+          "there; set data.chat_template to one that does");
     }
   }
+  for (const jinja::Span& result : results_inside_answers(chat_, shape, fitted)) marks.set(result, false);
+  return std::move(marks).finish(std::move(remarks));
 }
 
-// The header is what the generation prompt supplies: the model has to write all that comes after it.
-void ChatFormat::learn_header(const Conversation& trial, std::string_view before_answer) {
-  const std::string prompted = render(trial, 1, true).text;
-  const std::string prompt = prompted.substr(shared_prefix_bytes(prompted, render(trial, 1, false).text));
-  const size_t at = prompt.empty() ? std::string_view::npos : before_answer.find(prompt);
-  // A last space goes into the answer's first token.
-  header_ = before_answer.substr(
-      0, at != std::string_view::npos ? at + prompt.size() : before_answer.find_last_not_of(' ') + 1);
-}
-
-void ChatFormat::learn_ending(std::string_view after_answer, const Tokenizer& tokenizer) {
-  for (const int32_t id : tokenizer.encode_bare(after_answer, name_)) {
-    const std::string token = tokenizer.decode({&id, 1});
-    if ((id == tokenizer.end_token() || looks_like_marker(token)) &&
-        after_answer.find(token) != std::string::npos) {
-      end_of_turn_ = id;
-      ending_ = token;
-      return;
-    }
-  }
-  // Plain text closes the turn, or only white space does.
-  const std::string_view words = jinja::strip_right(after_answer);
-  if (ending_.empty()) ending_ = words.empty() ? after_answer : words;
-}
-
-jinja::Rendering ChatFormat::render(const Conversation& conversation, size_t messages,
-                                    bool generation_prompt) const {
-  jinja::Dict variables = special_tokens_;
-  variables.set("tools", nullptr);
-  variables.set("documents", nullptr);
-  for (const auto& [key, value] : conversation.variables.values) variables.set(key, value);
-  const auto first = conversation.messages.begin();
-  variables.set("messages", std::vector<jinja::Value>(first, first + static_cast<int64_t>(messages)));
-  variables.set("add_generation_prompt", generation_prompt);
-  try {
-    return (tool_use_ && variables.find("tools")->truthy() ? *tool_use_ : template_).render(variables);
-  } catch (const jinja::Rejection& rejection) {
-    refuse("{} rejects the conversation: {}", name_, rejection.what());
-  } catch (const InputError& error) {
-    refuse_template(name_, error.what());
-  }
-}
-
-jinja::Span ChatFormat::turn_of(const Conversation& conversation, const jinja::Rendering& whole,
-                                size_t message) const {
-  const auto found = whole.labelled.find(static_cast<int64_t>(message));
-  if (found != whole.labelled.end()) return found->second;
-  if (conversation.messages.size() > kMaxMessagesWithoutLoop) {
-    refuse_template(name_,
-                    fmt::format("it does not write each turn in a loop over the messages, which limits a "
-                                "conversation to {} of them",
-                                kMaxMessagesWithoutLoop));
-  }
-  // The turn is then what the message adds to the text.
-  const std::string before = message == 0 ? "" : render(conversation, message, false).text;
-  const std::string after = render(conversation, message + 1, false).text;
-  if (!whole.text.starts_with(after) || !after.starts_with(before)) {
-    refuse_template(
-        name_, "it neither writes each turn in a loop over the messages nor keeps earlier turns as they are");
-  }
-  return {before.size(), after.size()};
-}
-
-size_t ChatFormat::header_bytes(std::string_view turn) const {
-  // A first turn may have the start token before its header, and a tool call may have a header of its own.
-  const jinja::Value* start = special_tokens_.find("bos_token");
-  const size_t at =
-      turn.substr(0, header_.size() + (start != nullptr ? start->as_text().size() : 0)).find(header_);
-  return at != std::string_view::npos ? at + header_.size() : shared_prefix_bytes(turn, header_);
-}
-
-size_t ChatFormat::scored_end(std::string_view text, jinja::Span answer) const {
-  const std::string_view inside = text_of(text, answer);
-  // Only the tail is searched, since the content may quote the ending.
-  const size_t tail = inside.size() - std::min(inside.size(), ending_.size() + trailer_bytes_);
-  if (const size_t at = inside.substr(tail).rfind(ending_); at != std::string_view::npos) {
-    return answer.begin + tail + at + ending_.size();
-  }
-  const std::string_view next = jinja::strip_left(text.substr(answer.end));
-  if (next.starts_with(ending_)) return text.size() - next.size() + ending_.size();
-  return answer.begin + jinja::strip_right(inside).size();  // Another marker closes it, as after a tool call.
-}
-
-ScoredText ChatFormat::write(const Conversation& conversation) const {
-  jinja::Rendering whole = render(conversation, conversation.messages.size(), false);
-  std::vector<jinja::Span> scored;
-  for (const size_t message : conversation.answers) {
-    jinja::Span answer = turn_of(conversation, whole, message);
-    answer.begin += header_bytes(text_of(whole.text, answer));
-    if (whole.generated.empty()) {
-      scored.push_back({answer.begin, scored_end(whole.text, answer)});
-      continue;
-    }
-    auto block = std::ranges::upper_bound(whole.generated, answer.begin, {}, &jinja::Span::end);
-    for (; block != whole.generated.end() && block->begin < answer.end; ++block) {
-      const size_t begin = std::max(block->begin, answer.begin);
-      scored.push_back({begin, scored_end(whole.text, {begin, block->end})});
-    }
-  }
-  return {std::move(whole.text), std::move(scored)};
-}
-
-std::string ChatFormat::write_prompt(const Conversation& conversation) const {
-  return render(conversation, conversation.messages.size(), true).text;
+std::string ChatFormat::write_prompt(Conversation conversation) const {
+  RecordRemarks unheard;
+  return fit_and_render(chat_, shape_ ? shape_->forms : ContentForms(), std::move(conversation), true,
+                        unheard)
+      .whole.text;
 }
 
 }  // namespace weft

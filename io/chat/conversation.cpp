@@ -1,116 +1,131 @@
 #include "io/chat/conversation.hpp"
 
+#include <algorithm>
+
 #include "core/error.hpp"
+#include "io/chat/loss_marks.hpp"
+#include "io/chat/message.hpp"
 
 namespace weft {
 namespace {
 
-// A misspelt role would otherwise be dropped by many templates, or go unscored, without a word.
-std::string standard_role(const Json& field) {
-  std::string role = field.as_string();
-  if (role == "human") return "user";
-  if (role == "gpt" || role == "chatgpt" || role == "model" || role == "bot") return "assistant";
-  if (role == "observation") return "tool";
-  for (const char* known : {"user", "assistant", "system", "developer", "tool", "tool_results", "ipython"}) {
-    if (role == known) return role;
-  }
-  refuse("{} is \"{:.40}\"; use system, user, assistant or tool (or ShareGPT's human and gpt)", field.where(),
-         role);
+Json lone_message(const char* role, const Json& content) {
+  return Json::array().push(Json::object().set("role", role).set("content", content));
 }
 
-std::string content_text(const Json& content) {
-  if (!content.is_array()) return content.as_string();
-  std::string text;
-  for (const Json& part : content.items()) {
-    if (!part.is_string() && part.get_string("type", "text") != "text") {
-      refuse("{} has the type \"{:.40}\"; weft trains on text only", part.where(), part.get_string("type"));
+// Puts the record's `system` first, unless the conversation begins with its own.
+void add_system(const Json& record, const Json& first_list, Conversation& conversation,
+                RecordRemarks& remarks) {
+  const std::string system = system_text(record);
+  if (system.empty() || first_list.size() == 0) return;
+  const jinja::Dict first = read_message(first_list.items()[0], false, remarks);
+  if (role_of(first) != "system")
+    return conversation.add_messages(lone_message("system", system), false, remarks);
+  const jinja::Value* own = first.find("content");
+  if (own == nullptr || *own != jinja::Value(system))
+    add_remark(remarks, "the key \"system\" is not used, since their messages begin with a system message");
+}
+
+// A list, or the JSON text of a list or of its one member.
+std::vector<Json> listed_items(const Json& value) {
+  if (!value.is_string()) return value.items();
+  if (value.as_string().empty()) return {};
+  const Json parsed = Json::parse(value.as_string(), value.where());
+  return parsed.is_object() ? std::vector{parsed} : parsed.items();
+}
+
+// ShareGPT's `tools` and OpenAI's old `functions` lack the wrapper in which a server gives tools to a
+// template.
+void add_tools(const Json& record, Conversation& conversation) {
+  Json tools = Json::array();
+  for (const std::string_view key : {"tools", "functions"}) {
+    for (const Json& given : listed_items(record[key])) {
+      const bool is_text = given.is_string() && given.as_string().starts_with('{');
+      const Json tool = is_text ? Json::parse(given.as_string(), given.where()) : given;
+      const bool is_bare = tool.is_object() && tool.has("name") && !tool.has("function");
+      const bool wraps = is_bare && (key == "functions" || !record.has("messages"));
+      tools.push(wraps ? Json::object().set("type", "function").set("function", tool) : tool);
     }
-    text += part.is_string() ? part.as_string() : part.get_string("text");
   }
-  return text;
-}
-
-// A tool may answer with any JSON, and the template decides how to write it.
-bool is_structured_result(const Json& content) {
-  if (!content.is_array()) return !content.is_string();
-  const std::vector<Json> parts = content.items();
-  return parts.empty() || !parts[0].is_object() || parts[0]["type"] != Json("text");
-}
-
-jinja::Dict read_message(const Json& message) {
-  const bool share_gpt = !message.has("role") && message.has("from");
-  const char* role_key = share_gpt ? "from" : "role";
-  const char* content_key = share_gpt ? "value" : "content";
-  const std::string role = standard_role(message.at(role_key));
-  const bool calls_tools = !message["tool_calls"].items().empty();
-  const Json content = calls_tools && !message.has(content_key) ? Json("") : message.at(content_key);
-  const bool from_tool = role.starts_with("tool") || role == "ipython";
-
-  jinja::Dict fields;
-  fields.set("role", role);
-  fields.set("content", from_tool && is_structured_result(content) ? jinja::Value::from_json(content)
-                                                                   : jinja::Value(content_text(content)));
-  for (const std::string& key : message.keys()) {
-    // Tables such as Parquet give every message every key, and templates ask `'tool_calls' in message`.
-    const bool is_filler = !message.has(key) || (key == "tool_calls" && !calls_tools);
-    if (is_filler || key == role_key || key == content_key || fields.find(key) != nullptr) continue;
-    fields.set(key, jinja::Value::from_json(message[key]));
-  }
-  return fields;
-}
-
-bool is_switched_off(const Json& message) {
-  if (!message.has("weight")) return false;
-  const double weight = message.get_double("weight");
-  if (weight != 0 && weight != 1) refuse("{} is {}; use 0 or 1", message["weight"].where(), weight);
-  return weight == 0;
+  if (tools.size() > 0) conversation.variables.set("tools", jinja::Value::from_json(tools));
 }
 
 }  // namespace
 
-void Conversation::add_messages(const Json& list, bool scored) {
+void Conversation::add_messages(const Json& list, bool scored, RecordRemarks& remarks) {
   if (list.size() > kMaxMessages) refuse("{} has over {} messages; split it", list.where(), kMaxMessages);
   const std::vector<Json> items = list.items();
   if (items.empty()) refuse("{} holds no messages", list.where());
-  for (const Json& message : items) {
-    jinja::Dict fields = read_message(message);
-    fields.label = std::ssize(messages);
-    if (scored && fields.find("role")->as_text() == "assistant" && !is_switched_off(message)) {
-      answers.push_back(messages.size());
+  for (const Json& item : items) {
+    const std::optional<bool> wanted = marked_as_wanted(item, items);
+    for (const std::string& key : wanted ? item.keys() : std::vector<std::string>{}) {
+      if (is_message_mark(item, key) && std::ranges::find(marks, key) == marks.end()) marks.push_back(key);
     }
+    jinja::Dict fields = read_message(item, scored && wanted != false, remarks);
+    fields.label = std::ssize(messages);
+    const bool is_answer = scored && role_of(fields) == "assistant";
+    if (is_answer && wanted != false) answers.push_back(messages.size());
+    if (!is_answer && wanted == true)
+      add_remark(remarks, "a message that is no answer is marked for the loss, but only answers are scored");
     messages.emplace_back(std::move(fields));
   }
 }
 
-Conversation read_conversation(const Json& record) {
+Conversation read_conversation(const Json& record, RecordRemarks& remarks) {
   Conversation conversation;
+  std::vector<std::string_view> used{"system", "tools", "functions", "documents", "chat_template_kwargs"};
   if (record.has("messages") || record.has("conversations")) {
-    const Json list = record[record.has("messages") ? "messages" : "conversations"];
-    // ShareGPT files often keep the system prompt beside the turns.
-    if (!record.has("messages") && list.size() > 0 && !record.get_string("system", "").empty() &&
-        read_message(list.items()[0]).find("role")->as_text() != "system") {
-      const Json system = Json::object().set("role", "system").set("content", record["system"]);
-      conversation.add_messages(Json::array().push(system), false);
-    }
-    conversation.add_messages(list, true);
+    used.emplace_back(record.has("messages") ? "messages" : "conversations");
+    const Json list = record[used.back()];
+    add_system(record, list, conversation, remarks);
+    conversation.add_messages(list, true, remarks);
   } else {
-    conversation.add_messages(record.at("prompt"), false);
-    conversation.add_messages(record.at("completion"), true);
+    used.insert(used.end(), {"prompt", "completion"});
+    const Json prompt = record.at("prompt"), completion = record.at("completion");
+    const Json questions = prompt.is_string() ? lone_message("user", prompt) : prompt;
+    add_system(record, questions, conversation, remarks);
+    conversation.add_messages(questions, false, remarks);
+    conversation.add_messages(completion.is_string() ? lone_message("assistant", completion) : completion,
+                              true, remarks);
   }
+  remark_other_keys(record, used, remarks);
 
-  const Json extra = record["chat_template_kwargs"];
+  Json extra = record["chat_template_kwargs"];
+  if (extra.is_string())
+    extra = extra.as_string().empty() ? Json() : Json::parse(extra.as_string(), extra.where());
   for (const std::string& key : extra.keys()) {
     if (extra.has(key)) conversation.variables.set(key, jinja::Value::from_json(extra[key]));
   }
-  for (const char* key : {"tools", "documents"}) {
-    Json list = record[key];
-    if (list.is_string() && key == std::string_view("tools")) {
-      list = list.as_string().empty() ? Json() : Json::parse(list.as_string(), list.where());
-    }
-    if (!list.is_string() && !list.items().empty())
-      conversation.variables.set(key, jinja::Value::from_json(list));
+  add_tools(record, conversation);
+  if (const Json documents = record["documents"]; documents.is_array() && documents.size() > 0) {
+    conversation.variables.set("documents", jinja::Value::from_json(documents));
+  } else if (!documents.is_null() && !documents.is_array()) {
+    add_remark(remarks, "the key \"documents\" is not used, since it is no list");
   }
   return conversation;
+}
+
+std::string system_text(const Json& record) {
+  const Json system = record["system"];
+  if (!system.is_array()) return system.is_null() ? "" : system.as_string();
+  std::string text;
+  for (const Json& part : system.items())
+    text += part.is_string() ? part.as_string() : part.get_string("text");
+  return text;
+}
+
+void remark_other_keys(const Json& record, const std::vector<std::string_view>& used,
+                       RecordRemarks& remarks) {
+  for (const std::string& key : record.keys()) {
+    if (std::ranges::find(used, key) != used.end() || !record.has(key)) continue;
+    if (is_token_mask(key)) {
+      refuse(
+          "{} marks tokens, but the record has no input_ids; give those too, or mark its messages with "
+          "\"weight\": 0",
+          record[key].where());
+    }
+    add_remark(remarks, fmt::format("the key \"{:.40}\" is not used", key));
+  }
 }
 
 }  // namespace weft

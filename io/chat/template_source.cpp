@@ -1,17 +1,27 @@
 #include "io/chat/template_source.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "core/error.hpp"
 #include "io/chat/builtin_templates.hpp"
 #include "io/files.hpp"
+#include "io/tokenizer/listed_tokens.hpp"
+#include "io/tokenizer/tokenizer_files.hpp"
 
 namespace weft {
 namespace {
 
-// `content` is Jinja, or JSON whose `chat_template` is a text or a list of named ones.
+// Around the two templates, which then still read as one.
+constexpr std::string_view kBeforeToolUse = "{% if tools is not none %}{# named template: tool_use #}\n";
+constexpr std::string_view kBeforeDefault = "{% else %}{# named template: default #}\n";
+constexpr std::string_view kAfterDefault = "{% endif %}";
+
+}  // namespace
+
 TemplateSource template_in_file(const std::string& file, const std::string& content) {
-  TemplateSource source{fmt::format("the chat template in {}", file), "", ""};
+  TemplateSource source{.name = fmt::format("the chat template in {}", file)};
+  source.tool_use_name = fmt::format("the tool_use template in {}", file);
   if (!file.ends_with(".json")) {
     source.text = content;
     return source;
@@ -28,20 +38,23 @@ TemplateSource template_in_file(const std::string& file, const std::string& cont
   return source;
 }
 
-}  // namespace
+TemplateSource own_chat_template(const TokenizerFiles& files) {
+  TemplateSource source;
+  for (const char* name : {kTemplateFile, kTokenizerConfigFile, kTemplateJsonFile}) {
+    if (source.text.empty() && source.tool_use.empty() && files.contains(name))
+      source = template_in_file(name, files.at(name));
+  }
+  if (files.contains(kToolTemplateFile)) {
+    source.tool_use = files.at(kToolTemplateFile);
+    source.tool_use_name = fmt::format("the chat template in {}", kToolTemplateFile);
+  }
+  return source;
+}
 
 TemplateSource find_chat_template(const Tokenizer& tokenizer, std::string_view setting) {
-  if (setting.empty()) {
-    for (const char* name : {"chat_template.jinja", "tokenizer_config.json", "chat_template.json"}) {
-      const auto file = tokenizer.files().find(name);
-      if (file == tokenizer.files().end()) continue;
-      TemplateSource source = template_in_file(name, file->second);
-      if (!source.text.empty()) return source;
-    }
-    return {};
-  }
+  if (setting.empty()) return own_chat_template(tokenizer.files());
   if (is_builtin_template(setting)) {
-    return {fmt::format("the chat template \"{}\"", setting), builtin_template(setting, tokenizer), ""};
+    return {fmt::format("the chat template \"{}\"", setting), builtin_template(setting, tokenizer)};
   }
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(setting, ignored)) {
@@ -59,17 +72,45 @@ jinja::Dict special_token_variables(const Tokenizer& tokenizer) {
   jinja::Dict tokens;
   if (const std::optional<int32_t> end = tokenizer.end_token())
     tokens.set("eos_token", tokenizer.decode({&*end, 1}));
-  for (const char* name : {"special_tokens_map.json", "tokenizer_config.json"}) {
-    const auto file = tokenizer.files().find(name);
-    if (file == tokenizer.files().end()) continue;
-    const Json config = Json::parse(file->second, name);
-    for (const std::string& key : config.keys()) {
-      if (!key.ends_with("_token")) continue;
-      const Json token = config[key].is_object() ? config[key]["content"] : config[key];
-      if (token.is_string()) tokens.set(key, token.as_string());
-    }
-  }
+  const Json named = named_tokens(token_settings(tokenizer.files()));
+  for (const std::string& key : named.keys()) tokens.set(key, token_content(named[key]));
   return tokens;
+}
+
+std::string joined_templates(const TemplateSource& source) {
+  if (source.tool_use.empty()) return source.text;
+  return fmt::format("{}{}{}{}{}", kBeforeToolUse, source.tool_use, kBeforeDefault, source.text,
+                     kAfterDefault);
+}
+
+void set_chat_template(TokenizerFiles& files, std::string_view joined) {
+  const TemplateSource own = own_chat_template(files);
+  // Release e96c9fd recorded only the default of a list of templates, though it used both.
+  if (joined_templates(own) == joined || (own.text == joined && !files.contains(kToolTemplateFile))) return;
+  std::erase_if(files, [](const auto& file) { return file.first.starts_with(kNamedTemplatesFolder); });
+  const size_t middle = joined.find(kBeforeDefault);
+  if (joined.starts_with(kBeforeToolUse) && middle != std::string_view::npos &&
+      joined.ends_with(kAfterDefault)) {
+    files[kToolTemplateFile] = joined.substr(kBeforeToolUse.size(), middle - kBeforeToolUse.size());
+    joined.remove_prefix(middle + kBeforeDefault.size());
+    joined.remove_suffix(kAfterDefault.size());
+  }
+  files[kTemplateFile] = joined;
+}
+
+void keep_one_chat_template(TokenizerFiles& files) {
+  Json config = parse_tokenizer_file(files, kTokenizerConfigFile);
+  const bool is_in_files = files.contains(kTemplateFile) || files.contains(kTemplateJsonFile) ||
+                           std::ranges::any_of(files, [](const auto& file) {
+                             return file.first.starts_with(kNamedTemplatesFolder);
+                           });
+  if (!is_in_files) return;
+  const TemplateSource source = own_chat_template(files);
+  if (!source.text.empty()) files[kTemplateFile] = source.text;
+  if (!source.tool_use.empty()) files[kToolTemplateFile] = source.tool_use;
+  files.erase(kTemplateJsonFile);
+  if (config.has("chat_template") || config.has_null("chat_template"))
+    files[kTokenizerConfigFile] = config.erase("chat_template").dump(2) + "\n";
 }
 
 }  // namespace weft

@@ -13,12 +13,12 @@ namespace {
 class JoinedCorpus final : public Corpus {
  public:
   JoinedCorpus(std::string name, std::vector<std::string> remarks, int64_t count, ShardOpener open,
-               const std::function<void(const TokenShard&)>& check, int64_t most_mapped)
+               const std::function<void(TokenShard&)>& check, int64_t most_mapped)
       : name_(std::move(name)), remarks_(std::move(remarks)), open_(std::move(open)) {
     WEFT_ASSERT(count > 0 && most_mapped > 0);
     int64_t remarked = 0;
     for (int64_t index = 0; index < count; ++index) {
-      std::shared_ptr<const TokenShard> opened = open_(index, token_starts_.back() > 0);
+      std::shared_ptr<TokenShard> opened = open_(index, token_starts_.back() > 0);
       check(*opened);
       if (const std::vector<std::string> said = opened->remarks(); !said.empty() && remarked++ == 0) {
         remarks_.insert(remarks_.end(), said.begin(), said.end());
@@ -133,7 +133,7 @@ class JoinedCorpus final : public Corpus {
 }  // namespace
 
 std::unique_ptr<Corpus> join_shards(std::string name, std::vector<std::string> remarks, int64_t count,
-                                    ShardOpener open, const std::function<void(const TokenShard&)>& check,
+                                    ShardOpener open, const std::function<void(TokenShard&)>& check,
                                     int64_t most_mapped) {
   return std::make_unique<JoinedCorpus>(std::move(name), std::move(remarks), count, std::move(open), check,
                                         most_mapped);

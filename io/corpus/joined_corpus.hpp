@@ -14,7 +14,7 @@ using ShardOpener = std::function<std::unique_ptr<TokenShard>(int64_t index, boo
 // Opens each of the `count` shards once and shows it to `check`. Those past `most_mapped` are then closed,
 // and opened again when they are read. The shards' remarks follow `remarks`.
 std::unique_ptr<Corpus> join_shards(std::string name, std::vector<std::string> remarks, int64_t count,
-                                    ShardOpener open, const std::function<void(const TokenShard&)>& check,
+                                    ShardOpener open, const std::function<void(TokenShard&)>& check,
                                     int64_t most_mapped = kMostMappedShards);
 
 }  // namespace weft

@@ -53,7 +53,7 @@ class MegatronShard final : public TokenShard {
   }
 
   std::vector<std::string> remarks() const override {
-    if (!lacks_info_) return {};
+    if (!lacks_info_) return TokenShard::remarks();
     return {
         fmt::format("warning: {} has a .loss file but no .info, so it is cut into windows as plain text; if "
                     "it holds conversations, copy its .info too",

@@ -66,9 +66,9 @@ class ShardCheck {
  public:
   explicit ShardCheck(const CorpusOptions& options) : options_(&options) {}
 
-  void operator()(const TokenShard& shard) {
+  void operator()(TokenShard& shard) {
     check_kind(shard);
-    if (const std::optional<TokenFileInfo>& info = shard.info()) check_tokenizer(*info, shard.name());
+    if (const std::optional<TokenFileInfo>& info = shard.info()) check_tokenizer(*info, shard);
   }
 
  private:
@@ -86,10 +86,19 @@ class ShardCheck {
            first_kind_, shard.name(), kind);
   }
 
-  void check_tokenizer(const TokenFileInfo& info, const std::string& name) {
+  void check_tokenizer(const TokenFileInfo& info, TokenShard& shard) {
+    const std::string& name = shard.name();
     if (!seen_.insert(info.tokenizer).second) return;
     if (const std::shared_ptr<const Tokenizer> tokenizer = known_tokenizer(*options_)) {
-      if (fits_tokenizer(info, *tokenizer)) return;
+      const TokenizerFit fit = fit_of(info, *tokenizer);
+      if (fit == TokenizerFit::first_rules) {
+        shard.add_remark(
+            fmt::format("warning: {} was made by an earlier weft, which read the tokenizer's folder "
+                        "otherwise, so some of "
+                        "its ids may not be those that the model is served with; run weft tokenize again",
+                        name));
+      }
+      if (fit != TokenizerFit::other) return;
       refuse(
           "{} was made with the tokenizer {}, and this run's tokenizer gives other ids; run weft tokenize "
           "again with the model's tokenizer, or set data.tokenizer to the file's if the model is new",

@@ -75,10 +75,16 @@ std::optional<TokenFileInfo> read_token_info(const std::filesystem::path& path) 
   return info;
 }
 
-bool fits_tokenizer(const TokenFileInfo& info, const Tokenizer& tokenizer) {
-  return info.tokenizer == tokenizer.fingerprint() ||
-         (info.vocab_size <= tokenizer.vocab_size() &&
-          info.vocabulary == hash_vocabulary(tokenizer, info.vocab_size));
+TokenizerFit fit_of(const TokenFileInfo& info, const Tokenizer& tokenizer) {
+  if (info.tokenizer == tokenizer.fingerprint()) return TokenizerFit::fits;
+  const Tokenizer& first = tokenizer.first_rules();
+  if (info.tokenizer == first.fingerprint()) return TokenizerFit::first_rules;
+  const auto spells_alike = [&](const Tokenizer& other) {
+    return info.vocab_size <= other.vocab_size() &&
+           info.vocabulary == hash_vocabulary(other, info.vocab_size);
+  };
+  if (spells_alike(tokenizer)) return TokenizerFit::fits;
+  return &first != &tokenizer && spells_alike(first) ? TokenizerFit::first_rules : TokenizerFit::other;
 }
 
 }  // namespace weft

@@ -26,8 +26,14 @@ std::string format_token_info(const TokenFileInfo& info);
 // `path` is PREFIX.info. Nothing if it is absent, or is some other program's file.
 std::optional<TokenFileInfo> read_token_info(const std::filesystem::path& path);
 
-// True if `tokenizer` spells the file's ids and cuts text as the recorded one did. Its end token, its
-// post-processor, the layout of its files and tokens added after the recorded ones do not count.
-bool fits_tokenizer(const TokenFileInfo& info, const Tokenizer& tokenizer);
+enum class TokenizerFit : uint8_t {
+  // It spells the file's ids and cuts text as the recorded one did. Its end token, its post-processor, the
+  // layout of its files and tokens added after the recorded ones do not count.
+  fits,
+  // Release e96c9fd made the file with the same tokenizer, which now gives other ids for some texts.
+  first_rules,
+  other,
+};
+TokenizerFit fit_of(const TokenFileInfo& info, const Tokenizer& tokenizer);
 
 }  // namespace weft

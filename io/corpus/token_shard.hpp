@@ -57,6 +57,7 @@ class TokenShard : public Corpus {
   bool holds_conversations() const final { return info_ && info_->conversations; }
   std::optional<int32_t> end_of_turn() const final { return info_ ? info_->end_of_turn : std::nullopt; }
   std::string chat_template() const final { return info_ ? info_->chat_template : ""; }
+  std::vector<std::string> remarks() const override { return remarks_; }
   void add_facts(Json& facts) const override;
 
   virtual std::string_view format() const = 0;
@@ -64,6 +65,7 @@ class TokenShard : public Corpus {
   virtual bool has_index() const { return true; }
   const std::string& name() const { return name_; }
   const std::optional<TokenFileInfo>& info() const { return info_; }
+  void add_remark(std::string remark) { remarks_.push_back(std::move(remark)); }
   // Adds all of each small file, and of a large one `blocks` evenly spread blocks that include both ends.
   void add_samples(Digest& digest, int64_t blocks) const;
 
@@ -89,6 +91,7 @@ class TokenShard : public Corpus {
  private:
   [[noreturn]] void refuse_id(int64_t id, int64_t position) const;
 
+  std::vector<std::string> remarks_;
   std::string name_;
   int64_t vocab_size_;
   std::vector<WatchedFile> files_;

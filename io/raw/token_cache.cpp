@@ -143,7 +143,7 @@ std::unique_ptr<Corpus> open_first_rules_cache(std::vector<fs::path> paths, cons
         conversations ? ChatEncoder(tokenizer, options.chat_template).first_rules_fingerprint() : "text";
     const std::string settings = Digest()
                                      .add(fmt::format("1 {} {} {} text", tokenizer.first_rules_fingerprint(),
-                                                      tokenizer.end_token().value_or(-1), chat))
+                                                      tokenizer.first_rules().end_token().value_or(-1), chat))
                                      .hex();
     const auto key = [&] {
       if (files.size() > 1 || !begins_with_text || has_packed_name(paths[0]))

@@ -67,9 +67,6 @@ void check_whole_utf8(std::string_view text, std::string_view origin) {
 TextPipeline::TextPipeline(const Json& tokenizer)
     : model_(tokenizer.at("model"), has_byte_level(tokenizer["pre_tokenizer"])),
       decoder_(tokenizer["decoder"], model_.byte_level()) {
-  for (const char* key : {"truncation", "padding"}) {
-    if (tokenizer.has(key)) refuse("{} is not supported; set it to null", tokenizer[key].where());
-  }
   for (const auto& [spelling, id] : model_.vocabulary()) set_spelling(id, spelling);
   read_added_tokens(tokenizer);
   add_pre_tokenizer(tokenizer["pre_tokenizer"], tokenizer["normalizer"], steps_);

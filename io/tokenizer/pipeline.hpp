@@ -28,6 +28,7 @@ class TextPipeline {
   // An added token's content, or a spelling in the model's vocabulary.
   std::optional<int32_t> find(std::string_view token) const;
   std::optional<std::string> added_content(int32_t id) const;
+  bool is_added(int32_t id) const { return added_ids_.contains(id); }
 
  private:
   void set_spelling(int32_t id, const std::string& spelling);

@@ -1,25 +1,22 @@
-// The two tokenizers, the files that they are made from, and the search for the end token.
+// The two tokenizers, and their making from files.
 #include "io/tokenizer/tokenizer.hpp"
 
+#include <mutex>
 #include <utility>
 
 #include "core/error.hpp"
 #include "io/digest.hpp"
-#include "io/files.hpp"
+#include "io/tokenizer/end_token.hpp"
+#include "io/tokenizer/listed_tokens.hpp"
 #include "io/tokenizer/pipeline.hpp"
+#include "io/tokenizer/tokenizer_class.hpp"
+#include "io/tokenizer/tokenizer_files.hpp"
 #include "io/tokenizer/unicode.hpp"
 
 namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kRulesFile = "tokenizer.json";
-constexpr const char* kConfigFile = "tokenizer_config.json";
-constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
-// Our own key in kConfigFile. Naming an ordinary token `eos_token` would make `transformers` split text at
-// it.
-constexpr const char* kEndIdKey = "weft_end_token_id";
 
 class ByteTokenizer final : public Tokenizer {
  public:
@@ -36,7 +33,7 @@ class ByteTokenizer final : public Tokenizer {
     rules.set("model", Json::object().set("type", "BPE").set("vocab", vocab).set("merges", Json::array()));
     Json config = Json::object().set("tokenizer_class", "PreTrainedTokenizerFast");
     config.set("eos_token", kEndText).set("clean_up_tokenization_spaces", false);
-    files_ = {{kRulesFile, rules.dump(2) + "\n"}, {kConfigFile, config.dump(2) + "\n"}};
+    files_ = {{kRulesFile, rules.dump(2) + "\n"}, {kTokenizerConfigFile, config.dump(2) + "\n"}};
   }
 
   // With the files that were saved beside its rules, such as a chat template.
@@ -102,20 +99,20 @@ class ByteTokenizer final : public Tokenizer {
   std::string fingerprint_ = Digest().add("bytes").hex();
 };
 
+bool is_byte_tokenizer(const TokenizerFiles& files) {
+  return files.at(kRulesFile) == ByteTokenizer().files().at(kRulesFile);
+}
+
 class BpeTokenizer final : public Tokenizer {
  public:
-  // `folder` holds the files, of which kRulesFile is there called `rules_name`. The first of `fallback_ends`
-  // that is in the vocabulary serves if the files name no end token.
-  BpeTokenizer(TokenizerFiles files, fs::path folder, const fs::path& rules_name,
-               const std::vector<int64_t>& fallback_ends)
+  // `rules` is the parsed tokenizer.json of `files`, and `folder` their place, for messages.
+  BpeTokenizer(TokenizerFiles files, const Json& rules, const fs::path& folder,
+               std::vector<int64_t> end_hints, EndTokenRule settle_end)
       : files_(std::move(files)),
-        folder_(std::move(folder)),
-        pipeline_(Json::parse(files_.at(kRulesFile), (folder_ / rules_name).string())),
-        end_token_(named_end_token()) {
-    for (const int64_t id : fallback_ends) {
-      if (!end_token_ && id >= 0 && id < pipeline_.vocab_size()) record_end_token(static_cast<int32_t>(id));
-    }
-    fingerprint_ = Digest().add(files_.at(kRulesFile)).add(std::to_string(end_token_.value_or(-1))).hex();
+        end_hints_(std::move(end_hints)),
+        pipeline_(rules),
+        end_token_(settle_end(pipeline_, end_hints_, folder, files_)),
+        fingerprint_(Digest().add(files_.at(kRulesFile)).add(std::to_string(end_token_.value_or(-1))).hex()) {
   }
 
   void encode_stream(const TextSource& source, std::string_view origin, int64_t first_byte,
@@ -143,66 +140,68 @@ class BpeTokenizer final : public Tokenizer {
   std::optional<int32_t> end_token() const override { return end_token_; }
   const std::string& fingerprint() const override { return fingerprint_; }
   const TokenizerFiles& files() const override { return files_; }
+  bool is_added(int32_t id) const override { return pipeline_.is_added(id); }
+
+  const Tokenizer& first_rules() const override {
+    std::call_once(first_rules_made_, [&] { first_rules_ = make_first_rules(); });
+    return first_rules_ ? *first_rules_ : *this;
+  }
 
  private:
-  Json parse_if_present(const char* name) const {
-    const auto file = files_.find(name);
-    return file == files_.end() ? Json::object() : Json::parse(file->second, (folder_ / name).string());
-  }
-
-  std::optional<int32_t> named_end_token() const {
-    for (const char* name : {kConfigFile, kSpecialTokensFile}) {
-      const Json token = parse_if_present(name)["eos_token"];
-      if (token.is_null()) continue;
-      const std::string content = token.is_object() ? token.get_string("content") : token.as_string();
-      if (const std::optional<int32_t> id = pipeline_.find(content)) return id;
-      refuse("{} is \"{}\", which is not a token of the {} beside it", token.where(), content, kRulesFile);
+  // Null if that release refused the files, and so stored nothing under them.
+  std::unique_ptr<const Tokenizer> make_first_rules() const {
+    if (!has_revisions(files_)) return nullptr;
+    TokenizerFiles first = first_contents(files_);
+    if (!first.contains(kRulesFile)) return nullptr;
+    if (is_byte_tokenizer(first)) return std::make_unique<ByteTokenizer>(first);
+    try {
+      const Json rules = parse_tokenizer_file(first, kRulesFile);
+      return std::make_unique<BpeTokenizer>(std::move(first), rules, "", end_hints_, settle_first_end_token);
+    } catch (const InputError&) {
+      return nullptr;
     }
-    const int64_t id = parse_if_present(kConfigFile).get_int(kEndIdKey, -1);
-    if (id < 0 || id >= pipeline_.vocab_size()) return std::nullopt;
-    return static_cast<int32_t>(id);
-  }
-
-  // Puts it in the files too, since they must rebuild this tokenizer without the model's config.
-  void record_end_token(int32_t id) {
-    end_token_ = id;
-    Json config = parse_if_present(kConfigFile);
-    if (const std::optional<std::string> content = pipeline_.added_content(id)) {
-      config.set("eos_token", *content);
-    } else {
-      config.set(kEndIdKey, id);
-    }
-    files_[kConfigFile] = config.dump(2) + "\n";
   }
 
   TokenizerFiles files_;
-  fs::path folder_;
+  std::vector<int64_t> end_hints_;
   TextPipeline pipeline_;
   std::optional<int32_t> end_token_;
   std::string fingerprint_;
+  mutable std::once_flag first_rules_made_;
+  mutable std::unique_ptr<const Tokenizer> first_rules_;
 };
 
+// Writes into the parsed tokenizer.json what the other files say. False if it says all that already.
+bool revise_rules(Json& rules, TokenizerFiles& files, const fs::path& folder,
+                  const std::optional<std::string>& model_type) {
+  if (!rules["model"]["vocab"].is_object()) return false;  // Not BPE, which the pipeline will say.
+  bool revised = model_type && follow_class(rules, files, folder, *model_type);
+  revised |= add_listed_tokens(rules, files, folder);
+  // These are left over from the last call before the tokenizer was saved.
+  for (const char* key : {"truncation", "padding"}) {
+    if (!rules.has(key)) continue;
+    rules.set(key, Json());
+    revised = true;
+  }
+  return revised;
+}
+
 std::shared_ptr<const Tokenizer> make_tokenizer(TokenizerFiles files, const fs::path& folder,
-                                                const fs::path& rules_name,
-                                                const std::vector<int64_t>& fallback_ends) {
-  if (files.at(kRulesFile) == ByteTokenizer().files().at(kRulesFile))
-    return std::make_shared<ByteTokenizer>(files);
-  return std::make_shared<BpeTokenizer>(std::move(files), folder, rules_name, fallback_ends);
-}
-
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
-// `eos_token_id` is one id or a list.
-std::vector<int64_t> configured_ends(const fs::path& model_config) {
-  if (!is_present(model_config)) return {};
-  const Json ends = Json::read(model_config)["eos_token_id"];
-  if (ends.is_number()) return {ends.as_int()};
-  std::vector<int64_t> ids;
-  for (const Json& id : ends.items()) ids.push_back(id.as_int());
-  return ids;
+                                                const fs::path& rules_name, std::vector<int64_t> end_hints,
+                                                const std::optional<std::string>& model_type) {
+  // Later checkpoints record their end token. One of release e96c9fd was trained with that release's choice.
+  const EndTokenRule settle_end =
+      model_type || has_revisions(files) ? settle_end_token : settle_first_end_token;
+  Json rules;
+  if (files.contains(kRulesFile)) {
+    rules = Json::parse(files.at(kRulesFile), (folder / rules_name).string());
+    if (revise_rules(rules, files, folder, model_type)) revise_file(files, kRulesFile, rules);
+  } else {
+    revise_file(files, kRulesFile, rules_from_vocabulary(files, folder, model_type.value_or("")));
+    rules = Json::parse(files.at(kRulesFile), (folder / "vocab.json and merges.txt").string());
+  }
+  if (is_byte_tokenizer(files)) return std::make_shared<ByteTokenizer>(files);
+  return std::make_shared<BpeTokenizer>(std::move(files), rules, folder, std::move(end_hints), settle_end);
 }
 
 }  // namespace
@@ -210,27 +209,33 @@ std::vector<int64_t> configured_ends(const fs::path& model_config) {
 std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& name,
                                                 std::optional<int32_t> model_end_token) {
   if (name == "bytes") return std::make_shared<ByteTokenizer>();
-  std::error_code ignored;
-  const fs::path rules = fs::is_directory(name, ignored) ? name / kRulesFile : name;
-  if (!is_present(rules)) {
+  std::error_code absent;
+  const bool is_folder = fs::is_directory(name, absent);
+  const fs::path rules = is_folder ? name / kRulesFile : name;
+  const fs::path folder = rules.parent_path();
+  TokenizerFiles files = read_tokenizer_files(folder, rules.filename());
+  if (is_folder ? !holds_vocabulary(files) : !files.contains(kRulesFile)) {
+    if (is_folder && files.contains("tokenizer.model")) {
+      refuse(
+          "{} has SentencePiece's tokenizer.model but no tokenizer.json; write one with "
+          "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+          name.string());
+    }
     refuse("there is no tokenizer at {}; give a tokenizer.json, a folder that holds one, or \"bytes\"",
            rules.string());
   }
-  const fs::path folder = rules.parent_path();
-  TokenizerFiles files{{kRulesFile, read_text(rules)}};
-  for (const char* file : {kConfigFile, kSpecialTokensFile, "vocab.json", "merges.txt", "chat_template.jinja",
-                           "chat_template.json"}) {
-    if (is_present(folder / file)) files[file] = read_text(folder / file);
-  }
-  std::vector<int64_t> ends = configured_ends(folder / "config.json");
-  ends.push_back(model_end_token.value_or(-1));
-  return make_tokenizer(std::move(files), folder, rules.filename(), ends);
+  const Json model = fs::exists(folder / "config.json", absent) ? Json::read(folder / "config.json") : Json();
+  std::vector<int64_t> hints = listed_end_ids(model);
+  hints.push_back(model_end_token.value_or(-1));
+  return make_tokenizer(std::move(files), folder, rules.filename(), std::move(hints),
+                        model.get_string("model_type", ""));
 }
 
 std::shared_ptr<const Tokenizer> tokenizer_from_files(TokenizerFiles files, std::string_view origin,
-                                                      std::optional<int32_t> model_end_token) {
-  if (!files.contains(kRulesFile)) refuse("{} holds no {}", origin, kRulesFile);
-  return make_tokenizer(std::move(files), origin, kRulesFile, {model_end_token.value_or(-1)});
+                                                      std::optional<int32_t> model_end_token,
+                                                      const std::optional<std::string>& model_type) {
+  if (!holds_vocabulary(files)) refuse("{} holds no {}", origin, kRulesFile);
+  return make_tokenizer(std::move(files), origin, kRulesFile, {model_end_token.value_or(-1)}, model_type);
 }
 
 }  // namespace weft

@@ -52,6 +52,9 @@ class Tokenizer {
   // The id of an added token, or of a spelling in the vocabulary.
   virtual std::optional<int32_t> id_of(std::string_view token) const = 0;
 
+  // Whether it is found in a text before the text is cut into words.
+  virtual bool is_added(int32_t id) const { return id == end_token(); }
+
   virtual bool takes_any_bytes() const = 0;
   // The largest id plus 1.
   virtual int64_t vocab_size() const = 0;
@@ -59,20 +62,23 @@ class Tokenizer {
   virtual std::optional<int32_t> end_token() const = 0;
   // Hex digits that change with the rules, the vocabulary or the end token.
   virtual const std::string& fingerprint() const = 0;
-  // What `fingerprint` was for the same files in release e96c9fd, by which its caches and token files are
-  // known. It never changes.
-  virtual const std::string& first_rules_fingerprint() const { return fingerprint(); }
+  // The tokenizer that release e96c9fd made of the same files, by which its caches and token files are
+  // known. It took tokenizer.json to the letter, and any `eos_token_id` on trust.
+  virtual const Tokenizer& first_rules() const { return *this; }
+  const std::string& first_rules_fingerprint() const { return first_rules().fingerprint(); }
   // From these `tokenizer_from_files` and `transformers` rebuild this tokenizer, end token included.
   virtual const TokenizerFiles& files() const = 0;
 };
 
-// `name` is "bytes" (ids 0 to 255, and 256 ends a document), a tokenizer.json, or a folder that holds one.
-// `model_end_token` serves if no file beside tokenizer.json names an end token.
+// `name` is "bytes" (ids 0 to 255, and 256 ends a document), a tokenizer.json, or a tokenizer's folder.
+// `model_end_token` is a hint for files that name no end token: see end_token.hpp.
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& name,
                                                 std::optional<int32_t> model_end_token = {});
 
-// `origin` says in messages where the files came from.
+// `origin` says in messages where the files came from. `model_type` is for the files of a model's folder,
+// whose tokenizer class is then followed. A tokenizer's own `files` have that behind them.
 std::shared_ptr<const Tokenizer> tokenizer_from_files(TokenizerFiles files, std::string_view origin,
-                                                      std::optional<int32_t> model_end_token = {});
+                                                      std::optional<int32_t> model_end_token = {},
+                                                      const std::optional<std::string>& model_type = {});
 
 }  // namespace weft

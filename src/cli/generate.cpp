@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "cli/command.hpp"
+#include "core/log.hpp"
 #include "train/generate/generation.hpp"
 #include "train/settings/typed_path.hpp"
 
@@ -52,6 +53,7 @@ int run_generate(const Arguments& arguments, Runtime& runtime) {
   Options::Train settings = settings_from_flags(arguments);
   const Machine machine = runtime.open_machine(settings);
   if (!machine.job.leads()) return 0;
+  if (!model.tokenizer_warning().empty()) log_line("warning: " + model.tokenizer_warning());
   generate(machine.device, model, prompt, sampling, print_at_once);
   if (isatty(STDOUT_FILENO) != 0) std::putchar('\n');
   return 0;

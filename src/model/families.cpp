@@ -381,6 +381,8 @@ Json exported_config(const Json& config, DType dtype) {
   Json result = theta > 0 ? with_both_rope_spellings(config, theta) : config;
   const char* type = dtype == DType::fp32 ? "float32" : dtype == DType::bf16 ? "bfloat16" : "float16";
   result.set("architectures", Json::array().push(family.architecture));
+  // llama.cpp's converter knows GPT-2's context only by its old name.
+  if (family.model_type == "gpt2") result.set("n_ctx", read_decoder_config(config).max_positions);
   return result.set("dtype", type).set("torch_dtype", type);
 }
 

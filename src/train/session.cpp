@@ -58,6 +58,7 @@ void Session::load(const ModelSource& model, const TensorSource& weights, const 
   if (damaged_) throw DamagedCheckpoint(damage);
   if (model.checkpoint() != nullptr) model.checkpoint()->close_shards();
   share_read_state(decoder_.store(), start.loads_moments);
+  if (!model.tokenizer_warning().empty() && job_.leads()) log_line("warning: " + model.tokenizer_warning());
   if (!unused.empty() && job_.leads()) {
     log_line(fmt::format("warning: the model does not use these tensors of {}: {}", model.path().string(),
                          fmt::join(unused, ", ")));

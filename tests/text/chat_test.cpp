@@ -1,11 +1,9 @@
-// Conversations to ids and marks. The tests show the scored tokens between « and ».
+// Conversations to ids and marks.
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "io/chat/chat_encoder.hpp"
-#include "support/scratch.hpp"
-#include "toy_tokenizer.hpp"
+#include "toy_chat.hpp"
 
 namespace weft::test {
 namespace {
@@ -17,31 +15,6 @@ constexpr std::string_view kTagTemplate =
 constexpr std::string_view kTwoTurns = R"({"messages": [{"role": "user", "content": "q"},
     {"role": "assistant", "content": " q "}, {"role": "user", "content": "r"}, {"role": "assistant", "content": "s"}]})";
 constexpr std::string_view kTwoTurnsTagged = "[user]q<e>\n[assistant]«q<e>»\n[user]r<e>\n[assistant]«s<e>»\n";
-
-struct ToyChat {
-  explicit ToyChat(std::string_view text, std::string_view setting = "",
-                   const char* file = "chat_template.jinja")
-      : tokenizer(tokenizer_from_files({{"tokenizer.json", toy_rules().dump()}, {file, std::string(text)}},
-                                       "toy", kEnd)),
-        encoder(*tokenizer, setting) {}
-
-  std::string show(std::string_view record) const {
-    const ScoredIds result = encoder.encode(Json::parse(record, "chats, line 3"));
-    std::string text;
-    for (size_t at = 0; at < result.ids.size(); ++at) {
-      if (result.scored[at] && (at == 0 || !result.scored[at - 1])) text += "«";
-      text += tokenizer->decode({&result.ids[at], 1});
-      if (result.scored[at] && (at + 1 == result.ids.size() || !result.scored[at + 1])) text += "»";
-    }
-    return text;
-  }
-  void expect_refused(std::string_view record, std::string_view message) const {
-    expect_refusal([&] { show(record); }, message);
-  }
-
-  std::shared_ptr<const Tokenizer> tokenizer;
-  ChatEncoder encoder;
-};
 
 TEST(Chat, ScoresEveryAnswerAndItsEndOfTurn) {
   const ToyChat chat(kTagTemplate);
@@ -121,7 +94,7 @@ TEST(Chat, ReadsEachFormOfRecord) {
   const ToyChat chat(kTagTemplate);
   EXPECT_EQ(chat.show(R"({"messages": [{"role": "user", "tool_calls": null,
       "content": [{"type": "text", "text": "p"}, {"type": "text", "text": "q"}]},
-      {"role": "assistant", "content": null, "tool_calls": [{"name": "f"}]}, {"role": "tool", "content": {"t": 1}},
+      {"role": "assistant", "tool_calls": [{"name": "f"}]}, {"role": "tool", "content": {"t": 1}},
       {"role": "assistant", "content": "x", "weight": 0}]})"),
             "[user]pq<e>\n[assistant]«[{\"name\": \"f\"}]<e>»\n[tool]{'t': 1}<e>\n[assistant]x<e>\n");
   EXPECT_EQ(chat.show(R"({"prompt": [{"role": "assistant", "content": "x"}, {"role": "user", "content": "q"}],

@@ -112,8 +112,7 @@ TEST(Tokenizer, what_is_not_implemented_is_refused_by_name) {
        "empty"},
       {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
       {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
-      {R"({"model": {"type": "Unigram"}})", "Unigram"},
-      {R"({"truncation": {"max_length": 8}})", "truncation"}};
+      {R"({"model": {"type": "Unigram"}})", "Unigram"}};
   for (const auto& entry : cases)
     expect_refusal([&] { toy_tokenizer(toy_rules(entry.first)); }, entry.second);
   expect_refusal([] { toy_tokenizer(with_model_option("dropout", 0.1)); }, "dropout");
@@ -136,10 +135,11 @@ TEST(Tokenizer, the_nearest_file_names_the_end_token_and_the_files_keep_it) {
   expect_end(kEnd);
   folder.write("special_tokens_map.json", R"({"eos_token": {"content": "<e>>!"}})");
   expect_end(kEndMore);
+  std::filesystem::remove(folder / "special_tokens_map.json");
   folder.write("tokenizer_config.json", R"({"eos_token": "xyz"})");
   expect_end(kXyz);
   folder.write("tokenizer_config.json", R"({"eos_token": "</s>"})");
-  expect_refusal([&] { load_tokenizer(folder.path()); }, "</s>");
+  expect_end(kEndMore + 1);
 }
 
 }  // namespace

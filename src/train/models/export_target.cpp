@@ -4,8 +4,10 @@
 #include <array>
 
 #include "io/files.hpp"
+#include "io/tokenizer/tokenizer_files.hpp"
 #include "io/weights/checkpoint_folder.hpp"
 #include "train/models/export_owner.hpp"
+#include "train/models/served_files.hpp"
 
 namespace weft {
 namespace {
@@ -30,8 +32,11 @@ std::string occupant_of(const fs::path& folder, const ModelSource& model) {
     if (const std::string name = file.filename(); is_model_file(name))
       return fmt::format("holds a model that is not known as this run's export ({})", name);
   }
-  for (const auto& [name, bytes] : model.companions()) {
-    if (fs::exists(folder / name) && read_file(folder / name) != bytes)
+  const Documents given = first_contents(model.companions());
+  for (const auto& [name, bytes] : served_files(model).companions) {
+    if (!fs::exists(folder / name)) continue;
+    const std::string present = read_file(folder / name);
+    if (present != bytes && (!given.contains(name) || present != given.at(name)))
       return fmt::format("holds another {}", name);
   }
   return {};

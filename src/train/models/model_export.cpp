@@ -2,12 +2,14 @@
 
 #include "core/log.hpp"
 #include "io/files.hpp"
+#include "io/tokenizer/tokenizer_files.hpp"
 #include "io/weights/safetensors.hpp"
 #include "model/families.hpp"
 #include "train/models/export_owner.hpp"
 #include "train/models/export_target.hpp"
 #include "train/models/hub_cache.hpp"
 #include "train/models/model_source.hpp"
+#include "train/models/served_files.hpp"
 #include "train/settings/layout.hpp"
 #include "train/state/run_state.hpp"
 
@@ -27,10 +29,17 @@ void export_model(const std::filesystem::path& from, const std::filesystem::path
   make_folders(to);
   write_safetensors(to, *model.weights(), checkpoint->tensors(), *dtype);
   mark_export(to, *checkpoint);
-  for (const auto& [name, bytes] : model.companions()) write_atomically(to / name, bytes);
-  write_atomically(to / "config.json", exported_config(model.config_json(), *dtype).dump(2) + "\n");
-  for (const char* name : companion_names()) {
-    if (model.companions().contains(name) || !std::filesystem::exists(to / name)) continue;
+  const ServedFiles served = served_files(model);
+  for (const auto& [name, bytes] : served.companions) {
+    make_folders((to / name).parent_path());
+    write_atomically(to / name, bytes);
+  }
+  write_atomically(to / "config.json", exported_config(served.config, *dtype).dump(2) + "\n");
+  for (const std::string& warning : served.warnings) log_line("warning: " + warning);
+  std::vector<std::string> names = tokenizer_files_in(to);
+  if (std::filesystem::exists(to / kGenerationFile)) names.emplace_back(kGenerationFile);
+  for (const std::string& name : names) {
+    if (served.companions.contains(name)) continue;
     log_line(fmt::format(
         "warning: {} is not from this run, but will be loaded with it; remove it unless it is yours",
         (to / name).string()));

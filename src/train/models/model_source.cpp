@@ -5,7 +5,10 @@
 
 #include "core/error.hpp"
 #include "io/chat/chat_encoder.hpp"
+#include "io/chat/template_source.hpp"
 #include "io/files.hpp"
+#include "io/tokenizer/end_token.hpp"
+#include "io/tokenizer/tokenizer_files.hpp"
 #include "io/weights/checkpoint_folder.hpp"
 #include "io/weights/safetensors.hpp"
 #include "model/config_override.hpp"
@@ -20,37 +23,18 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfig = "config.json";
-constexpr const char* kGeneration = "generation_config.json";
-constexpr const char* kChatTemplate = "chat_template.jinja";
 // In a checkpoint whose run has overrides.
 constexpr const char* kBaseConfig = "config_before_override.json";
-constexpr std::array kCompanions{"tokenizer.json",
-                                 "tokenizer_config.json",
-                                 "special_tokens_map.json",
-                                 "added_tokens.json",
-                                 "vocab.json",
-                                 "merges.txt",
-                                 "tokenizer.model",
-                                 kChatTemplate,
-                                 kGeneration};
+// A checkpoint's documents lie in no folders, so this stands for the slash in a companion's name.
+constexpr char kFolderMark = ':';
 
-std::string read_companion(const fs::path& file) {
-  return file.extension() == ".model" ? read_file(file) : read_text(file);
-}
-
-bool holds_template(const Documents& companions, const std::string& text) {
-  if (companions.contains(kChatTemplate)) return companions.at(kChatTemplate) == text;
-  const auto file = companions.find("tokenizer_config.json");
-  return file != companions.end() && Json::parse(file->second, file->first)["chat_template"] == Json(text);
-}
-
-// `eos_token_id` is one id or a list.
-std::vector<int32_t> listed_end_tokens(const Json& settings) {
-  const Json end = settings["eos_token_id"];
-  std::vector<int32_t> ids;
-  for (const Json& id : end.is_number() ? std::vector{end} : end.items())
-    ids.push_back(static_cast<int32_t>(id.as_int()));
-  return ids;
+// Whether most ids that both have mean the same. A few reserved tokens may have been renamed, and more added.
+bool spell_alike(const Tokenizer& a, const Tokenizer& b) {
+  int64_t different = 0;
+  for (int32_t id = 0; id < std::min(a.vocab_size(), b.vocab_size()); ++id) {
+    if (!a.is_added(id) && !b.is_added(id) && a.decode({&id, 1}) != b.decode({&id, 1})) ++different;
+  }
+  return different * 100 <= a.vocab_size() && different * 100 <= b.vocab_size();
 }
 
 // Another source, less the tensors of the blocks that the config lacks.
@@ -93,8 +77,10 @@ ModelSource ModelSource::from_checkpoint(CheckpointReader checkpoint) {
   const CheckpointReader& reader = model.checkpoint_.emplace(std::move(checkpoint));
   model.path_ = reader.folder();
   model.replace_config(Json::parse(reader.document(kConfig), (model.path_ / kConfig).string()));
-  for (const char* file : kCompanions) {
-    if (reader.documents().contains(file)) model.companions_[file] = reader.document(file);
+  for (const auto& [document, content] : reader.documents()) {
+    std::string name = document;
+    std::ranges::replace(name, kFolderMark, '/');
+    if (name == kGenerationFile || is_tokenizer_file(name)) model.companions_[name] = content;
   }
   return model;
 }
@@ -117,9 +103,9 @@ ModelSource ModelSource::open(const fs::path& name) {
 }
 
 void ModelSource::read_companions(const fs::path& folder) {
-  for (const char* name : kCompanions) {
-    if (fs::exists(folder / name)) companions_[name] = read_companion(folder / name);
-  }
+  companions_ = read_tokenizer_files(folder);
+  if (fs::exists(folder / kGenerationFile))
+    companions_[kGenerationFile] = read_text(folder / kGenerationFile);
 }
 
 const TensorSource* ModelSource::weights() const {
@@ -133,16 +119,48 @@ std::optional<int32_t> ModelSource::end_token() const {
 }
 
 std::shared_ptr<const Tokenizer> ModelSource::tokenizer() const {
-  if (!tokenizer_ && companions_.contains("tokenizer.json")) {
-    tokenizer_ = tokenizer_from_files(companions_, path_.string(), end_token());
+  if (!tokenizer_ && holds_vocabulary(companions_)) {
+    TokenizerFiles files = companions_;
+    files.erase(kGenerationFile);
+    const auto model_type = checkpoint_ ? std::nullopt : std::optional<std::string>(config_.family);
+    take_tokenizer(tokenizer_from_files(std::move(files), path_.string(), end_token(), model_type));
   }
   return tokenizer_;
 }
 
+std::shared_ptr<const Tokenizer> ModelSource::readable_tokenizer() const {
+  try {
+    return tokenizer();
+  } catch (const InputError&) {
+    return nullptr;
+  }
+}
+
+void ModelSource::take_tokenizer(std::shared_ptr<const Tokenizer> tokenizer) const {
+  tokenizer_ = std::move(tokenizer);
+  std::erase_if(companions_, [](const auto& file) { return file.first != kGenerationFile; });
+  companions_.insert(tokenizer_->files().begin(), tokenizer_->files().end());
+}
+
+const Documents& ModelSource::companions() const {
+  readable_tokenizer();
+  return companions_;
+}
+
+bool ModelSource::doubts_listed_ends() const {
+  constexpr const char* kKey = "eos_token_id";
+  const bool was_overridden =
+      checkpoint_ && checkpoint_->documents().contains(kBaseConfig) &&
+      Json::parse(checkpoint_->document(kBaseConfig), kBaseConfig)[kKey] != config_json_[kKey];
+  const std::optional<int32_t> end = tokenizer() ? tokenizer()->end_token() : std::nullopt;
+  return end && *end < config_.vocab_size && !was_overridden && !overrides_.contains(kKey) &&
+         std::ranges::count(config_.end_tokens, *end) == 0;
+}
+
 // Without a file, what `transformers` would take from the config.
 Json ModelSource::generation_settings() const {
-  if (const auto file = companions_.find(kGeneration); file != companions_.end())
-    return Json::parse(file->second, (path_ / kGeneration).string());
+  if (const auto file = companions_.find(kGenerationFile); file != companions_.end())
+    return Json::parse(file->second, (path_ / kGenerationFile).string());
   Json settings = Json::object();
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (config_json_.has(key)) settings.set(key, config_json_[key]);
@@ -155,7 +173,8 @@ std::vector<int32_t> ModelSource::stop_tokens() const {
   if (const std::optional<int32_t> end = tokenizer() ? tokenizer()->end_token() : std::nullopt)
     ids.push_back(*end);
   ids.insert(ids.end(), config_.end_tokens.begin(), config_.end_tokens.end());
-  for (const int32_t id : listed_end_tokens(generation_settings())) ids.push_back(id);
+  for (const int64_t id : listed_end_ids(generation_settings())) ids.push_back(static_cast<int32_t>(id));
+  if (doubts_listed_ends()) std::erase_if(ids, [&](int32_t id) { return !may_end_text(*tokenizer_, id); });
   return ids;
 }
 
@@ -170,8 +189,8 @@ void ModelSource::override_config(const std::map<std::string, std::string>& valu
   replace_config(base_config_json_);
   // `transformers` generates by this file, whatever the config says.
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (values.contains(key) && companions_.contains(kGeneration))
-      companions_[kGeneration] = generation_settings().set(key, config_json_[key]).dump(2) + "\n";
+    if (values.contains(key) && companions_.contains(kGenerationFile))
+      companions_[kGenerationFile] = generation_settings().set(key, config_json_[key]).dump(2) + "\n";
   }
 }
 
@@ -186,19 +205,18 @@ void ModelSource::adopt_chat(std::string_view template_setting, std::optional<in
     const std::string trained = recorded_template.empty() && !template_setting.empty()
                                     ? ChatEncoder(*tokenizer(), template_setting).template_text()
                                     : std::string(recorded_template);
-    // This file wins over a template in tokenizer_config.json, which can so stay as it is.
-    if (!trained.empty() && !holds_template(companions_, trained)) companions_[kChatTemplate] = trained;
+    if (!trained.empty()) set_chat_template(companions_, trained);
   }
   Json settings = generation_settings();
-  std::vector<int32_t> ends = listed_end_tokens(settings);
+  std::vector<int64_t> ends = listed_end_ids(settings);
   if (!end_of_turn) return;
   if (std::find(ends.begin(), ends.end(), *end_of_turn) == ends.end()) {
     ends.insert(ends.begin(), *end_of_turn);
     settings.set("eos_token_id", Json::array_of(ends)).erase("_from_model_config");
-  } else if (companions_.contains(kGeneration)) {
+  } else if (companions_.contains(kGenerationFile)) {
     return;
   }
-  companions_[kGeneration] = settings.dump(2) + "\n";
+  companions_[kGenerationFile] = settings.dump(2) + "\n";
 }
 
 void ModelSource::keep_layers(int count) {
@@ -208,22 +226,36 @@ void ModelSource::keep_layers(int count) {
 }
 
 void ModelSource::replace_tokenizer(const fs::path& name) {
-  const fs::path path = locate(name, HubPart::tokenizer);
-  tokenizer_ = load_tokenizer(path, end_token());
-  std::erase_if(companions_, [](const auto& file) { return file.first != kGeneration; });
-  companions_.insert(tokenizer_->files().begin(), tokenizer_->files().end());
-  if (path == "bytes") return;
-  // weft has no use for these, but other programs that load an export do.
-  const fs::path folder = fs::is_directory(path) ? path : path.parent_path();
-  for (const char* file : {"added_tokens.json", "tokenizer.model"}) {
-    if (fs::exists(folder / file)) companions_[file] = read_companion(folder / file);
+  std::shared_ptr<const Tokenizer> named = load_tokenizer(locate(name, HubPart::tokenizer), end_token());
+  const std::shared_ptr<const Tokenizer> own = weights() != nullptr ? readable_tokenizer() : nullptr;
+  // A model that release e96c9fd trained has learnt the end token that it chose.
+  if (checkpoint_ && own && own->end_token() != named->end_token() &&
+      own->end_token() == named->first_rules().end_token() &&
+      own->first_rules_fingerprint() == named->first_rules_fingerprint()) {
+    return;
   }
+  if (own && !spell_alike(*own, *named)) {
+    tokenizer_warning_ = fmt::format(
+        "the weights of {} were trained with another tokenizer than {}, whose ids mean other tokens to them; "
+        "name no tokenizer to use the model's own",
+        path_.string(), name.string());
+  } else if (!own && weights() != nullptr && !checkpoint_ &&
+             named->vocab_size() * 4 < config_.vocab_size * 3) {
+    tokenizer_warning_ = fmt::format(
+        "the weights of {} have {} ids and the tokenizer {} has {}, so they were probably trained with "
+        "another tokenizer",
+        path_.string(), config_.vocab_size, name.string(), named->vocab_size());
+  }
+  take_tokenizer(std::move(named));
 }
 
-std::span<const char* const> companion_names() { return kCompanions; }
-
 Documents model_documents(const ModelSource& model) {
-  Documents documents = model.companions();
+  Documents documents;
+  for (const auto& [file, content] : model.companions()) {
+    std::string name = file;
+    std::ranges::replace(name, '/', kFolderMark);
+    documents[name] = content;
+  }
   documents[kConfig] = model.config_json().dump(2) + "\n";
   if (model.base_config_json() != model.config_json())
     documents[kBaseConfig] = model.base_config_json().dump(2) + "\n";

@@ -5,7 +5,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 
 #include "io/json.hpp"
 #include "io/tokenizer/tokenizer.hpp"
@@ -13,6 +12,8 @@
 #include "model/config.hpp"
 
 namespace weft {
+
+constexpr const char* kGenerationFile = "generation_config.json";
 
 class ModelSource {
  public:
@@ -33,9 +34,15 @@ class ModelSource {
   const CheckpointReader* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
   // The tokenizer's files and the generation settings, which go with the weights into checkpoints and
   // exports.
-  const Documents& companions() const { return companions_; }
+  const Documents& companions() const;
   // Null if the model has none.
   std::shared_ptr<const Tokenizer> tokenizer() const;
+  // Null also if weft cannot run it. Such a model still trains on token files.
+  std::shared_ptr<const Tokenizer> readable_tokenizer() const;
+  // Empty unless `replace_tokenizer` gave trained weights another model's tokenizer.
+  const std::string& tokenizer_warning() const { return tokenizer_warning_; }
+  // Whether the config's `eos_token_id` lacks the tokenizer's end token, and not by an override.
+  bool doubts_listed_ends() const;
   // The ids at which the config, the generation settings or the tokenizer say that a text ends.
   std::vector<int32_t> stop_tokens() const;
 
@@ -58,6 +65,7 @@ class ModelSource {
 
  private:
   void read_companions(const std::filesystem::path& folder);
+  void take_tokenizer(std::shared_ptr<const Tokenizer> tokenizer) const;
   std::optional<int32_t> end_token() const;
   Json generation_settings() const;
 
@@ -66,15 +74,13 @@ class ModelSource {
   std::map<std::string, std::string> overrides_;
   Json config_json_;
   DecoderConfig config_;
-  Documents companions_;
+  mutable Documents companions_;  // Making the tokenizer revises its files.
   std::unique_ptr<TensorSource> safetensors_;
   std::optional<CheckpointReader> checkpoint_;
   std::unique_ptr<TensorSource> first_layers_;
   mutable std::shared_ptr<const Tokenizer> tokenizer_;
+  std::string tokenizer_warning_;
 };
-
-// The names that a companion may have.
-std::span<const char* const> companion_names();
 
 // The documents by which a checkpoint gives back this model's config and companions.
 Documents model_documents(const ModelSource& model);
