@@ -14,15 +14,15 @@ struct LlmcKind {
 
 constexpr LlmcKind kLlmcKinds[] = {{20240520, 1, 2}, {20240801, 7, 4}};
 
-const LlmcKind* llmc_kind(std::string_view file) {
-  if (file.size() < 4) return nullptr;
-  const auto* kind = std::ranges::find(kLlmcKinds, load_unaligned<int32_t>(file.data()), &LlmcKind::magic);
+const LlmcKind* llmc_kind(const char* start, int64_t bytes) {
+  if (bytes < 4) return nullptr;
+  const auto* kind = std::ranges::find(kLlmcKinds, load_unaligned<int32_t>(start), &LlmcKind::magic);
   return kind == std::end(kLlmcKinds) ? nullptr : kind;
 }
 
 PlainTokens llmc_tokens(const MappedFile& file, const std::string& name) {
   constexpr int64_t kLlmcHeaderBytes = 1024;
-  const LlmcKind* kind = llmc_kind(file.bytes());
+  const LlmcKind* kind = llmc_kind(file.data(), file.size());
   if (kind == nullptr) refuse("{} does not begin with llm.c's magic, 20240520 or 20240801", name);
   if (file.size() < kLlmcHeaderBytes) refuse("{} is truncated inside its header", name);
   if (const auto version = load_unaligned<int32_t>(file.data(), 1); version != kind->version) {
@@ -71,7 +71,7 @@ bool has_llmc_magic(const std::filesystem::path& path) {
   const InputFile file(path);
   std::string magic(std::min<int64_t>(file.size(), 4), '\0');
   file.read(0, magic.data(), std::ssize(magic));
-  return llmc_kind(magic) != nullptr;
+  return llmc_kind(magic.data(), std::ssize(magic)) != nullptr;
 }
 
 std::optional<int32_t> llmc_delimiter(const std::filesystem::path& path,

@@ -57,7 +57,12 @@ class OtherModels(TargetTest):
             self.assert_refused(target, "run folder")
         for target in ("out/checkpoints", "first/checkpoints/step-000002"):
             self.assert_refused(target, "checkpoint")
-        for name in ("config.json", "tokenizer.json", "pytorch_model.bin", "model-00001-of-00002.safetensors"):
+        for name in (
+            "config.json",
+            "tokenizer.json",
+            "pytorch_model.bin",
+            "model-00001-of-00002.safetensors",
+        ):
             (self.folder / f"with-{name}").mkdir()
             self.write(f"with-{name}/{name}", "{}")
             self.assert_refused(f"with-{name}", name)

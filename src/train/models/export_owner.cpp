@@ -24,7 +24,7 @@ constexpr const char* kEarlierFile = "earlier-weights.json";
 // For a checkpoint that has left its run, the folder that holds it. Links are not followed, since
 // RUN/checkpoints may be one.
 fs::path run_folder_of(const CheckpointReader& checkpoint) {
-  const fs::path holder = (fs::absolute(checkpoint.folder()) / "..").lexically_normal().parent_path();
+  fs::path holder = (fs::absolute(checkpoint.folder()) / "..").lexically_normal().parent_path();
   if (holder.filename() != "checkpoints") return holder;
   const fs::path above = holder.parent_path().parent_path();
   return above.filename() == "rewound" ? above.parent_path() : holder.parent_path();

@@ -37,7 +37,7 @@ void set_aside(const fs::path& metrics) {
 }  // namespace
 
 RunFolder::RunFolder(Job& job, const Options& options, int64_t steps_done, const std::vector<Change>& changes)
-    : job_(job), options_(options), checkpoints_(options.train.out), saver_(job, checkpoints_) {
+    : options_(options), checkpoints_(options.train.out), saver_(job, checkpoints_) {
   if (!job.leads()) return;
   const fs::path& out = options.train.out;
   make_folders(out);

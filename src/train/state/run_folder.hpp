@@ -41,7 +41,6 @@ class RunFolder {
   bool background_save_is_near(int64_t step, double seconds) const;
   void remove_expired(int64_t last_unmarked_step) const;
 
-  Job& job_;
   Options options_;
   CheckpointFolder checkpoints_;
   std::optional<MetricsWriter> metrics_;
