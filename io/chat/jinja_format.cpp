@@ -60,7 +60,7 @@ std::string real_digits(double size, const FormatSpec& spec) {
   };
   if (spec.type != 0) return print(spec.type, precision);
   // Like g, but with a digit after the point, so that the exponent comes one digit sooner.
-  const std::string digits = print('g', precision);
+  std::string digits = print('g', precision);
   if (digits.find_first_of(".en") != std::string::npos) return digits;
   if (std::ssize(digits) < precision) return digits + ".0";
   std::string scientific = print('e', std::max<int64_t>(precision, 1) - 1);

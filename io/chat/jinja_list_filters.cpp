@@ -1,5 +1,6 @@
 // The filters for lists and mappings.
 #include <algorithm>
+#include <list>
 #include <set>
 
 #include "core/error.hpp"
@@ -53,17 +54,16 @@ struct KeyedItem {
 
 template <class KeyOf>
 std::vector<KeyedItem> sorted_by(const std::vector<Value>& items, const KeyOf& key_of, bool reverse) {
-  std::vector<KeyedItem> keyed;
-  keyed.reserve(items.size());
+  std::list<KeyedItem> keyed;  // Its sort is stable.
   Extent extent;
   for (const Value& item : items) {
     keyed.push_back({key_of(item), item});
     extent.include(keyed.back().key);
   }
-  std::ranges::stable_sort(keyed, [&](const KeyedItem& a, const KeyedItem& b) {
+  keyed.sort([&](const KeyedItem& a, const KeyedItem& b) {
     return reverse ? comes_before(b.key, a.key) : comes_before(a.key, b.key);
   });
-  return keyed;
+  return {keyed.begin(), keyed.end()};
 }
 
 std::vector<Value> without_keys(const std::vector<KeyedItem>& keyed) {

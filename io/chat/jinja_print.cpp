@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <optional>
+#include <set>
 
 #include "core/error.hpp"
 #include "io/chat/jinja_operators.hpp"
@@ -94,7 +95,10 @@ struct ValuePrinter {
 
   void print_dict(const Dict& dict, int depth) {
     std::vector<Value> keys = dict.keys();
-    if (sort_keys) std::ranges::stable_sort(keys, comes_before);
+    if (sort_keys) {
+      const std::multiset<Value, decltype(&comes_before)> sorted(keys.begin(), keys.end(), comes_before);
+      keys.assign(sorted.begin(), sorted.end());
+    }
     print_all("{}", keys, depth, [&](const Value& key) {
       const bool adds_quotes = json && key.text() == nullptr;
       if (adds_quotes && key.list()) key.refuse_as("a key of JSON");

@@ -252,7 +252,7 @@ TEST_F(TokenFormats, damage_names_the_file) {
   folder_.write("d.ds.index", packed({7, 3}, 8));
   expect_refused("d", "d.ds.index is damaged");
   folder_.write("d.ds.loss", "\1");
-  expect_refused("d", "d.ds.loss has 1 bytes");
+  expect_refused("d", "d.ds.loss has 1 byte for 3 tokens");
   fs::remove(folder_ / "d.ds.metadata");
   expect_refused("d", "4 bytes a token");
 

@@ -219,8 +219,8 @@ TEST(Packing, each_usable_conversation_is_whole_in_one_window_and_windows_are_ne
 
 TEST(Packing, what_is_left_out_is_counted_and_nothing_usable_is_a_refusal) {
   EXPECT_EQ(WindowSource(numbered({1, 5, 30, 6, 12}, 0, true), 10, false).packing_report(),
-            "2 conversations packed into 1 windows, 100.0% full; 2 too long and left out (data.seq_len = 29 "
-            "fits all); 1 with nothing to score left out");
+            "2 conversations packed into 1 window, 100.0% full; 2 too long and left out (first: number 3; "
+            "data.seq_len = 29 fits all); 1 with nothing to score left out (first: number 1)");
   test::expect_refusal([] { WindowSource(numbered({30, 12}, 0, true), 10, false).windows(); }, "2 too long");
   test::expect_refusal([] { WindowSource(numbered({1, 1}, 0, true), 10, false).windows(); },
                        "token to score");
