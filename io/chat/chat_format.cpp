@@ -80,9 +80,13 @@ size_t answer_begin(const ChatTemplate& chat, const TurnShape& shape, const Fitt
   // After a tool's result the turn may open with the marker that closes the results, which the prompt has
   // too.
   const bool lacks_header = at == std::string_view::npos || shape.header.empty();
-  if (!lacks_header || message == 0 || !is_tool_result(conversation.message(message - 1)) ||
-      conversation.messages.size() > kMaxMessagesWithoutLoop) {
-    return begin;
+  const bool follows_result = message > 0 && is_tool_result(conversation.message(message - 1));
+  if (!shape.header_holds_question && !(lacks_header && follows_result)) return begin;
+  if (conversation.messages.size() > kMaxMessagesWithoutLoop) {
+    if (!shape.header_holds_question) return begin;
+    chat.refuse_because(fmt::format(
+        "it writes questions in the turns of their answers, which limits a conversation to {} messages",
+        kMaxMessagesWithoutLoop));
   }
   const std::optional<jinja::Rendering> prompt = chat.probe(conversation, message, true);
   return prompt ? std::clamp(shared_prefix_bytes(prompt->text, whole.text), begin, span.end) : begin;

@@ -98,7 +98,8 @@ Conversation with_old_names(const ChatTemplate& chat, Conversation conversation)
   }
   if (chat.mentions("tool_calls") || !chat.mentions("function_call")) return conversation;
   return conversation.with_messages([&](jinja::Dict& message) {
-    if (role_of(message) == "tool" && !chat.mentions("tool")) message.set("role", "function");
+    if (role_of(message) == "tool" && !chat.mentions("tool") && chat.mentions("function"))
+      message.set("role", "function");
     if (!has_calls(message) || message.find("tool_calls")->elements().size() != 1) return;
     const jinja::Value call = message.find("tool_calls")->elements().front();
     message = without_entry(message, "tool_calls");

@@ -124,7 +124,8 @@ jinja::Dict read_message(const Json& message, bool is_wanted, RecordRemarks& rem
 const std::string& role_of(const jinja::Dict& message) { return message.find("role")->as_text(); }
 
 bool is_tool_result(const jinja::Dict& message) {
-  return role_of(message).starts_with("tool") || role_of(message) == "ipython";
+  const std::string& role = role_of(message);
+  return role.starts_with("tool") || role == "ipython" || role == "function";
 }
 
 bool is_text_parts(const jinja::Value& content) {

@@ -141,7 +141,7 @@ void tag_message(const jinja::Rendering& whole, Dict& message, Tags& tags) {
 
 std::string remark_on(std::string_view what, bool in_part, const ChatTemplate& chat,
                       const Conversation& conversation) {
-  const std::string remark = kLeavesOut + std::string(what);
+  std::string remark = kLeavesOut + std::string(what);
   if (what == kCalls || what == "their tools")
     return remark + "; set data.chat_template to one that writes them";
   if (what != kReasoning) return remark;
@@ -171,8 +171,8 @@ void remark_unwritten_values(const ChatTemplate& chat, const FittedConversation&
   Tags tags;
   Conversation tagged =
       conversation.with_messages([&](Dict& message) { tag_message(fitted.whole, message, tags); });
-  for (const auto& [key, what] :
-       {std::pair("tools", "their tools"), std::pair("documents", "their documents")}) {
+  for (const auto& [key, what] : {std::pair("tools", "their tools"), std::pair("functions", "their tools"),
+                                  std::pair("documents", "their documents")}) {
     if (const Value* list = conversation.variables.find(key))
       tagged.variables.set(key, tags.add_to(*list, what));
   }
@@ -245,6 +245,10 @@ void remark_unused_keys(const ChatTemplate& chat, const FittedConversation& fitt
   for (const std::set<OtherKey>& keys : groups) {
     if (keys.empty() || depends_on(keys, chat, fitted)) continue;
     for (const auto& [of_message, key] : keys) {
+      if (key == "function_call") {
+        add_remark(remarks, remark_on(kCalls, false, chat, fitted.conversation));
+        continue;
+      }
       add_remark(remarks, fmt::format("the key \"{:.40}\" of their {} is not used", key,
                                       of_message ? "messages" : "tool calls"));
     }

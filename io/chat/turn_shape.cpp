@@ -106,6 +106,7 @@ std::optional<TurnShape> shape_in(const ChatTemplate& chat, const Tokenizer& tok
     const size_t at = turn.find(kTrialAnswer);
     if (at == std::string_view::npos) continue;
     if (!shape) shape.emplace().header = header_in(turn.substr(0, at), chat, trial, answer);
+    shape->header_holds_question |= turn.substr(0, at).find(kTrialQuestion) != std::string_view::npos;
     const std::string_view after = turn.substr(at + kTrialAnswer.size());
     if (!shape->end_of_turn)
       learn_ending(after, text.substr(span->end), !is_last, after_question, tokenizer, *shape);

@@ -16,6 +16,7 @@ struct TurnShape {
   size_t trailer_bytes = 0;  // What may follow the ending in a turn: "\n".
   std::optional<int32_t> end_of_turn;
   bool ends_at_next_header = false;  // A turn has no closing marker, so the next turn's first token ends it.
+  bool header_holds_question = false;  // The template writes a question in the turn of its answer.
   ContentForms forms;
 };
 

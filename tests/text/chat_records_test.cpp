@@ -51,6 +51,20 @@ TEST(ChatRecords, EveryFormOfToolCallGivesTheSameIds) {
                       "conversations[0].value");
 }
 
+TEST(ChatRecords, ATemplateMayKnowOnlyTheOldNames) {
+  const std::string record =
+      answered(R"("content": "", "function_call": {"name": "f"})", R"("functions": [{"name": "f"}], )");
+  const ToyChat old(
+      "{{ functions[0].name if functions }}{% for m in messages %}[{{ m.role }}]{{ m.content }}"
+      "{{ m.function_call.name if m.function_call }}<e>{% endfor %}");
+  EXPECT_EQ(old.show(record), "f[user]q<e>[assistant]«f<e>»");
+  EXPECT_EQ(old.remarks(record), Said{});
+  const std::string cure = "; set data.chat_template to one that writes them";
+  EXPECT_EQ(ToyChat("No functions, so no function_call." + std::string(kBareTemplate)).remarks(record),
+            (Said{"the chat template leaves out their tools" + cure,
+                  "the chat template leaves out their tool calls" + cure}));
+}
+
 TEST(ChatRecords, ArgumentsComeInTheFormThatTheTemplateWrites) {
   const auto writing = [](std::string_view arguments) {
     return ToyChat(fmt::format(

@@ -72,6 +72,14 @@ TEST(ChatTurns, TheMarkerThatClosesResultsIsNotScored) {
   EXPECT_EQ(chat.show(kTwoCalls), "<u>q<a>«<e>»<r>4<r>f</r>«y<e>»");
 }
 
+TEST(ChatTurns, AQuestionInTheTurnOfItsAnswerIsNotScored) {
+  const ToyChat chat = marked_chat(
+      "{% for m in messages %}{% if m.role == 'assistant' %}<u>{{ loop.previtem.content }}<a>{{ m.content "
+      "}}<e>"
+      "{% endif %}{% endfor %}{% if add_generation_prompt %}<u>{{ messages[-1].content }}<a>{% endif %}");
+  EXPECT_EQ(chat.show(kTwoAnswers), "<u>q<a>«x<e>»<u>r<a>«y<e>»");
+}
+
 TEST(ChatTurns, ATemplateIsJudgedByTheRecordAndNotByATrial) {
   const std::string_view record =
       R"({"chat_template_kwargs": {"style": "s"}, "tools": [{"name": "f"}], "messages": [
