@@ -19,10 +19,11 @@ constexpr int kMostCsvColumns = 4096;
 class CsvRows final : public TableRows {
  public:
   explicit CsvRows(TableRequest request) : request_(std::move(request)) {
-    options_.delimiter = request_.format == TableFormat::tsv ? '\t' : ',';
+    fill(kCsvBlockBytes);
+    options_.delimiter = separator_of_header();
     options_.newlines_in_values = true;
     options_.invalid_row_handler = [this](const arrow::csv::InvalidRow& row) {
-      const bool is_blank = row.text.find_first_not_of(" \t,") == std::string_view::npos;
+      const bool is_blank = row.text.find_first_not_of(" \t,;") == std::string_view::npos;
       uneven_[row.number] = is_blank ? 0 : row.actual_columns;
       return arrow::csv::InvalidRowResult::Skip;
     };
@@ -51,19 +52,29 @@ class CsvRows final : public TableRows {
     for (; keys_.empty() && parse(1); ++number_) {
       const Cells& names = cells_.at(taken_++);
       if (is_blank(names)) continue;
-      if (names.size() == 1) check_separator(names[0]);
+      if (names.size() > 1 && std::ranges::all_of(names.begin() + 1, names.end(),
+                                                  [](auto name) { return name.starts_with(' '); })) {
+        throw TableError(
+            "has a space after each separator, which would become part of the cells; save it without them");
+      }
       for (const std::string_view name : names) add_key(name);
     }
   }
 
-  void check_separator(std::string_view header) const {
-    const size_t at = header.find_first_of(";\t,|");
-    if (at == std::string_view::npos) return;
-    const std::map<char, std::string> names{
-        {';', "semicolons"}, {'\t', "tabs"}, {',', "commas"}, {'|', "bars"}};
-    throw TableError(
-        "has " + names.at(header[at]) +
-        " between its columns; save it with commas and name it .csv, or with tabs and name it .tsv");
+  // Where the comma is the decimal sign, spreadsheets save CSV with semicolons.
+  char separator_of_header() const {
+    const std::string_view header = std::string_view(unparsed_).substr(0, unparsed_.find_first_of("\r\n"));
+    const std::string_view separators = request_.format == TableFormat::tsv ? "\t,;" : ",;\t";
+    const size_t found = separators.find_first_of(header);
+    return separators[found == std::string_view::npos ? 0 : found];
+  }
+
+  void fill(size_t bytes) {
+    while (!ended_ && unparsed_.size() < bytes) {
+      const std::string_view block = request_.next_block();
+      ended_ = block.empty();
+      unparsed_ += ended_ ? "\n" : block;  // So whatever is left over in the end lies in an open quote.
+    }
   }
 
   void add_key(std::string_view name) {
@@ -93,11 +104,8 @@ class CsvRows final : public TableRows {
   // False at the end.
   bool parse(int most_rows) {
     for (size_t wanted = kCsvBlockBytes;; wanted = std::max(wanted, 2 * unparsed_.size())) {
-      while (!ended_ && unparsed_.size() < wanted) {
-        const std::string_view block = request_.next_block();
-        ended_ = block.empty();
-        unparsed_ += ended_ ? "\n" : block;  // So whatever is left over in the end lies in an open quote.
-      }
+      fill(wanted);
+      if (ended_ && unparsed_.find_first_not_of("\r\n") == std::string::npos) return false;
       const auto columns = static_cast<int>(keys_.size());
       parser_ = std::make_unique<arrow::csv::BlockParser>(options_, columns > 0 ? columns : -1, number_ + 1,
                                                           most_rows);
@@ -105,7 +113,6 @@ class CsvRows final : public TableRows {
       check(parser_->Parse(unparsed_, &bytes));
       unparsed_.erase(0, bytes);
       if (parser_->total_num_rows() > 0) break;
-      if (ended_ && unparsed_.empty()) return false;
       if (ended_ || std::ssize(unparsed_) > request_.row_limit_bytes) {
         throw TableError("has a quote in row " + std::to_string(number_ + 1) + " that is not closed" +
                          (ended_ ? "" : ", or the row is larger than the limit for a record"));

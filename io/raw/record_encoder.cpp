@@ -24,6 +24,18 @@ void refuse_lone_surrogate(std::string_view text) {
     refuse("the text is not valid UTF-8, or holds half a surrogate pair; save the file as UTF-8");
 }
 
+std::string_view advice_on(const RawFile& file, const Record& record, std::string_view message) {
+  const bool has_header = file.format() == RawFormat::csv || file.format() == RawFormat::tsv;
+  if (has_header && message.find("(its keys: ") != std::string_view::npos) {
+    return "\nThe keys are the file's first row, so remove any title above the columns' names.";
+  }
+  if (record.json.find("}\r{") != std::string::npos) return "\nIts lines end with CR alone; save it with LF.";
+  // A fault in the very first record is more likely one of the whole file.
+  if (record.line + record.counted_from + record.item <= 2) return "";
+  return "\ndata.bad_records = \"skip\", or weft tokenize --bad-records skip, counts such records and goes "
+         "on.";
+}
+
 void add_skipped(std::string_view message, RecordPlace place, TokenBlock& block) {
   block.remarks.add({.what = std::string(kSkippedRemark), .first = place, .detail = std::string(message)});
 }
@@ -108,14 +120,7 @@ void RecordEncoder::add_record(const RawFile& file, int64_t index, const Record&
   try {
     settings_.skips_bad_records ? use(parse_record(record)) : use_record(file, record, use);
   } catch (const InputError& error) {
-    // A fault in the very first record is more likely one of the whole file.
-    if (!settings_.skips_bad_records && record.line + record.counted_from + record.item <= 2) throw;
-    if (!settings_.skips_bad_records) {
-      refuse(
-          "{}\ndata.bad_records = \"skip\", or weft tokenize --bad-records skip, counts such records and "
-          "goes on.",
-          error.what());
-    }
+    if (!settings_.skips_bad_records) refuse("{}{}", error.what(), advice_on(file, record, error.what()));
     add_skipped(reason_for_refusal(error), place, block);
   }
 }

@@ -154,6 +154,7 @@ void turn_pair_into_messages(Json& record, std::vector<std::string>& remarks) {
   for (const char* key : {"input", "context"}) {
     if (!is_empty_cell(record[key])) text += (text.empty() ? "" : "\n\n") + cell_text(record[key]);
   }
+  if (text.empty()) remarks.emplace_back("the question is empty");
   messages.push(message_of("user", std::move(text))).push(answers.items()[0]);
   record.erase("history").erase("input").erase("context").set("messages", messages);
 }

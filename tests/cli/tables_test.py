@@ -35,6 +35,7 @@ class Separated(DataTest):
             "plain.csv": table(rows, lineterminator="\n").rstrip(),
             "excel.csv": table(rows).encode("utf-8-sig"),
             "quoted.CSV": table(rows, quoting=csv.QUOTE_ALL, lineterminator="\r\n"),
+            "european.csv": table(rows, delimiter=";").encode("utf-8-sig"),
             "untidy.csv": table(untidy),
             "unicode.tsv": table(rows, delimiter="\t").encode("utf-16"),
             "packed.csv.gz": gzip.compress(table(rows).encode()),
@@ -60,7 +61,9 @@ class Separated(DataTest):
 
     def test_each_fault_is_named(self):
         faults = {
-            "text;id\na;1\n": ("semicolons",),
+            "text, id\na, 1\n": ("a space after each separator",),
+            "My data,\n,\ntext,id\na,1\n": ("remove any title",),
+            "": ("no record",),
             "text,id\na,1\nb,c,2\nd,3\n": ("row 3", "3 cells"),
             "My data\ntext,id\na,1\n": ("row 2", "header"),
             'text,id\na,1\nb,"2\nc,3\n': ("quote in row 3",),
