@@ -185,7 +185,8 @@ TEST(DocumentFilter, the_two_sides_share_out_the_documents_that_are_long_enough)
 }
 
 TEST(DocumentFilter, refuses_to_leave_a_side_empty) {
-  test::expect_refusal([] { filter_documents(numbered({5, 2}), {3, 0.5}); }, "needs two");
+  test::expect_refusal([] { filter_documents(numbered({5, 2}, 0, true), {3, 0.5}); }, "needs two");
+  test::expect_refusal([] { filter_documents(numbered({5, 2}), {3, 0.01}); }, "the last 0 tokens");
   test::expect_refusal([] { filter_documents(numbered({5, 2}), {6}); }, "data.min_length = 6");
 }
 
