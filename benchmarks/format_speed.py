@@ -20,10 +20,22 @@ from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
-from tokenizer_peer import TIMINGS, make_tokenizer, mixed_documents, run_weft
 from tokenizers import Tokenizer
 
-FORMATS = ["jsonl", "json", "csv", "tsv", "parquet", "arrow", "jsonl.gz", "jsonl.zst", "jsonl.xz", "jsonl.bz2"]
+from tokenizer_peer import TIMINGS, make_tokenizer, mixed_documents, run_weft
+
+FORMATS = [
+    "jsonl",
+    "json",
+    "csv",
+    "tsv",
+    "parquet",
+    "arrow",
+    "jsonl.gz",
+    "jsonl.zst",
+    "jsonl.xz",
+    "jsonl.bz2",
+]
 ROWS_IN_A_BATCH = 1000  # As `datasets` saves them.
 
 
@@ -31,7 +43,9 @@ def write(path: Path, kind: str, documents: list[str]) -> None:
     records = [{"text": text} for text in documents]
     if kind in ("csv", "tsv"):
         with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, delimiter="," if kind == "csv" else "\t").writerows([text] for text in ["text", *documents])
+            csv.writer(file, delimiter="," if kind == "csv" else "\t").writerows(
+                [text] for text in ["text", *documents]
+            )
     elif kind == "parquet":
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), path)
     elif kind == "arrow":
@@ -59,7 +73,10 @@ def main() -> int:
         sys.exit(f"{__doc__}\nFormats: {' '.join(FORMATS)}")
     weft, folder = sys.argv[1], Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
-    documents = mixed_documents()
+    stored = folder / "documents.json"  # The text comes from the installed packages, which may change.
+    if not stored.exists():
+        stored.write_text(json.dumps(mixed_documents()))
+    documents = json.loads(stored.read_text())
     megabytes = sum(len(document.encode()) for document in documents) / 1e6
     tokenizer = folder / "smollm2.json"
     make_tokenizer("smollm2", documents, tokenizer)
@@ -87,7 +104,8 @@ def main() -> int:
         theirs = megabytes / statistics.median(peer_seconds)
         print(
             f"| {kind} | {'equal' if equal else 'DIFFER'} | {theirs:.1f} | {ours:.1f} | {ours / theirs:.1f} "
-            f"| {10 * megabytes / long_seconds:.1f} | {max(peak for _, peak in runs):.0f} | {long_peak:.0f} |",
+            f"| {10 * megabytes / long_seconds:.1f} "
+            f"| {max(peak for _, peak in runs):.0f} | {long_peak:.0f} |",
             flush=True,
         )
     return 0 if all_equal else 1

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cell_json.hpp"
+#include "stray_quotes.hpp"
 
 namespace weft {
 namespace {
@@ -34,6 +35,11 @@ class CsvRows final : public TableRows {
     while (true) {
       if (taken_ == cells_.size() && uneven_.empty() && !parse(arrow::csv::kMaxParserNumRows)) return false;
       row = {.number = ++number_};
+      if (const auto stray = stray_.extract(number_)) {
+        if (uneven_.erase(number_) == 0) ++taken_;
+        read_literally(stray.mapped(), row);
+        return true;
+      }
       if (const auto uneven = uneven_.extract(number_)) {
         if (uneven.mapped() == 0) continue;
         row.fault = "the row has " + std::to_string(uneven.mapped()) + " cells, but the first row names " +
@@ -63,7 +69,9 @@ class CsvRows final : public TableRows {
 
   // Where the comma is the decimal sign, spreadsheets save CSV with semicolons.
   char separator_of_header() const {
-    const std::string_view header = std::string_view(unparsed_).substr(0, unparsed_.find_first_of("\r\n"));
+    std::string_view header = unparsed_;
+    header.remove_prefix(std::min(header.size(), header.find_first_not_of("\r\n")));
+    header = header.substr(0, header.find_first_of("\r\n"));
     const std::string_view separators = request_.format == TableFormat::tsv ? "\t,;" : ",;\t";
     const size_t found = separators.find_first_of(header);
     return separators[found == std::string_view::npos ? 0 : found];
@@ -101,6 +109,23 @@ class CsvRows final : public TableRows {
     return !is_blank(cells);
   }
 
+  // Many a TSV file knows no quoting, and has quotes only as text.
+  void read_literally(std::string_view text, TableRow& row) const {
+    Cells cells;
+    for (size_t begin = 0, end = 0; begin <= text.size(); begin = end + 1) {
+      end = std::min(text.size(), text.find('\t', begin));
+      cells.push_back(text.substr(begin, end - begin));
+    }
+    if (options_.delimiter == '\t' && cells.size() == keys_.size() &&
+        text.find('\n') == std::string_view::npos) {
+      print(cells, row.json);
+    } else {
+      row.fault =
+          "a cell begins with a quote that does not enclose it; put the cell in quotes, and double those "
+          "inside";
+    }
+  }
+
   // False at the end.
   bool parse(int most_rows) {
     for (size_t wanted = kCsvBlockBytes;; wanted = std::max(wanted, 2 * unparsed_.size())) {
@@ -111,6 +136,8 @@ class CsvRows final : public TableRows {
                                                           most_rows);
       uint32_t bytes = 0;
       check(parser_->Parse(unparsed_, &bytes));
+      if (columns > 0)
+        stray_ = rows_with_stray_quotes({unparsed_.data(), bytes}, options_.delimiter, columns, number_ + 1);
       unparsed_.erase(0, bytes);
       if (parser_->total_num_rows() > 0) break;
       if (ended_ || std::ssize(unparsed_) > request_.row_limit_bytes) {
@@ -149,7 +176,8 @@ class CsvRows final : public TableRows {
   std::vector<Cells> cells_;  // They point into the parser.
   size_t taken_ = 0;
   std::map<int64_t, int> uneven_;  // The count of cells in each row that has too many or too few; 0 if blank.
-  std::vector<std::string> keys_;  // As JSON.
+  std::map<int64_t, std::string> stray_;  // The text of each row whose quotes make no sense.
+  std::vector<std::string> keys_;         // As JSON.
   std::vector<bool> is_named_;
   int64_t number_ = 0;  // Of the last row given.
 };

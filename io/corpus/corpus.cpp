@@ -57,7 +57,8 @@ std::unique_ptr<Corpus> open_raw_data(const fs::path& path, Listing listing, con
   const auto choose = [&] {
     if (is_file(path)) return check_raw_file(path);
     listing =
-        choose_raw_files(path, std::move(listing), RecordShape(options.columns), options.for_validation);
+        choose_raw_files(path, std::move(listing), RecordShape(options.columns, options.may_lack_columns),
+                         options.for_validation);
   };
   const std::shared_ptr<const Tokenizer> tokenizer = options.tokenizer ? options.tokenizer() : nullptr;
   if (tokenizer && options.keeps_first_rules) {
@@ -68,7 +69,19 @@ std::unique_ptr<Corpus> open_raw_data(const fs::path& path, Listing listing, con
     refuse("{} is raw text and needs a tokenizer; set data.tokenizer to a tokenizer.json or to \"bytes\"",
            path.string());
   }
-  return open_cached_text(listing.files, *tokenizer, options, listing.lines());
+  std::vector<std::string> remarks = listing.lines();
+  if (!options.keeps_first_rules)
+    return open_cached_text(listing.files, *tokenizer, options, std::move(remarks));
+  const char* gone = "no tokens of the release that began this run are cached";
+  remarks.push_back(fmt::format(
+      "warning: {}; today's rules may give others, and then earlier losses do not compare", gone));
+  try {
+    return open_cached_text(listing.files, *tokenizer, options, std::move(remarks));
+  } catch (const InputError& error) {
+    refuse(
+        "{}\nSince {}, the data is read by today's rules. Once it reads, train.allow_changes=true goes on.",
+        error.what(), gone);
+  }
 }
 
 std::unique_ptr<Corpus> open_token_folder(const fs::path& path, Listing listing,

@@ -64,6 +64,7 @@ struct CorpusOptions {
   std::string chat_template{};                   // data.chat_template
   std::optional<int32_t> delimiter{};            // The model's end token, for token files that have no index.
   std::map<std::string, std::string> columns{};  // data.columns
+  bool may_lack_columns = false;                 // They may be meant for another source.
   bool skips_bad_records = false;
   bool for_validation = false;  // Chooses among a folder's splits.
   // For a run that the first release began: raw data keeps the ids of then, while they are in the cache.

@@ -3,11 +3,12 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <optional>
 #include <set>
+#include <utility>
 
 #include "core/error.hpp"
 #include "io/raw/raw_input.hpp"
+#include "io/raw/splits.hpp"
 
 namespace weft {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kTextProbeBytes = 8192;
+constexpr std::string_view kMisnamedRecords = "JSON lines, it seems, but not named .jsonl";
 
 bool begins_as_utf8(std::string_view head, bool is_whole) {
   constexpr size_t kLongestCharacter = 4;
@@ -51,123 +53,155 @@ std::string why_not_text(const fs::path& path) {
   if (!begins_as_utf8(head, head.size() < kTextProbeBytes)) return "not text in UTF-8";
   const std::string_view line = head.substr(0, head.find_first_of("\r\n"));
   const bool is_object = line.starts_with("{\"") && (line.ends_with('}') || line.size() == kTextProbeBytes);
-  return is_object ? "JSON lines, it seems, but not named .jsonl" : "";
+  return is_object ? std::string(kMisnamedRecords) : "";
 }
 
 // What comes with a data set, and is not its data.
 bool is_note(const fs::path& path) {
+  static const std::set<std::string> notes{"readme",       "license",    "licence",   "notice",     "copying",
+                                           "citation",     "changelog",  "checksums", "sha256sums", "md5sums",
+                                           "requirements", "cmakelists", "_success"};
   const std::string name = folded(path.filename().native());
-  return std::ranges::any_of(std::array{"readme", "license", "licence", "notice", "copying", "citation",
-                                        "changelog", "checksum", "sha256sum", "md5sum", "requirements"},
-                             [&](std::string_view note) {
-                               return name.starts_with(note) && name.find_first_of(" ") == std::string::npos;
-                             });
+  return notes.contains(name.substr(0, name.find_first_of(".-"))) || name.starts_with("readme_");
 }
 
-// Nothing if its first record cannot be read.
-std::optional<RecordShape::Kind> first_kind_in(const fs::path& path, const RecordShape& shape) {
+bool is_backup(const fs::path& path) {
+  return path.native().ends_with('~') || path.extension() == ".bak" || path.extension() == ".orig";
+}
+
+enum class FileRole : uint8_t {
+  records,
+  rows,          // CSV with known columns. It is as often a table of results beside the data.
+  unknown_data,  // Records or rows with no known key, or a spreadsheet's own format.
+  broken_json,
+  txt,
+  other_text,
+  left_out,  // For its own reason.
+};
+
+struct ListedFile {
+  fs::path path;
+  FileRole role = FileRole::left_out;
+  std::string why{};  // If it is not read.
+};
+
+// .json and .csv files are as often settings or statistics, so their first records tell.
+ListedFile examine_records(const fs::path& path, RawFormat format, const RecordShape& shape) {
+  const bool is_json = format == RawFormat::json;
+  if (is_json ? has_packed_name(path) : format != RawFormat::csv && format != RawFormat::tsv)
+    return {path, FileRole::records};
+  const std::string unknown = "no key or column that weft knows; data.columns or --columns names them";
   try {
-    return RawInput({examine_file(path)}, shape).first_kind(true);
+    RawInput input({examine_file(path)}, shape);
+    if (input.first_kind(true) != RecordShape::Kind::unknown)
+      return {path, is_json ? FileRole::records : FileRole::rows};
+    const auto reader = input.open(0, true, {});
+    const Record* first = reader->peek(0);
+    if (is_json && first != nullptr) parse_record(*first);
+    const bool is_settings = is_json && first != nullptr && first->item == 0 && reader->peek(1) == nullptr;
+    return is_settings ? ListedFile{path, FileRole::left_out, "one JSON object with no key that weft knows"}
+                       : ListedFile{path, FileRole::unknown_data, unknown};
   } catch (const InputError&) {
-    return {};
+    return {path, is_json ? FileRole::broken_json : FileRole::unknown_data,
+            "not readable as records; name the file itself to be told why"};
   }
 }
 
-// .json and .csv files are as often settings or statistics.
-bool is_surely_records(const fs::path& path) {
-  const RawFormat format = raw_format(path).value_or(RawFormat::text);
-  return format == RawFormat::json_lines || format == RawFormat::parquet || format == RawFormat::arrow ||
-         (format == RawFormat::json && has_packed_name(path));
-}
-
-enum class FileRole : uint8_t { records, unknown_records, unreadable_records, txt, other };
-
-FileRole role_of(const fs::path& path, const RecordShape& shape) {
+ListedFile examine_listed(const fs::path& path, const RecordShape& shape, const std::set<fs::path>& all) {
+  if (has_packed_name(path) && all.contains(fs::path(path).replace_extension()))
+    return {path, FileRole::left_out, "a packed copy of a file beside it"};
+  if (is_backup(path)) return {path, FileRole::left_out, "an editor's backup"};
   const std::optional<RawFormat> format = raw_format(path);
-  if (!format) return FileRole::other;
-  if (format == RawFormat::text) return FileRole::txt;
-  if (is_surely_records(path)) return FileRole::records;
-  const std::optional<RecordShape::Kind> kind = first_kind_in(path, shape);
-  if (!kind) return FileRole::unreadable_records;
-  return kind == RecordShape::Kind::unknown ? FileRole::unknown_records : FileRole::records;
+  if (format)
+    return format == RawFormat::text ? ListedFile{path, FileRole::txt}
+                                     : examine_records(path, *format, shape);
+  std::string why = why_not_text(path);
+  if (why.empty()) return {path, FileRole::other_text};
+  const std::string extension = folded(path.extension().native());
+  const bool is_data =
+      why == kMisnamedRecords || extension == ".xlsx" || extension == ".xls" || extension == ".ods";
+  return {path, is_data ? FileRole::unknown_data : FileRole::left_out, std::move(why)};
 }
 
-void keep_one_kind(Listing& listing, const RecordShape& shape) {
-  const std::vector<fs::path> all = std::exchange(listing.files, {});
-  std::vector<FileRole> roles;
-  const fs::path* first_records = nullptr;
-  bool has_text = false;
-  for (const fs::path& path : all) {
-    roles.push_back(role_of(path, shape));
-    if (roles.back() == FileRole::records && first_records == nullptr) first_records = &path;
-    has_text = has_text || (roles.back() >= FileRole::txt && !is_note(path));
-  }
-  // With nothing else to read, doubtful records are taken, and then refused with their own reason.
-  const bool takes_doubtful = first_records == nullptr && !has_text &&
-                              std::ranges::any_of(roles, [](FileRole role) { return role < FileRole::txt; });
-  const bool of_records = first_records != nullptr || takes_doubtful;
-  const bool takes_txt = first_records == nullptr || !has_text ||
-                         first_kind_in(*first_records, shape) != RecordShape::Kind::conversation;
-
-  for (size_t i = 0; i < all.size(); ++i) {
-    std::string why;
-    if (roles[i] == FileRole::unknown_records && !takes_doubtful) {
-      why = "no key or column that weft knows; data.columns or --columns names them";
-    } else if (roles[i] == FileRole::unreadable_records && !takes_doubtful) {
-      why = "not readable as records; name the file itself to be told why";
-    } else if (of_records && (roles[i] == FileRole::other ||
-                              (roles[i] == FileRole::txt && (!takes_txt || is_note(all[i]))))) {
-      why = "not records, in a folder of records";
-    } else {
-      why = why_not_text(all[i]);
+class FolderContents {
+ public:
+  FolderContents(const std::vector<fs::path>& paths, const RecordShape& shape) {
+    const std::set<fs::path> all(paths.begin(), paths.end());
+    for (const fs::path& path : paths) files_.push_back(examine_listed(path, shape, all));
+    has_txt_ = count(FileRole::txt).files > 0;
+    const Tally text = count(FileRole::other_text), unknown = count(FileRole::unknown_data),
+                broken = count(FileRole::broken_json);
+    takes_notes_ = !has_txt_ && (files_.size() == 1 || text.files > 0);  // As in a source tree.
+    // A few small scripts beside data that weft cannot read are not what the user meant to train on.
+    constexpr int64_t kMostSideFiles = 3;
+    const bool text_is_aside =
+        !has_txt_ && (text.files <= kMostSideFiles || text.bytes < unknown.bytes + broken.bytes);
+    if (count(FileRole::records).files > 0) {
+      main_role_ = FileRole::records;
+    } else if (!has_txt_ && count(FileRole::rows).files > 0) {
+      main_role_ = FileRole::rows;
+    } else if (text_is_aside && unknown.files + broken.files > 0) {
+      main_role_ = FileRole::unknown_data;
     }
-    why.empty() ? listing.files.push_back(all[i]) : listing.pass_over(all[i], "passed over: " + why);
+    if (main_role_ != FileRole::records || !has_txt_) return;
+    const fs::path& first = std::ranges::find(files_, FileRole::records, &ListedFile::role)->path;
+    takes_txt_ = !RawInput({examine_file(first)}, shape).begins_with_conversation(true);
   }
-}
 
-enum class DataSplit : uint8_t { none, train, validation, test };
-
-// By the last word of the path that names one. Source code has train.py and tests too, and no splits.
-DataSplit split_of(const fs::path& path, const fs::path& folder) {
-  if (!raw_format(path)) return DataSplit::none;
-  const std::string name = folded(path.lexically_relative(folder).native());
-  DataSplit split = DataSplit::none;
-  for (size_t begin = 0, end = 0; begin < name.size(); begin = end + 1) {
-    end = std::min(name.size(), name.find_first_not_of("abcdefghijklmnopqrstuvwxyz", begin));
-    const std::string word = name.substr(begin, end - begin);
-    if (word == "train" || word == "training") split = DataSplit::train;
-    if (word == "test" || word == "testing") split = DataSplit::test;
-    if (word == "val" || word == "valid" || word == "validation" || word == "dev" || word == "eval")
-      split = DataSplit::validation;
+  void choose(Listing& listing) const {
+    for (const ListedFile& file : files_) {
+      if (!takes(file)) {
+        const char* why = file.role == FileRole::rows
+                              ? "a table beside other data; list it as a source of its own"
+                          : main_role_ == FileRole::txt ? "a note beside the data"
+                                                        : "not records, in a folder of records";
+        listing.pass_over(file.path, "passed over: " + (file.why.empty() ? why : file.why));
+        continue;
+      }
+      // Data that weft cannot read is refused with its own reason, here or at its first record.
+      if (file.role == FileRole::unknown_data) check_raw_file(file.path);
+      if (file.role == FileRole::other_text && has_txt_)
+        listing.pass_over(file.path, "read as text beside the .txt files; a glob picks fewer");
+      listing.files.push_back(file.path);
+    }
   }
-  return split;
-}
 
-void keep_one_split(Listing& listing, const fs::path& path, bool for_validation) {
-  fs::path folder = path;
-  while (is_glob(folder)) folder = folder.parent_path();
-  std::set<DataSplit> splits;
-  for (const fs::path& file : listing.files) splits.insert(split_of(file, folder));
-  if (splits.size() < 2 || *splits.rbegin() <= DataSplit::train) return;
+ private:
+  struct Tally {
+    int64_t files = 0, bytes = 0;
+  };
 
-  const bool chooses = folder == path && splits.contains(DataSplit::train);
-  const DataSplit held_out = splits.contains(DataSplit::validation) ? DataSplit::validation : DataSplit::test;
-  for (const fs::path& file : std::exchange(listing.files, {})) {
-    const DataSplit split = split_of(file, folder);
-    const bool belongs = for_validation ? split == held_out : split <= DataSplit::train;
-    if (belongs || !chooses) listing.files.push_back(file);
-    if (belongs || (for_validation && !chooses)) continue;
-    listing.pass_over(file, !chooses         ? "read, though named like a test or validation split"
-                            : for_validation ? "passed over as another split; a glob takes all"
-                                             : "passed over as a test or validation split; a glob takes all");
+  // Without the notes.
+  Tally count(FileRole role) const {
+    Tally tally;
+    for (const ListedFile& file : files_) {
+      if (file.role != role || (role >= FileRole::txt && is_note(file.path))) continue;
+      std::error_code unknown;
+      const uintmax_t bytes = fs::file_size(file.path, unknown);
+      ++tally.files;
+      tally.bytes += unknown ? 0 : static_cast<int64_t>(bytes);
+    }
+    return tally;
   }
-}
+
+  bool takes(const ListedFile& file) const {
+    const bool of_text = main_role_ == FileRole::txt;
+    if (file.role == FileRole::broken_json) return !of_text && main_role_ != FileRole::rows;
+    if (file.role == FileRole::txt) return of_text || (takes_txt_ && !is_note(file.path));
+    if (file.role == FileRole::other_text) return of_text && (takes_notes_ || !is_note(file.path));
+    return file.role == main_role_;
+  }
+
+  std::vector<ListedFile> files_;
+  FileRole main_role_ = FileRole::txt;  // Which stands for any text.
+  bool has_txt_ = false, takes_txt_ = false, takes_notes_ = false;
+};
 
 }  // namespace
 
 Listing choose_raw_files(const fs::path& path, Listing listing, const RecordShape& shape,
                          bool for_validation) {
-  keep_one_kind(listing, shape);
+  FolderContents(std::exchange(listing.files, {}), shape).choose(listing);
   keep_one_split(listing, path, for_validation);
   if (!listing.files.empty()) return listing;
   std::string message = path.string() + (is_glob(path) ? " matches no data" : " is a folder with no data");

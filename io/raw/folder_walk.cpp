@@ -101,6 +101,7 @@ class FolderWalk {
     if (add_saved_dataset(folder)) return;
     const bool is_run = holds_run(folder);
     for (const fs::path& name : sorted_names(folder)) {
+      if (name == "dataset_dict.json") continue;  // It only names the folders beside it.
       if (is_hidden(name)) {
         listing.pass_over(folder / name, "passed over as hidden");
       } else if ((is_run && is_run_output(name)) || is_job_log(name)) {

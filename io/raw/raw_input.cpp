@@ -11,7 +11,8 @@ RecordShape::Kind RawInput::first_kind(bool past_bad_records) {
   constexpr size_t kMostLeadingBadRecords = 1000;
   for (size_t file = 0; file < files_.size(); ++file) {
     if (files_[file].format() == RawFormat::text) return Kind::text;
-    std::unique_ptr<RecordReader> opened = open(file, !shape_.columns().contains("text"), {});
+    std::unique_ptr<RecordReader> opened =
+        open(file, shape_.may_lack_columns() || !shape_.columns().contains("text"), {});
     RecordReader& reader = *opened;
     if (files_[file].is_pipe()) open_pipes_[file] = std::move(opened);
     for (size_t ahead = 0; const Record* record = reader.peek(ahead); ++ahead) {

@@ -29,6 +29,10 @@ std::string_view advice_on(const RawFile& file, const Record& record, std::strin
   if (has_header && message.find("(its keys: ") != std::string_view::npos) {
     return "\nThe keys are the file's first row, so remove any title above the columns' names.";
   }
+  if (message.find("is an object") != std::string_view::npos &&
+      record.json.find(R"({"0":)") != std::string::npos) {
+    return "\nIf pandas wrote it, use to_json(orient=\"records\").";
+  }
   if (record.json.find("}\r{") != std::string::npos) return "\nIts lines end with CR alone; save it with LF.";
   // A fault in the very first record is more likely one of the whole file.
   if (record.line + record.counted_from + record.item <= 2) return "";
@@ -151,9 +155,6 @@ void RecordEncoder::add_conversation(const Json& record, TokenBlock& block, Said
     return;
   }
   const ScoredIds encoded = chat_->encode(shaped);
-  // Any other tokenizer has refused it by now.
-  if (tokenizer_.takes_any_bytes() && !shaped.has("input_ids"))
-    refuse_lone_surrogate(tokenizer_.decode(encoded.ids));
   remarks.insert(remarks.end(), encoded.remarks.begin(), encoded.remarks.end());
   pack_tokens(encoded.ids, largest_id_, block.tokens);
   block.loss.append(encoded.scored.begin(), encoded.scored.end());
@@ -191,6 +192,7 @@ bool RecordEncoder::add_text_file(const RawFile& file, int64_t index, TokenBlock
 std::string RecordEncoder::fingerprint() const {
   Json columns = Json::object();
   for (const auto& [ours, theirs] : settings_.shape.columns()) columns.set(ours, theirs);
+  if (columns.size() > 0) columns.set("", settings_.shape.may_lack_columns());
   return Digest()
       .add(fmt::format("{} {} {} {} {} {}", kEncodingVersion, tokenizer_.fingerprint(),
                        settings_.end_token.value_or(-1), chat_ ? chat_->fingerprint() : "text",

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <optional>
 
 #include "core/error.hpp"
+#include "io/raw/exchanges.hpp"
 #include "io/raw/record_shape.hpp"
 
 namespace weft {
@@ -41,10 +43,18 @@ std::optional<bool> truth_of(const Json& value) {
   if (value.is_bool()) return value.as_bool();
   if (!value.is_number() && !value.is_string()) return {};
   const std::string word = folded(value.is_string() ? value.as_string() : value.dump());
-  for (const char* no : {"false", "0", "0.0", "-1", "no", "bad", "rejected", "undesirable", "incorrect"}) {
+  double number = 0;
+  if (const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+      error == std::errc() && *end == '\0') {
+    return number == 0 || number == -1 || number == 1 ? std::optional(number == 1) : std::nullopt;
+  }
+  // Spreadsheets write their own language's word.
+  for (const char* no :
+       {"false", "falsch", "faux", "falso", "no", "bad", "rejected", "undesirable", "incorrect"}) {
     if (word == no) return false;
   }
-  for (const char* yes : {"true", "1", "1.0", "yes", "good", "chosen", "desirable", "correct"}) {
+  for (const char* yes :
+       {"true", "wahr", "vrai", "verdadero", "vero", "yes", "good", "chosen", "desirable", "correct"}) {
     if (word == yes) return true;
   }
   return {};
@@ -57,36 +67,61 @@ Json last_answer(const Json& value) {
   return value;
 }
 
+// A pair's side may be the whole dialogue as one string, and be spaced otherwise.
+bool ends_with_answer(const Json& side, const Json& answer) {
+  const Json last = last_answer(side);
+  if (!last.is_string() || !answer.is_string()) return last == answer;
+  const auto squeezed = [](std::string text) {
+    std::erase_if(text, [](char letter) { return letter == ' ' || letter == '\n' || letter == '\r'; });
+    return text;
+  };
+  const std::string whole = squeezed(last.as_string()), end = squeezed(answer.as_string());
+  return whole == end || whole.ends_with(":" + end);
+}
+
 std::string obey_preference(Json& record) {
   if (!record.has("rejected") || record.has("input_ids")) return {};
-  const Json answer = last_answer(record[record.has("messages")        ? "messages"
-                                         : record.has("conversations") ? "conversations"
-                                                                       : "completion"]);
-  if (record.has("chosen") && answer == last_answer(record["chosen"])) {
+  const char* key = record.has("messages")        ? "messages"
+                    : record.has("conversations") ? "conversations"
+                                                  : "completion";
+  const Json turns = record[key], answer = last_answer(turns);
+  if (record.has("chosen") && ends_with_answer(record["chosen"], answer)) {
     record.erase("chosen");
     return {};
   }
-  if (answer == last_answer(record["rejected"])) return "left out, since the answer is the \"rejected\" one";
-  if (!record.has("chosen")) return {};
+  if (ends_with_answer(record["rejected"], answer))
+    return "left out, since the answer is the \"rejected\" one";
+  const Json last = turns.is_array() && turns.size() > 0 ? turns.items().back() : Json();
+  const Json role = last.is_object() ? last[last.has("from") ? "from" : "role"] : Json();
+  if (!record.has("chosen") || (role != Json("user") && role != Json("human"))) return {};
   refuse(
-      "this is a preference pair, and its conversation ends with neither \"chosen\" nor \"rejected\"; to "
-      "learn "
-      "the chosen answers, set data.columns or --columns to prompt={},output=chosen",
-      record.has("messages")        ? "messages"
-      : record.has("conversations") ? "conversations"
-                                    : "prompt");
+      "this is a preference pair; to learn the chosen answers, set data.columns or --columns to "
+      "prompt={},output=chosen",
+      key);
+}
+
+// Beside its partner, "rejected" holds an answer, which may well be "no".
+bool is_side_of_pair(const Json& record, const std::string& key) {
+  if (record[key].is_bool() || (key != "chosen" && key != "rejected")) return false;
+  const bool spells_truth = record[key].is_string() && (folded(record.get_string(key)) == "true" ||
+                                                        folded(record.get_string(key)) == "false");
+  return !spells_truth && (record[key].is_string() || (record.has("chosen") && record.has("rejected")));
 }
 
 }  // namespace
 
 std::string obey_marks(Json& record, bool is_conversation) {
-  const bool is_pair = record.has("chosen") && record.has("rejected") && !record["chosen"].is_bool();
   for (const std::string& key : record.keys()) {
     const RecordMark* mark = mark_named(key);
-    if (mark == nullptr || (mark->judges_answer && !is_conversation)) continue;
-    if ((mark->key == "chosen" || mark->key == "rejected") && (is_pair || record[key].is_string())) continue;
+    if (mark == nullptr || is_side_of_pair(record, key)) continue;
+    if (mark->judges_answer && !is_conversation && !has_exchange(record)) continue;
     const std::optional<bool> truth = truth_of(record[key]);
-    if (truth == mark->unwanted_if) return fmt::format("left out, since \"{}\" is {}", mark->key, *truth);
+    if (truth == mark->unwanted_if) {
+      return fmt::format("left out, since \"{}\" is {}{}", mark->key, *truth,
+                         key == "label" && !record[key].is_bool()
+                             ? "; if that is a class, set data.columns or --columns to label=none"
+                             : "");
+    }
     if (truth) record.erase(key);
   }
   return is_conversation ? obey_preference(record) : "";

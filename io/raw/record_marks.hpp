@@ -9,7 +9,7 @@
 namespace weft {
 
 // Why the record is to be left out, as a remark; empty if it is wanted. The marks that were understood are
-// erased. Refuses a conversation of which it cannot be told whether it holds the rejected answer.
+// erased. Refuses a preference pair whose conversation is only the prompt.
 std::string obey_marks(Json& record, bool is_conversation);
 
 bool is_mark_key(std::string_view key);

@@ -16,8 +16,9 @@ class RecordShape {
   // From weft's name to the data's.
   using Columns = std::map<std::string, std::string>;
 
-  // A pair may also be in the other order. Refuses one that holds no name of weft's.
-  explicit RecordShape(Columns columns = {});
+  // A pair may also be in the other order. Refuses one that holds no name of weft's. With
+  // `may_lack_columns`, as in a mixture of sources, a record without them is read by its own keys.
+  explicit RecordShape(Columns columns = {}, bool may_lack_columns = false);
 
   enum class Kind : uint8_t { unknown, text, conversation };
   Kind kind_of(const Json& record) const;
@@ -30,14 +31,22 @@ class RecordShape {
   // Whether as_text may need that key's value.
   bool text_needs(const std::string& key) const;
   const Columns& columns() const { return columns_; }
+  bool may_lack_columns() const { return may_lack_columns_; }
 
  private:
-  Json renamed(Json record, std::vector<std::string>& remarks) const;
-  Kind kind_of_renamed(const Json& record) const;
-  [[noreturn]] void refuse_kind(const Json& record, Kind wanted) const;
+  struct Renamed {
+    Json record;
+    Kind asked = Kind::unknown;  // By the columns that it has.
+    std::string_view lacking{};  // A column that it cannot do without.
+
+    Kind kind() const;
+  };
+
+  Renamed renamed(const Json& record, std::vector<std::string>& remarks) const;
+  [[noreturn]] static void refuse_kind(const Json& original, const Renamed& shaped, Kind wanted);
 
   Columns columns_;
-  Kind named_kind_ = Kind::unknown;  // What the columns ask for.
+  bool may_lack_columns_;
 };
 
 // In lower case and without the spaces around it, as names are compared.

@@ -101,8 +101,8 @@ bool first_release_read(const fs::path& path) {
 
 std::unique_ptr<Corpus> open_cached_text(const std::vector<fs::path>& paths, const Tokenizer& tokenizer,
                                          const CorpusOptions& options, std::vector<std::string> remarks) {
-  const EncodingSettings settings{RecordShape(options.columns), tokenizer.end_token(), options.chat_template,
-                                  options.skips_bad_records};
+  const EncodingSettings settings{RecordShape(options.columns, options.may_lack_columns),
+                                  tokenizer.end_token(), options.chat_template, options.skips_bad_records};
   RawInput input(examine_files(paths), settings.shape);
   const RecordEncoder encoder(tokenizer, settings,
                               input.begins_with_conversation(settings.skips_bad_records));

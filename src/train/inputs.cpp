@@ -53,6 +53,7 @@ Dataset open_data(const std::vector<DataSource>& sources, const Options& options
                               .chat_template = options.data.chat_template,
                               .delimiter = delimiter_of(model),
                               .columns = options.data.columns,
+                              .may_lack_columns = sources.size() > 1 || (!for_training && !holds_out),
                               .skips_bad_records = options.data.bad_records == "skip",
                               .for_validation = !for_training && !holds_out,
                               .keeps_first_rules = keeps_first_rules(options, model)};

@@ -49,7 +49,7 @@ class Offers(WeftTest):
             ("generate", "--chat-template", "q"): ["qwen3", ":files"],
             ("generate", "--prompt", ""): [],
             ("inspect", "--json", ""): [":files"],
-            ("inspect", "--train.device="): [],
+            ("export", "--train.device="): [],
             ("nonsense", ""): [],
         }.items():
             self.assertEqual(self.offers(*words), expected, words)

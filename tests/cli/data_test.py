@@ -111,7 +111,9 @@ class Data(WeftTest):
             *settings, "data.shuffle=false", "data.seq_len=1", "train.epochs=1", "train.global_batch=500"
         )
         self.assertIn(
-            f"data.min_length drops {len(NOTES) - len(kept)} (first: number 1); data.valid_fraction holds out 6", errors
+            f"data.min_length drops {len(NOTES) - len(kept)} (first: number 1); "
+            "data.valid_fraction holds out 6",
+            errors,
         )
         stream = "".join(text[:1] for text in self.texts(self.windows([1]), "notes.jsonl"))
         trained = [note for note in NOTES if note in stream]

@@ -55,7 +55,7 @@ class Experts(WeftTest):
         weights = self.folder / "model/model.safetensors"
         weights.write_bytes(fused(weights.read_bytes()))
         self.assertEqual(self.evaluate("model.from=model", "train.out=none"), separate)
-        self.assertEqual(self.evaluate(), separate)
+        self.assertEqual(self.evaluate(), separate | {"step": 10})
 
     def test_an_expert_size_that_does_not_divide_is_refused(self):
         self.assert_one_message(self.train("parallel.ep=3", ranks=6, status=2), "4 experts; use 1 or 2")

@@ -48,6 +48,46 @@ class Folders(DataTest):
         self.assertEqual(self.chats("chats"), [chat("a", "b")])
         self.assertIn("chats/notes.txt", self.said)
 
+    def test_side_files_never_stand_in_for_data_that_cannot_be_read(self):
+        unreadable = {
+            "a.json": ('[{"content": "a"}]', "--columns"),
+            "b.json": ('[{"text": "a",}]', "not valid JSON"),
+            "c.xlsx": (b"PK\3\4\0", "is not text"),
+            "part-0.c000": (record("a"), "not named .jsonl"),
+        }
+        for name, (content, reason) in unreadable.items():
+            for side in ("README.md", "prepare.py", "_SUCCESS"):
+                self.put(f"in-{name}/{side}", "about" * 100)
+            self.put(f"in-{name}/{name}", content)
+            self.assert_refused([f"in-{name}"], f"in-{name}/{name}", reason)
+        self.put("set/a.json", '[{"text": "a"}]')
+        self.put("set/b.json", bytes(9))
+        self.assert_refused(["set"], "b.json")
+
+    def test_notes_copies_and_tables_beside_the_data_are_counted(self):
+        for name in ("a.txt", "notice_1850.txt", "README.md", "a.txt~", "a.txt.bak", "z.md"):
+            self.put(f"books/{name}", name)
+        self.put("books/a.txt.xz", lzma.compress(b"a.txt"))
+        self.put("books/results.csv", "prompt,response\na,b\n")
+        self.assertEqual(self.texts("books"), ["a.txt", "notice_1850.txt", "z.md"])
+        self.assertRegex(self.said, r"read as text.*books/z.md")
+        self.put("books/b.jsonl", record("b"))
+        self.assertEqual(self.texts("books"), ["a.txt", "b", "notice_1850.txt"])
+        self.assertIn("books/results.csv", self.said)
+
+    def test_splits_are_known_by_their_usual_names_and_titles_are_none(self):
+        cases = [
+            (["wiki.train.raw"], ["wiki.test.raw", "wiki.valid.raw"]),
+            (["train/a.md"], ["test/a.md"]),
+            (["trainset.jsonl"], ["testData.jsonl", "test/train-00000.jsonl"]),
+            (["train/dev.to.jsonl", "train/unit-test-gen.jsonl"], []),
+            (["the-test-of-time.txt", "the-training-of-dogs.txt", "val-kilmer.txt"], []),
+        ]
+        for number, (read, held_out) in enumerate(cases):
+            for name in read + held_out:
+                self.put(f"{number}/{name}", record(name) if name.endswith("jsonl") else name)
+            self.assertEqual(self.texts(str(number)), read)
+
     def test_damage_in_any_packing_is_refused(self):
         lines = lines_of(record(TEXT) * 3).encode()
         for suffix, pack in (("gz", gzip.compress), ("xz", lzma.compress), ("bz2", bz2.compress)):
@@ -58,7 +98,11 @@ class Folders(DataTest):
                     self.assert_refused([self.put(f"a.jsonl.{suffix}", damaged)], "cannot be unpacked")
 
     def test_a_bad_text_file_can_be_skipped_whatever_its_size(self):
-        names = [self.put("a.txt", b"a\xff"), self.put("b.txt", "a"), self.put("c.txt", b"a" * 3_000_000 + b"\xff")]
+        names = [
+            self.put("a.txt", b"a\xff"),
+            self.put("b.txt", "a"),
+            self.put("c.txt", b"a" * 3_000_000 + b"\xff"),
+        ]
         self.put("tok/tokenizer.json", '{"model": {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": []}}')
         self.tokenize(*names, "--bad-records", "skip", "--tokenizer", "tok", "--eos", "b")
         self.assertEqual(self.ids(), [0, 1])
@@ -91,7 +135,9 @@ class Folders(DataTest):
             settings = (f"data.train={folder}", f"train.out={out}")
             self.train(*settings, "train.stop_after=1")
             self.put(f"{folder}/slurm-12.out", "step 1")
-            self.assertIn(f"a.md: {len(TEXT) + 1} tokens in 1 document", self.train(*settings, "train.stop_after=2"))
+            self.assertIn(
+                f"a.md: {len(TEXT) + 1} tokens in 1 document", self.train(*settings, "train.stop_after=2")
+            )
 
     def test_token_files_say_what_lies_beside_them_and_what_they_lack(self):
         self.chats(self.put("a.jsonl", [{"messages": turns("a" * 9, "b" * 9)}]))

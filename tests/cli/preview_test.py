@@ -39,12 +39,19 @@ class Preview(DataTest):
 
     def test_long_conversations_are_dropped_or_truncated(self):
         answers = ("ab", "0123456789", "cd")
-        self.put("chats.jsonl", [{"messages": turns("?", answer)} for answer in answers] + [{"messages": turns("?" * 30, "no")}])
-        self.assertEqual(self.scored(1, *CHATS, "train.global_batch=2"), ["ab<|endoftext|>", "cd<|endoftext|>"])
+        self.put(
+            "chats.jsonl",
+            [{"messages": turns("?", answer)} for answer in answers] + [{"messages": turns("?" * 30, "no")}],
+        )
+        self.assertEqual(
+            self.scored(1, *CHATS, "train.global_batch=2"), ["ab<|endoftext|>", "cd<|endoftext|>"]
+        )
         self.assertIn("2 too long and left out (first: number 2;", self.said)
         cut = self.scored(1, *CHATS, "train.global_batch=3", "data.too_long=truncate")
         self.assertEqual(cut[1], "0123456")
-        self.assertRegex(self.said, r"2 too long and truncated.* 1 with nothing to score left out \(first: number 4\)")
+        self.assertRegex(
+            self.said, r"2 too long and truncated.* 1 with nothing to score left out \(first: number 4\)"
+        )
 
     def test_remarks_come_from_the_cache_too_and_name_todays_path(self):
         self.put("a.jsonl", lines_of([{"text": TEXT}, {"text": "b", "url": "c"}]) + "oops\n")
@@ -72,7 +79,9 @@ class FirstRules(DataTest):
 
     def setUp(self):
         super().setUp()
-        shutil.copytree(Path(__file__).parents[1] / "released/e96c9fd/cached", self.folder, dirs_exist_ok=True)
+        shutil.copytree(
+            Path(__file__).parents[1] / "released/e96c9fd/cached", self.folder, dirs_exist_ok=True
+        )
 
     def test_its_run_goes_on_with_its_ids_and_a_new_run_does_not(self):
         for stop in (3, 4):
@@ -87,5 +96,5 @@ class FirstRules(DataTest):
     def test_without_its_cache_one_flag_goes_on(self):
         shutil.rmtree(self.folder / "cache")
         self.assert_one_message(self.train(status=2), "earlier release", "train.allow_changes=true")
-        self.train("train.allow_changes=true")
+        self.assertIn("earlier losses do not compare", self.train("train.allow_changes=true"))
         self.assertEqual(self.steps(), [1, 2, 3, 4])

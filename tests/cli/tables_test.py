@@ -8,7 +8,7 @@ import unittest
 
 from data_harness import HAS_ARROW, DataTest, chat, needs_arrow, turns
 
-ALPACA = [("Say \"hi\", twice", "", "hi,\nhi"), ("Add.", "007\t1e3", "NA"), (" café 🙂", "", "null")]
+ALPACA = [('Say "hi", twice', "", "hi,\nhi"), ("Add.", "007\t1e3", "NA"), (" café 🙂", "", "null")]
 WANTED = [chat('Say "hi", twice', "hi,\nhi"), chat("Add.\n\n007\t1e3", "NA"), chat(" café 🙂", "null")]
 
 
@@ -35,7 +35,7 @@ class Separated(DataTest):
             "plain.csv": table(rows, lineterminator="\n").rstrip(),
             "excel.csv": table(rows).encode("utf-8-sig"),
             "quoted.CSV": table(rows, quoting=csv.QUOTE_ALL, lineterminator="\r\n"),
-            "european.csv": table(rows, delimiter=";").encode("utf-8-sig"),
+            "european.csv": table([(), *rows], delimiter=";").encode("utf-8-sig"),
             "untidy.csv": table(untidy),
             "unicode.tsv": table(rows, delimiter="\t").encode("utf-16"),
             "packed.csv.gz": gzip.compress(table(rows).encode()),
@@ -54,16 +54,28 @@ class Separated(DataTest):
         self.assertTrue(self.ids() == wanted)
         self.assertIn('6,017 records: the key "column 1" is not used (first at a.csv, row 2)', self.said)
 
+    def test_quotes_that_enclose_no_tsv_cell_are_text(self):
+        name = self.put("a.tsv", 'id\ttext\r\n1\t"To be" or not\r\n2\t"a ""b""\n\tc"\r\n3\t5" wide')
+        self.assertEqual(self.texts(name), ['"To be" or not', 'a "b"\n\tc', '5" wide'])
+
     def test_json_in_cells(self):
-        rows = [("messages", "label"), (json.dumps(turns("a", "b")), "TRUE"), (json.dumps(turns("c", "d")), "FALSE")]
+        rows = [
+            ("messages", "label"),
+            (json.dumps(turns("a", "b")), "TRUE"),
+            (json.dumps(turns("c", "d")), "FALSE"),
+        ]
         self.assertEqual(self.chats(self.put("a.csv", table(rows))), [chat("a", "b")])
-        self.assert_refused([self.put("a.csv", table([["messages"], [turns("a", "b")]]))], "row 2", "json.dumps")
+        self.assert_refused(
+            [self.put("a.csv", table([["messages"], [turns("a", "b")]]))], "row 2", "json.dumps"
+        )
 
     def test_each_fault_is_named(self):
         faults = {
             "text, id\na, 1\n": ("a space after each separator",),
             "My data,\n,\ntext,id\na,1\n": ("remove any title",),
             "": ("no record",),
+            'text,id\na,1\n\n"b \\"c\\" d",2\n': ("row 3", "does not enclose"),
+            'id\ttext\n1\t"Hello\n2\tb\n3\tsize 5"\n': ("row 2", "does not enclose"),
             "text,id\na,1\nb,c,2\nd,3\n": ("row 3", "3 cells"),
             "My data\ntext,id\na,1\n": ("row 2", "header"),
             'text,id\na,1\nb,"2\nc,3\n': ("quote in row 3",),
@@ -82,7 +94,10 @@ class Columnar(DataTest):
     def test_parquet_and_a_saved_data_set(self):
         rows = [dict(zip(("instruction", "input", "output"), row, strict=True)) for row in ALPACA]
         for split in ("train", "test"):
-            self.put(f"set/{split}/state.json", '{"_data_files": [{"filename": "z.arrow"}, {"filename": "a.arrow"}]}')
+            self.put(
+                f"set/{split}/state.json",
+                '{"_data_files": [{"filename": "z.arrow"}, {"filename": "a.arrow"}]}',
+            )
             self.put(f"set/{split}/dataset_info.json", "{}")
         self.put("set/dataset_dict.json", '{"splits": ["train", "test"]}')
         self.pyarrow(f"""
@@ -97,15 +112,23 @@ for split in ("train", "test"):
             self.assertEqual(self.chats(name), WANTED, name)
         self.assertIn("cache-1.arrow", self.said)
         for name in ("a.parquet", "a.arrow"):
-            self.assert_refused([self.put(name, (self.folder / name).read_bytes()[:500])], name, "cannot be read")
+            self.assert_refused(
+                [self.put(name, (self.folder / name).read_bytes()[:500])], name, "cannot be read"
+            )
 
     def test_no_type_is_read_as_null(self):
-        self.write("template.jinja", "{% for m in messages %}{{ m.content }}{{ (m.extra or '') and m.extra | tojson }}{{ eos_token }}{% endfor %}{{ tools | tojson }}")
+        self.write(
+            "template.jinja",
+            "{% for m in messages %}{{ m.content }}"
+            "{{ (m.extra or '') and m.extra | tojson }}{{ eos_token }}{% endfor %}{{ tools | tojson }}",
+        )
         self.pyarrow("""
 import datetime
-extra = pa.struct([("map", pa.map_(pa.string(), pa.int8())), ("day", pa.date32()), ("real", pa.float64()), ("other", pa.string())])
+extra = pa.struct([("map", pa.map_(pa.string(), pa.int8())), ("day", pa.date32()),
+                   ("real", pa.float64()), ("other", pa.string())])
 message = pa.struct([("role", pa.string()), ("content", pa.binary()), ("extra", extra)])
-answer = {"role": "assistant", "content": b"b", "extra": {"map": [("k", 1)], "day": datetime.date(2020, 1, 2), "real": 2.0}}
+answer = {"role": "assistant", "content": b"b",
+          "extra": {"map": [("k", 1)], "day": datetime.date(2020, 1, 2), "real": 2.0}}
 tools = pa.ListArray.from_arrays([0, 1], pa.array(['{"name": "f", "n": [1]}'], pa.json_()))
 messages = pa.array([[{"role": "user", "content": b"a"}, answer]], pa.list_(message))
 pq.write_table(pa.table({"messages": messages, "tools": tools, "image": [b"\\xff\\xd8"]}), "a.parquet")
