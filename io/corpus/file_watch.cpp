@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -21,14 +22,43 @@ namespace {
 struct FileStamp {
   ino_t inode = 0;
   int64_t bytes = 0, seconds = 0, nanoseconds = 0;
+  bool has_other_names = false;
 
-  bool operator==(const FileStamp&) const = default;
+  bool operator==(const FileStamp& other) const {
+    return inode == other.inode && bytes == other.bytes && seconds == other.seconds &&
+           nanoseconds == other.nanoseconds;
+  }
 };
 
 std::optional<FileStamp> stamp_of(const std::filesystem::path& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) return {};
-  return FileStamp{status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  return FileStamp{status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                   status.st_nlink > 1};
+}
+
+// The kernel's present name for a mapped file, which follows renames and takes no descriptor. Empty if it
+// does not tell.
+std::string present_name(const MappedFile& mapping) {
+  const auto start = reinterpret_cast<uintptr_t>(mapping.data());
+  const int64_t page = ::sysconf(_SC_PAGESIZE), bytes = (mapping.size() + page - 1) / page * page;
+  std::error_code unknown;
+  return std::filesystem::read_symlink(fmt::format("/proc/self/map_files/{:x}-{:x}", start, start + bytes),
+                                       unknown);
+}
+
+// For a mapped file that has left its path: a mapping shows what is written under any name. Nothing if the
+// file cannot be followed, and an empty text if it is as it was.
+std::optional<std::string> change_elsewhere(const MappedFile& mapping, const FileStamp& then) {
+  if (mapping.size() == 0) return "";
+  // It may move again between the two calls.
+  for (std::string name, tried; (name = present_name(mapping)) != tried; tried = name) {
+    if (const std::optional<FileStamp> now = stamp_of(name); now && now->inode == then.inode)
+      return *now == then ? "" : fmt::format("was moved to {} and written to", name);
+    if (name.ends_with(" (deleted)"))
+      return then.has_other_names ? "was removed, and cannot be watched under its other names" : "";
+  }
+  return {};
 }
 
 // All of a file up to 16 MiB, and otherwise evenly spread blocks.
@@ -52,6 +82,7 @@ bool looks_the_same(const MappedFile& mapping, const std::filesystem::path& path
 struct TokenFileWatch::Record {
   std::filesystem::path path;
   std::optional<FileStamp> stamp;
+  FileStamp mapped;                         // Differs from `stamp` once an equal file has taken the path.
   std::weak_ptr<const MappedFile> mapping;  // Files past kMostMappedShards are mapped anew for each read.
   std::atomic<bool> was_read = false, faulted = false;
   bool remapped_other_file = false;
@@ -86,27 +117,31 @@ struct TokenFileWatch::State {
     std::raise(number);
   }
 
-  // Null if nothing has happened to the file that matters.
-  const char* change_of(Record& record) {
+  // Empty if nothing has happened to the file that matters.
+  std::string change_of(Record& record) {
     std::unique_lock lock(mutex);
     const std::shared_ptr<const MappedFile> mapping = record.mapping.lock();
     const FileStamp then = record.stamp.value_or(FileStamp());
+    const FileStamp mapped = record.mapped;
     const bool remapped_other_file = record.remapped_other_file;
     lock.unlock();
 
     const std::optional<FileStamp> now = stamp_of(record.path);
-    // A mapping keeps the bytes of a file that was moved or removed, except on a network file system.
-    if (!now) return mapping && !record.faulted ? nullptr : "was removed";
+    if (!now && (!mapping || record.faulted)) return "was moved or removed";
+    if (mapping && (!now || now->inode != mapped.inode)) {
+      const std::optional<std::string> change = change_elsewhere(*mapping, mapped);
+      if (!now || (change && !change->empty())) return change.value_or("was moved or removed");
+    }
     if (now->inode == then.inode && now->bytes < then.bytes) return "was truncated";
     if (now->inode == then.inode && *now != then) return "was written to";
     if (record.faulted) return "could not be read";
     if (remapped_other_file) return "was replaced";
-    if (*now == then) return nullptr;
     // Jobs that share a cache may each put the same tokens in place.
-    if (!mapping || !looks_the_same(*mapping, record.path)) return "was replaced";
+    if (*now != then && (!mapping || !looks_the_same(*mapping, record.path))) return "was replaced";
     lock.lock();
     record.stamp = now;
-    return nullptr;
+    if (now->inode == record.mapped.inode) record.mapped = *now;
+    return {};
   }
 
   std::string find_change(size_t others) {
@@ -122,7 +157,7 @@ struct TokenFileWatch::State {
     }
     for (Record* record : records) {
       if (!finding.empty()) break;
-      if (const char* change = change_of(*record))
+      if (const std::string change = change_of(*record); !change.empty())
         finding = fmt::format("{} {}", record->path.string(), change);
     }
     return finding;
@@ -163,7 +198,9 @@ WatchedFile::WatchedFile(const std::filesystem::path& path) {
     mapping_ = record->mapping.lock();
     if (!mapping_) {
       record->mapping = mapping_ = std::make_shared<const MappedFile>(path);
-      if (!is_new && stamp_of(path) != record->stamp) record->remapped_other_file = true;
+      const std::optional<FileStamp> now = is_new ? record->stamp : stamp_of(path);
+      record->mapped = now.value_or(FileStamp());
+      if (now != record->stamp) record->remapped_other_file = true;
     }
   }
   note_read();

@@ -29,6 +29,10 @@ def replace(path: Path) -> None:
     path.with_suffix(".new").rename(path)
 
 
+def move_and_fill(path: Path) -> None:
+    fill(0)(path.rename(path.with_suffix(".moved")))
+
+
 class ChangedTokens(RunningTest):
     def setUp(self) -> None:
         super().setUp()
@@ -65,9 +69,25 @@ class ChangedTokens(RunningTest):
             ("tokens.bin", fill(255), "was written to"),
             ("tokens.idx", fill(255), "was written to"),
             ("tokens.bin", replace, "was replaced"),
+            ("tokens.bin", move_and_fill, "was moved to"),
         ):
             with self.subTest(name, verb=verb):
                 self.assertIn(f"{name} {verb}", self.assert_stops(name, change))
+
+    def test_a_folder_that_has_moved_is_still_watched(self) -> None:
+        (self.folder / "first").mkdir()
+        self.write_tokens("first/tokens", [1, 2, 3] * TOKENS)
+        self.start("data.train=first/tokens")
+        self.wait_for_steps()
+        moved = (self.folder / "first").rename(self.folder / "second")
+        self.wait_for_steps(self.step_count() + 20)
+        fill(0)(moved / "tokens.bin")
+        self.assert_one_message(self.finish(1), "first/tokens.bin was moved to", "second/tokens.bin")
+        self.assert_saved_last_step()
+
+    def test_a_file_that_lives_on_under_a_hard_link(self) -> None:
+        os.link(self.folder / "tokens.bin", self.folder / "other")
+        self.assertIn("other names", self.assert_stops("tokens.bin", Path.unlink))
 
     def test_validation_data(self) -> None:
         for change in (truncate, fill(255)):
