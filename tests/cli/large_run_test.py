@@ -3,15 +3,17 @@
 import json
 import os
 import resource
+import signal
 import struct
 import subprocess
 
-from harness import TIME_LIMIT_SECONDS, WeftTest
+from harness import TIME_LIMIT_SECONDS
+from signals_test import ENDLESS, RunningTest
 
 GIB = 1 << 30
 
 
-class Limited(WeftTest):
+class Limited(RunningTest):
     def limited(self, limit: int, size: int, *words: str) -> str:
         done = subprocess.run(
             [os.environ["WEFT_PROGRAM"], *words],
@@ -31,6 +33,20 @@ class Limited(WeftTest):
         path.write_text(path.read_text() * 100_000)  # As parsed rows, 400 MB.
         facts = json.loads(self.limited(resource.RLIMIT_DATA, 64 << 20, "inspect", "out", "--json"))
         self.assertEqual(facts["last_step"], 2)
+
+    def test_so_it_is_by_a_resume_that_owes_a_validation(self) -> None:
+        self.write_tokens("held", [1, 2, 3, 4] * 2_000_000)  # Its validation is still under way at the signal.
+        self.start("data.valid=held", "train.eval_every=1", "train.eval_windows=500000")
+        self.wait_for_steps(1)
+        self.process.send_signal(signal.SIGUSR1)
+        self.finish(75)
+        self.assertEqual(self.steps(having="valid_loss"), [])
+        path = self.folder / "out/metrics.jsonl"
+        path.write_text(path.read_text() * 300_000)  # As parsed rows, 600 MB.
+        settings = (ENDLESS, "data.valid=held", "train.eval_windows=2", "train.stop_after=1")
+        self.limited(resource.RLIMIT_DATA, 256 << 20, "train", "run.toml", *(f"--{one}" for one in settings))
+        last = json.loads(path.read_text().rsplit("\n", 2)[1])
+        self.assertEqual((last["step"], last["valid_tokens"]), (1, 32))
 
     def test_a_token_file_may_take_most_of_the_address_space(self) -> None:
         documents, length = 4, GIB // 2

@@ -1,7 +1,10 @@
 """data.skip with many ranges, in any order."""
 
 import json
+import os
 import random
+import resource
+from unittest import mock
 
 from harness import RUN_FILE, WeftTest
 
@@ -21,3 +24,16 @@ class LongSkip(WeftTest):
         for step in (2, 7, 500_000):
             shown = json.loads(self.weft("inspect", "out", f"--step={step}", "--json").stdout)
             self.assertEqual(shown["batch"], kept[step - 1])
+
+    def page_faults(self, steps: int, ranges: int) -> int:
+        text = ",".join(str(1000 + 2 * number) for number in range(ranges))
+        self.write("run.toml", RUN_FILE.replace("[train]", f'skip = "{text}"\n[train]'))
+        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+        self.train(f"train.steps={steps}", f"train.out=out-{steps}-{ranges}")
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt - before
+
+    def test_a_step_does_not_copy_the_ranges(self) -> None:
+        # glibc then maps each large block anew, so that a copy of 60,000 ranges costs 234 faults of 4 KiB.
+        self.enterContext(mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_="500000"))
+        few, many = (self.page_faults(210, ranges) - self.page_faults(10, ranges) for ranges in (1, 60_000))
+        self.assertLess((many - few) / 200, 50)
