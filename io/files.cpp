@@ -215,11 +215,23 @@ void rename_durably(const fs::path& from, const fs::path& to) {
   sync_path(to.has_parent_path() ? to.parent_path() : ".");
 }
 
+void refuse_broken_link(const fs::path& path) {
+  fs::path start;
+  for (const fs::path& part : path) {
+    start /= part;
+    std::error_code absent;
+    if (!fs::is_symlink(start, absent) || fs::exists(start, absent)) continue;
+    refuse("{} is a link to {}, where no folder can be reached; mount that storage, or remove the link",
+           start.string(), fs::read_symlink(start).string());
+  }
+}
+
 void make_folders(const fs::path& path) {
   if (path.empty()) return;
   std::error_code error;
   fs::create_directories(path, error);
   if (!error) return;
+  refuse_broken_link(path);
   const std::string message = fmt::format("cannot create the folder {}: {}", path.string(), error.message());
   if (error.value() == ENOSPC || error.value() == EDQUOT || error.value() == EIO) fail("{}", message);
   refuse("{}", message);

@@ -109,6 +109,8 @@ void remove_partial_files(const std::filesystem::path& path);
 void sync_path(const std::filesystem::path& path);
 // Renames, then syncs the folder that holds `to`.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+// Refuses a path that is, or lies behind, a link that leads nowhere.
+void refuse_broken_link(const std::filesystem::path& path);
 // Creates the folder and those above it, unless they exist. Refuses a place where that cannot be done.
 void make_folders(const std::filesystem::path& path);
 

@@ -98,9 +98,8 @@ void CheckpointFolder::check_reachable() const {
   const auto check = [](const fs::path& path) {
     std::error_code absent;
     if (is_folder(path) || !fs::exists(fs::symlink_status(path, absent))) return;
-    if (!fs::is_symlink(path)) refuse("{} is a file, where a folder is needed; move it away", path.string());
-    refuse("{} is a link to {}, where no folder can be reached; mount that storage, or remove the link",
-           path.string(), fs::read_symlink(path).string());
+    refuse_broken_link(path);
+    refuse("{} is a file, where a folder is needed; move it away", path.string());
   };
   check(root_);
   const std::vector<int64_t> steps = steps_in(root_, kCommitted);

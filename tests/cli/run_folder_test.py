@@ -28,6 +28,9 @@ class Copies(WeftTest):
         path.write_text(path.read_text().replace('/out"', '/second"'))
         self.weft("train", "out/run.toml")
         self.assertEqual(self.steps("second"), [1, 2, 3, 4])
+        path.write_text(path.read_text().replace('/second"', '/else/out"'))
+        self.weft("train", "out/run.toml", "--train.stop_after=6")
+        self.assertEqual((self.steps("else/out")[-1], self.steps()[-1]), (6, 4))
 
     def test_a_run_of_the_release_goes_on_where_it_has_moved_with_its_inputs(self) -> None:
         shutil.copytree(RELEASED, self.folder, dirs_exist_ok=True)
@@ -91,6 +94,17 @@ class LinkedCheckpoints(WeftTest):
         self.assert_one_message(self.train("train.out=copy", status=2), "link to the checkpoints of")
         (self.folder / "out").rename(self.folder / "moved")
         self.train("train.out=moved")
+
+    def test_a_run_folder_that_is_away_starts_nothing(self) -> None:
+        self.train("train.steps=1")
+        (self.folder / "link").symlink_to("/nowhere")
+        for words in (
+            ("train", "run.toml", "--train.out=link"),
+            ("train", "run.toml", "--train.out=link/run"),
+            ("export", "out", "link"),
+            ("inspect", "link"),
+        ):
+            self.assert_one_message(self.weft(*words, status=2).stderr, "a link to /nowhere", "mount")
 
     def test_rewind_with_another_file_system(self) -> None:
         if not os.access("/dev/shm", os.W_OK) or Path("/dev/shm").stat().st_dev == self.folder.stat().st_dev:

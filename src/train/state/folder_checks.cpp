@@ -10,33 +10,14 @@
 #include "io/files.hpp"
 #include "io/weights/checkpoint_folder.hpp"
 #include "train/settings/run_file.hpp"
-#include "train/state/moved_run.hpp"
+#include "train/state/storage_owner.hpp"
 
 namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Copying a run folder copies a link, and not the checkpoints behind it.
-void refuse_shared_checkpoints(const fs::path& out) {
-  const fs::path root = CheckpointFolder(out).root();
-  if (!fs::is_symlink(root)) return;
-  const fs::path original = last_place_of(out);
-  std::error_code absent;
-  if (original.empty() || fs::equivalent(original, out, absent) ||
-      !fs::equivalent(CheckpointFolder(original).root(), root, absent))
-    return;
-  refuse(
-      "{} is a link to the checkpoints of {}, and each run would remove the other's; give the copy its own, "
-      "as "
-      "cp -rL does",
-      root.string(), original.string());
-}
-
-// Storage that is not mounted can look like an empty folder. One that the run has used holds this file, even
-// if the run died before its first save.
-constexpr const char* kStorageMark = ".in-use";
-
+// Storage that is not mounted can look like an empty folder.
 void refuse_unknown_storage(const fs::path& out) {
   const CheckpointFolder checkpoints(out);
   const fs::path &root = checkpoints.root(), metrics = out / "metrics.jsonl";
@@ -68,6 +49,7 @@ void probe_folder(const fs::path& folder) {
 
 void check_train_out(const Options& options) {
   const fs::path& out = options.train.out;
+  refuse_broken_link(out);
   if (fs::exists(out) && !fs::is_directory(out))
     refuse("train.out is {}, which is a file; give a folder", out.string());
   if (std::error_code missing; fs::equivalent(out, options.model.from, missing)) {
@@ -91,7 +73,7 @@ void check_writable(const Options& options) {
   const fs::path root = CheckpointFolder(options.train.out).root();
   if (!options.checkpoint.enabled || !fs::exists(root)) return;
   probe_folder(root);
-  if (fs::is_symlink(root)) OutputFile(root / kStorageMark, OutputFile::Mode::append).close();
+  claim_storage(options.train.out);
 }
 
 }  // namespace weft

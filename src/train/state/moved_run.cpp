@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "io/json.hpp"
+#include "train/settings/typed_path.hpp"
 #include "train/state/launches.hpp"
 
 namespace weft {
@@ -51,9 +52,10 @@ void follow_moved_run(Options& options, const fs::path& folder) {
   std::error_code absent;
   if (old_out.empty() || fs::equivalent(old_out, folder, absent)) return;
   if (!fs::exists(folder / "metrics.jsonl", absent) && !fs::exists(folder / "checkpoints", absent)) return;
-  // A name that the run never had is one that the user has put into the file.
+  // A path that the run never had is one that the user has put into the file.
   const std::vector<fs::path> places = places_of(folder);
-  if (!places.empty() && std::ranges::count(places, old_out.filename(), &fs::path::filename) == 0) return;
+  const auto is_old_out = [&](const fs::path& place) { return resolved_path(place, {}) == old_out; };
+  if (!places.empty() && std::ranges::none_of(places, is_old_out)) return;
 
   const fs::path& out = options.train.out = fs::canonical(folder);
   for (fs::path* path : {&options.model.from, &options.model.config, &options.data.tokenizer})

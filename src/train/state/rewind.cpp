@@ -9,6 +9,7 @@
 #include "io/run_lock.hpp"
 #include "io/weights/checkpoint.hpp"
 #include "io/weights/checkpoint_folder.hpp"
+#include "train/state/storage_owner.hpp"
 
 namespace weft {
 namespace {
@@ -112,6 +113,7 @@ fs::path choose_aside(const fs::path& run_folder, int64_t step, const std::vecto
 }  // namespace
 
 void check_run_folder(const fs::path& run_folder) {
+  refuse_broken_link(run_folder);
   if (!fs::exists(run_folder)) refuse("{} does not exist; give the run's train.out", run_folder.string());
   if (!fs::exists(run_folder / "metrics.jsonl") && !fs::exists(run_folder / "checkpoints"))
     refuse("{} is not a run folder; give the run's train.out", run_folder.string());
@@ -119,6 +121,7 @@ void check_run_folder(const fs::path& run_folder) {
 
 void rewind_run(const fs::path& run_folder, int64_t step) {
   check_run_folder(run_folder);
+  refuse_shared_checkpoints(run_folder);
   const RunLock lock(run_folder, "rewind");
   const std::vector<fs::path> checkpoints = checkpoints_after(run_folder, step);
   // A change that was made right after the step is not in its checkpoint.
