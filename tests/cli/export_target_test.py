@@ -70,6 +70,19 @@ class OtherModels(TargetTest):
         self.write("notes/README.md", "mine")
         self.assert_replaces("notes")
 
+    def test_a_detour_through_a_new_folder_hides_nothing(self) -> None:
+        self.train("model.from=base")
+        (self.folder / "deep").symlink_to("first/checkpoints")
+        before = self.snapshot("base")
+        for target in ("new/../base", "a/./b/../../base/", "base/new/..", "new/../deep/../../base"):
+            self.assert_one_message(self.weft("export", "out", target, status=2).stderr, "model.from")
+        for settings in (("train.out=new/../base", "model.from=base"), ("train.out=base", "model.from=new/../base")):
+            self.assert_one_message(self.train(*settings, status=2), "never writes to model.from")
+        self.assertEqual(self.snapshot("base"), before)
+        self.weft("export", "out", "new/../model")
+        self.assertTrue((self.folder / "model/config.json").exists())
+        self.assertFalse((self.folder / "new").exists())
+
     def test_a_marker_does_not_cover_weights_that_came_later(self) -> None:
         self.train()
         self.weft("export", "out", "model")

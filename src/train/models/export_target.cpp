@@ -44,6 +44,21 @@ std::string occupant_of(const fs::path& folder, const ModelSource& model) {
 
 }  // namespace
 
+fs::path export_folder(const fs::path& typed) {
+  fs::path folder;
+  for (const fs::path& part : typed) {
+    std::error_code absent;
+    const bool leaves_new_folder =
+        part == ".." && !folder.empty() && !fs::exists(fs::symlink_status(folder, absent));
+    if (leaves_new_folder) {
+      folder = folder.parent_path();
+    } else if (part != ".") {
+      folder /= part;
+    }
+  }
+  return folder.empty() && !typed.empty() ? "." : folder;
+}
+
 void check_export_target(const fs::path& folder, const ModelSource& model) {
   if (!fs::is_directory(folder)) return;
   const bool is_base = std::ranges::any_of(base_model_paths(*model.checkpoint()), [&](const fs::path& base) {

@@ -15,8 +15,9 @@
 
 namespace weft {
 
-void export_model(const std::filesystem::path& from, const std::filesystem::path& to,
+void export_model(const std::filesystem::path& from, const std::filesystem::path& typed_to,
                   std::optional<DType> dtype, bool forced) {
+  refuse_broken_link(from);
   if (!std::filesystem::exists(from)) refuse_missing(from, "give a run folder or a checkpoint");
   const ModelSource model = ModelSource::open(from);
   const CheckpointReader* checkpoint = model.checkpoint();
@@ -24,6 +25,7 @@ void export_model(const std::filesystem::path& from, const std::filesystem::path
     refuse("{} is already a model folder; give a run folder or a checkpoint", from.string());
   checkpoint->check_sizes();
   if (!dtype) dtype = parse_precision(read_run_state(*checkpoint).precision);
+  const std::filesystem::path to = export_folder(typed_to);
   if (!forced) check_export_target(to, model);
 
   make_folders(to);

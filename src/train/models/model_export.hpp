@@ -10,7 +10,7 @@ namespace weft {
 
 // `from` is a run folder or a checkpoint. Without a type, the weights are written in the run's precision.
 // Unless it is `forced`, it refuses to write over another model.
-void export_model(const std::filesystem::path& from, const std::filesystem::path& to,
+void export_model(const std::filesystem::path& from, const std::filesystem::path& typed_to,
                   std::optional<DType> dtype, bool forced = false);
 
 }  // namespace weft
