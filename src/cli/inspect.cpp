@@ -3,13 +3,17 @@
 
 #include "core/text.hpp"
 #include "io/corpus/corpus.hpp"
+#include "io/files.hpp"
 #include "io/metrics.hpp"
+#include "io/raw/folder_walk.hpp"
 #include "io/raw/raw_files.hpp"
 #include "io/weights/checkpoint_folder.hpp"
 #include "train/data/step_windows.hpp"
+#include "train/models/hub_cache.hpp"
 #include "train/models/model_source.hpp"
 #include "train/models/weights.hpp"
 #include "train/settings/run_file.hpp"
+#include "train/settings/typed_path.hpp"
 #include "train/state/run_state.hpp"
 
 namespace weft {
@@ -126,6 +130,11 @@ int run_inspect(const Arguments& arguments, Runtime& /*runtime*/) {
   const fs::path path = arguments.operands[0];
   const bool is_run_file =
       path.extension() == ".toml" || (arguments.has("step") && fs::is_regular_file(path));
+  if (!is_run_file) refuse_broken_link(path);
+  if (std::error_code error; !is_run_file && fs::status(path, error).type() == fs::file_type::not_found &&
+                             !names_something(path) && !is_glob(path) && path != "synthetic") {
+    refuse_missing(path, "give a run folder or a checkpoint, or a model, a run file or a token file");
+  }
   if (!is_run_file && !arguments.overrides.empty())
     refuse("settings can be given only with a run file, and {} is none", path.string());
   if (arguments.has("step") || is_run_file) {

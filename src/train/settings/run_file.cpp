@@ -152,6 +152,36 @@ class Reader {
   std::set<std::string_view> seen_;
 };
 
+// Takes a name, bare or in quotes, and the sign after it. Empty if that is none of `signs`.
+std::string take_column_name(std::string_view& rest, std::string_view signs) {
+  const auto skip_spaces = [&] { rest.remove_prefix(std::min(rest.find_first_not_of(' '), rest.size())); };
+  skip_spaces();
+  const bool is_quoted = rest.starts_with('"') || rest.starts_with('\'');
+  const size_t end = is_quoted ? rest.find(rest[0], 1) : rest.find_first_of(signs);
+  if (end == std::string_view::npos) return {};
+  std::string name(is_quoted ? rest.substr(1, end - 1) : rest.substr(0, end));
+  if (!is_quoted) name.erase(name.find_last_not_of(' ') + 1);
+  rest.remove_prefix(is_quoted ? end + 1 : end);
+  skip_spaces();
+  if (rest.find_first_of(signs) != 0) return {};
+  rest.remove_prefix(1);
+  return name;
+}
+
+// `inside` stood between braces.
+ColumnNames parse_column_table(std::string_view inside, std::string_view what) {
+  ColumnNames columns;
+  const std::string pairs = std::string(inside) + ",";
+  for (std::string_view rest = pairs; rest.find_first_not_of(", ") != std::string_view::npos;) {
+    const std::string name = take_column_name(rest, "=:");
+    const std::string key = take_column_name(rest, ",");
+    if (name.empty() || key.empty())
+      refuse("{} is {{{:.80}}}; write it as {{prompt=question, completion=answer}}", what, inside);
+    if (!columns.emplace(name, key).second) refuse("{} names {:.80} twice; keep one", what, name);
+  }
+  return columns;
+}
+
 }  // namespace
 
 Options read_run_file(const fs::path& path, const std::vector<std::string>& overrides) {
@@ -183,6 +213,13 @@ void apply_overrides(Options& options, const std::vector<std::string>& overrides
 }
 
 ColumnNames parse_columns(std::string_view text, std::string_view what) {
+  if (const size_t first = text.find_first_not_of(' ');
+      first != std::string_view::npos && text[first] == '{') {
+    const size_t last = text.find_last_not_of(' ');
+    if (text[last] != '}')
+      refuse("{} is {:.80}, which lacks its closing brace; put it all in quotes", what, text);
+    return parse_column_table(text.substr(first + 1, last - first - 1), what);
+  }
   ColumnNames columns;
   for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
     end = std::min(text.find(',', begin), text.size());
