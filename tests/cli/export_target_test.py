@@ -76,7 +76,10 @@ class OtherModels(TargetTest):
         before = self.snapshot("base")
         for target in ("new/../base", "a/./b/../../base/", "base/new/..", "new/../deep/../../base"):
             self.assert_one_message(self.weft("export", "out", target, status=2).stderr, "model.from")
-        for settings in (("train.out=new/../base", "model.from=base"), ("train.out=base", "model.from=new/../base")):
+        for settings in (
+            ("train.out=new/../base", "model.from=base"),
+            ("train.out=base", "model.from=new/../base"),
+        ):
             self.assert_one_message(self.train(*settings, status=2), "never writes to model.from")
         self.assertEqual(self.snapshot("base"), before)
         self.weft("export", "out", "new/../model")

@@ -35,7 +35,7 @@ class Limited(RunningTest):
         self.assertEqual(facts["last_step"], 2)
 
     def test_so_it_is_by_a_resume_that_owes_a_validation(self) -> None:
-        self.write_tokens("held", [1, 2, 3, 4] * 2_000_000)  # Its validation is still under way at the signal.
+        self.write_tokens("held", [1, 2, 3, 4] * 2_000_000)  # Its validation outlasts the signal.
         self.start("data.valid=held", "train.eval_every=1", "train.eval_windows=500000")
         self.wait_for_steps(1)
         self.process.send_signal(signal.SIGUSR1)
