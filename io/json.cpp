@@ -167,6 +167,7 @@ class Json::Builder {
   bool end_object() { return close(); }
   bool end_array() { return close(); }
   bool key(std::string& name) {
+    if (is_respelled_) restore_lone_surrogates(name);
     key_ = name;
     return true;
   }

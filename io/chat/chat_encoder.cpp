@@ -9,13 +9,14 @@
 #include "io/chat/jinja_print.hpp"
 #include "io/chat/loss_marks.hpp"
 #include "io/chat/template_source.hpp"
+#include "io/chat/valid_text.hpp"
 #include "io/digest.hpp"
 
 namespace weft {
 namespace {
 
 // Raise it when the same record would give other ids or marks, so that cached tokens are made again.
-constexpr const char* kChatRulesVersion = "2";
+constexpr const char* kChatRulesVersion = "3";
 constexpr int64_t kIgnoredLabel = -100;
 
 ScoredIds read_ready_ids(const Json& record, int64_t vocab_size) {
@@ -34,9 +35,12 @@ ScoredIds read_ready_ids(const Json& record, int64_t vocab_size) {
   std::vector<std::string_view> used{"input_ids", "labels", "attention_mask"};
   std::vector<std::vector<Json>> masks;
   for (const std::string& key : keys) {
-    if (!is_token_mask(key) || !record.has(key)) continue;
+    if (!is_token_mask(key) || !record[key].is_array()) continue;
+    std::vector<Json> mask = record[key].items();
+    const auto is_flag = [](const Json& entry) { return as_flag(entry).has_value(); };
+    if (mask.size() != ids.size() || !std::ranges::all_of(mask, is_flag)) continue;
     used.emplace_back(key);
-    masks.push_back(column(key));
+    masks.push_back(std::move(mask));
   }
   ScoredIds result;
   remark_other_keys(record, used, result.remarks);
@@ -52,7 +56,7 @@ ScoredIds read_ready_ids(const Json& record, int64_t vocab_size) {
              label, id);
     }
     result.ids.push_back(static_cast<int32_t>(id));
-    const auto keeps = [&](const std::vector<Json>& mask) { return read_flag(mask[at]); };
+    const auto keeps = [&](const std::vector<Json>& mask) { return as_flag(mask[at]) == true; };
     result.scored.push_back(std::ranges::all_of(masks, keeps) && label == id);
   }
   return result;
@@ -66,9 +70,13 @@ ScoredIds encode_completion(const Json& record, const Tokenizer& tokenizer) {
         "tokenizer_config.json",
         record.where());
   }
-  const std::string system = system_text(record);
+  ScoredIds result;
+  const std::string system = system_text(record, result.remarks);
   const std::string prompt = (system.empty() ? "" : system + "\n\n") + record.get_string("prompt");
-  ScoredIds result{tokenizer.encode(prompt + record.get_string("completion"), record.where()), {}};
+  const std::string whole = prompt + record.get_string("completion");
+  require_valid_text(whole, record.where());
+  if (whole.size() == prompt.size()) add_remark(result.remarks, kEmptyAnswerRemark);
+  result.ids = tokenizer.encode(whole, record.where());
   // A token that joins the prompt's last bytes to the completion's first is scored.
   const std::vector<int32_t> prompt_ids = tokenizer.encode(prompt, record.where());
   result.scored.assign(std::ranges::mismatch(prompt_ids, result.ids).in1 - prompt_ids.begin(), 0);

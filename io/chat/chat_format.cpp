@@ -53,9 +53,36 @@ class TokenMarks {
   std::vector<uint8_t> scored_;
 };
 
+// Some templates make one turn of the answers that stand in a row.
+std::optional<jinja::Span> joined_turn(const ChatTemplate& chat, const FittedConversation& fitted,
+                                       size_t message) {
+  const Conversation& conversation = fitted.conversation;
+  const auto is_answer = [&](size_t at) { return role_of(conversation.message(at)) == "assistant"; };
+  size_t first = message, end = message + 1;
+  while (first > 0 && is_answer(first - 1)) --first;
+  while (end < conversation.messages.size() && is_answer(end)) ++end;
+  const std::optional<jinja::Span> turn = added_by(chat, conversation, fitted.whole, first, end);
+  for (size_t at = first; turn && at < end; ++at) {
+    if (!std::ranges::binary_search(conversation.answers, at))
+      refuse(
+          "the chat template joins answers that stand in a row, so they cannot be scored apart; score all or "
+          "none");
+  }
+  return turn;
+}
+
+bool opens_conversation(const Conversation& conversation, size_t message) {
+  for (size_t at = 0; at < message; ++at) {
+    const std::string& role = role_of(conversation.message(at));
+    if (role == "user" || role == "assistant") return false;
+  }
+  return true;
+}
+
 jinja::Span turn_of(const ChatTemplate& chat, const FittedConversation& fitted, size_t message) {
   if (const std::optional<jinja::Span> turn = find_turn(chat, fitted.conversation, fitted.whole, message))
     return *turn;
+  if (const std::optional<jinja::Span> turn = joined_turn(chat, fitted, message)) return *turn;
   if (fitted.conversation.messages.size() > kMaxMessagesWithoutLoop) {
     chat.refuse_because(
         fmt::format("it does not write each turn in a loop over the messages, which limits a "
@@ -77,6 +104,8 @@ size_t answer_begin(const ChatTemplate& chat, const TurnShape& shape, const Fitt
                         .find(shape.header);
   const size_t begin = span.begin + (at != std::string_view::npos ? at + shape.header.size()
                                                                   : shared_prefix_bytes(turn, shape.header));
+  if (message == conversation.answers.front() && opens_conversation(conversation, message))
+    return std::clamp(opening_header_end(chat, shape, fitted, message, span.begin), begin, span.end);
   // After a tool's result the turn may open with the marker that closes the results, which the prompt has
   // too.
   const bool lacks_header = at == std::string_view::npos || shape.header.empty();
@@ -150,9 +179,11 @@ ScoredIds ChatFormat::encode(Conversation conversation, RecordRemarks remarks) c
 
   const jinja::Rendering& whole = fitted.whole;
   TokenMarks marks(whole.text, *tokenizer_);
+  std::optional<size_t> last_begin;
   for (const size_t message : fitted.conversation.answers) {
     jinja::Span answer = turn_of(chat_, fitted, message);
-    if (answer.size() == 0) continue;
+    if (answer.size() == 0 || answer.begin == last_begin) continue;  // Left out, or joined to the last.
+    last_begin = answer.begin;
     answer.begin = answer_begin(chat_, shape, fitted, message, answer);
     if (!score_text(whole, answer, shape, marks)) {
       add_remark(remarks,

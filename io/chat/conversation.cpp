@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "io/chat/loss_marks.hpp"
 #include "io/chat/message.hpp"
+#include "io/chat/valid_text.hpp"
 
 namespace weft {
 namespace {
@@ -16,9 +17,9 @@ Json lone_message(const char* role, const Json& content) {
 // Puts the record's `system` first, unless the conversation begins with its own.
 void add_system(const Json& record, const Json& first_list, Conversation& conversation,
                 RecordRemarks& remarks) {
-  const std::string system = system_text(record);
+  const std::string system = system_text(record, remarks);
   if (system.empty() || first_list.size() == 0) return;
-  const jinja::Dict first = read_message(first_list.items()[0], false, remarks);
+  const jinja::Dict first = read_message(first_list.items()[0], remarks);
   if (role_of(first) != "system")
     return conversation.add_messages(lone_message("system", system), false, remarks);
   const jinja::Value* own = first.find("content");
@@ -26,28 +27,74 @@ void add_system(const Json& record, const Json& first_list, Conversation& conver
     add_remark(remarks, "the key \"system\" is not used, since their messages begin with a system message");
 }
 
-// A list, or the JSON text of a list or of its one member.
-std::vector<Json> listed_items(const Json& value) {
-  if (!value.is_string()) return value.items();
-  if (value.as_string().empty()) return {};
-  const Json parsed = Json::parse(value.as_string(), value.where());
-  return parsed.is_object() ? std::vector{parsed} : parsed.items();
+// Null if it is text, but no JSON.
+Json parsed_or_null(const Json& value) {
+  try {
+    return parsed_if_text(value);
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+// From a list, or the JSON text of a list or of its one member. A member may be JSON text too.
+std::vector<Json> tools_in(const Json& parsed) {
+  std::vector<Json> tools = parsed.is_object() ? std::vector{parsed} : parsed.items();
+  for (Json& tool : tools) {
+    if (const Json decoded = parsed_or_null(tool); decoded.is_object()) tool = decoded;
+  }
+  return tools;
+}
+
+// Data sets also keep other things under this name, such as code.
+std::vector<Json> old_style_tools(const Json& given, RecordRemarks& remarks) {
+  if (given.is_null() || given == Json("")) return {};
+  if (const Json parsed = parsed_or_null(given); parsed.is_array() || parsed.is_object()) {
+    std::vector<Json> tools = tools_in(parsed);
+    const auto is_tool = [](const Json& tool) {
+      return tool.is_object() && (tool["name"].is_string() || tool["function"].is_object());
+    };
+    if (std::ranges::all_of(tools, is_tool)) return tools;
+  }
+  add_remark(remarks, "the key \"functions\" is not used, since it is no list of tools");
+  return {};
 }
 
 // ShareGPT's `tools` and OpenAI's old `functions` lack the wrapper in which a server gives tools to a
 // template.
-void add_tools(const Json& record, Conversation& conversation) {
+void add_tools(const Json& record, Conversation& conversation, RecordRemarks& remarks) {
   Json tools = Json::array();
-  for (const std::string_view key : {"tools", "functions"}) {
-    for (const Json& given : listed_items(record[key])) {
-      const bool is_text = given.is_string() && given.as_string().starts_with('{');
-      const Json tool = is_text ? Json::parse(given.as_string(), given.where()) : given;
+  const auto add = [&](const std::vector<Json>& given, bool wraps) {
+    for (const Json& tool : given) {
       const bool is_bare = tool.is_object() && tool.has("name") && !tool.has("function");
-      const bool wraps = is_bare && (key == "functions" || !record.has("messages"));
-      tools.push(wraps ? Json::object().set("type", "function").set("function", tool) : tool);
+      tools.push(wraps && is_bare ? Json::object().set("type", "function").set("function", tool) : tool);
     }
+  };
+  if (const Json given = parsed_if_text(record["tools"]); given.is_string()) {
+    remark_unused_key(remarks, "tools");
+  } else {
+    add(tools_in(given), !record.has("messages"));
   }
+  add(old_style_tools(record["functions"], remarks), true);
   if (tools.size() > 0) conversation.variables.set("tools", jinja::Value::from_json(tools));
+}
+
+// Whether the marks of `item` ask for it to be scored, if it has any. Adds their keys to `marks`.
+std::optional<bool> take_marks(const Json& item, const std::vector<Json>& items,
+                               std::vector<std::string>& marks) {
+  std::optional<bool> wanted;
+  for (const std::string& key : item.keys()) {
+    const std::optional<bool> wants = read_mark(item, key, items);
+    if (!wants) continue;
+    wanted = wanted.value_or(true) && *wants;
+    if (std::ranges::find(marks, key) == marks.end()) marks.push_back(key);
+  }
+  return wanted;
+}
+
+bool says_nothing(const jinja::Dict& message) {
+  const jinja::Value* content = message.find("content");
+  if (content == nullptr || message.find("tool_calls") != nullptr) return false;
+  return is_text_parts(*content) ? joined_parts(*content).empty() : *content == jinja::Value("");
 }
 
 }  // namespace
@@ -57,17 +104,24 @@ void Conversation::add_messages(const Json& list, bool scored, RecordRemarks& re
   const std::vector<Json> items = list.items();
   if (items.empty()) refuse("{} holds no messages", list.where());
   for (const Json& item : items) {
-    const std::optional<bool> wanted = marked_as_wanted(item, items);
-    for (const std::string& key : wanted ? item.keys() : std::vector<std::string>{}) {
-      if (is_message_mark(item, key) && std::ranges::find(marks, key) == marks.end()) marks.push_back(key);
-    }
-    jinja::Dict fields = read_message(item, scored && wanted != false, remarks);
+    const std::optional<bool> wanted = take_marks(item, items, marks);
+    jinja::Dict fields = read_message(item, remarks);
     fields.label = std::ssize(messages);
     const bool is_answer = scored && role_of(fields) == "assistant";
-    if (is_answer && wanted != false) answers.push_back(messages.size());
+    if (is_answer && item.has("weight") && !as_flag(item["weight"]))
+      refuse("{} is {:.40}; use 0 or 1", item["weight"].where(), item["weight"].dump());
+    if (is_answer && wanted != false) {
+      answers.push_back(messages.size());
+      if (says_nothing(fields)) add_remark(remarks, kEmptyAnswerRemark);
+    }
     if (!is_answer && wanted == true)
       add_remark(remarks, "a message that is no answer is marked for the loss, but only answers are scored");
     messages.emplace_back(std::move(fields));
+  }
+  // A key may be a mark in some messages only.
+  for (const std::string& key : marks) {
+    const auto is_unread = [&](const Json& item) { return item.has(key) && !read_mark(item, key, items); };
+    if (std::ranges::any_of(items, is_unread)) remark_unused_key(remarks, key, "messages");
   }
 }
 
@@ -90,13 +144,11 @@ Conversation read_conversation(const Json& record, RecordRemarks& remarks) {
   }
   remark_other_keys(record, used, remarks);
 
-  Json extra = record["chat_template_kwargs"];
-  if (extra.is_string())
-    extra = extra.as_string().empty() ? Json() : Json::parse(extra.as_string(), extra.where());
+  const Json extra = parsed_if_text(record["chat_template_kwargs"]);
   for (const std::string& key : extra.keys()) {
     if (extra.has(key)) conversation.variables.set(key, jinja::Value::from_json(extra[key]));
   }
-  add_tools(record, conversation);
+  add_tools(record, conversation, remarks);
   if (const Json documents = record["documents"]; documents.is_array() && documents.size() > 0) {
     conversation.variables.set("documents", jinja::Value::from_json(documents));
   } else if (!documents.is_null() && !documents.is_array()) {
@@ -105,26 +157,24 @@ Conversation read_conversation(const Json& record, RecordRemarks& remarks) {
   return conversation;
 }
 
-std::string system_text(const Json& record) {
+std::string system_text(const Json& record, RecordRemarks& remarks) {
   const Json system = record["system"];
-  if (!system.is_array()) return system.is_null() ? "" : system.as_string();
   std::string text;
-  for (const Json& part : system.items())
-    text += part.is_string() ? part.as_string() : part.get_string("text");
+  for (const Json& part : system.is_array() || system.is_null() ? system.items() : std::vector{system}) {
+    const Json words = part.is_object() ? part["text"] : part;
+    if (!words.is_string()) {
+      add_remark(remarks, "the key \"system\" is not used, since it is no text");
+      return {};
+    }
+    text += words.as_string();
+  }
   return text;
 }
 
 void remark_other_keys(const Json& record, const std::vector<std::string_view>& used,
                        RecordRemarks& remarks) {
   for (const std::string& key : record.keys()) {
-    if (std::ranges::find(used, key) != used.end() || !record.has(key)) continue;
-    if (is_token_mask(key)) {
-      refuse(
-          "{} marks tokens, but the record has no input_ids; give those too, or mark its messages with "
-          "\"weight\": 0",
-          record[key].where());
-    }
-    add_remark(remarks, fmt::format("the key \"{:.40}\" is not used", key));
+    if (std::ranges::find(used, key) == used.end() && record.has(key)) remark_unused_key(remarks, key);
   }
 }
 

@@ -38,8 +38,8 @@ struct Conversation {
 // From `messages`, `conversations`, or `prompt` and `completion` of which at least one is a list.
 Conversation read_conversation(const Json& record, RecordRemarks& remarks);
 
-// The text of the record's `system`, or nothing.
-std::string system_text(const Json& record);
+// The text of the record's `system`, or nothing. One that is no text is remarked on.
+std::string system_text(const Json& record, RecordRemarks& remarks);
 
 // Remarks on each key of `record` that holds a value and is not among `used`.
 void remark_other_keys(const Json& record, const std::vector<std::string_view>& used, RecordRemarks& remarks);

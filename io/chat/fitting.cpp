@@ -6,6 +6,7 @@
 #include "io/chat/jinja_print.hpp"
 #include "io/chat/jinja_strings.hpp"
 #include "io/chat/message.hpp"
+#include "io/chat/valid_text.hpp"
 
 namespace weft {
 namespace {
@@ -165,16 +166,19 @@ FittedConversation render_some_form(const ChatTemplate& chat, Conversation conve
     if (any_message(conversation, has_parts)) rewrites.push_back(with_joined_parts);
     for (unsigned chosen = 1; chosen < 1U << rewrites.size(); ++chosen) {
       Conversation form = conversation;
-      for (size_t index = 0; index < rewrites.size(); ++index) {
-        if ((chosen >> index & 1U) != 0) form = rewrites[index](form);
-      }
       try {
+        for (size_t index = 0; index < rewrites.size(); ++index) {
+          if ((chosen >> index & 1U) != 0) form = rewrites[index](form);
+        }
         jinja::Rendering whole = render(form);
         return {std::move(form), std::move(whole)};
       } catch (const InputError&) {
         continue;
       }
     }
+    // Filters such as `tojson` fail on text that is not valid, which is no fault of the template.
+    require_valid_texts(with_decoded_arguments(conversation).messages);
+    require_valid_texts(conversation.variables);
     if (any_message(conversation, is_hollow)) refuse("a message's content is null; give it a text");
     throw;
   }
@@ -212,6 +216,7 @@ FittedConversation fit_and_render(const ChatTemplate& chat, ContentForms forms, 
   // Servers decode the arguments for templates that encode them.
   if (!keeps_argument_texts(fitted.conversation, fitted.whole.text))
     fitted = render_some_form(chat, with_decoded_arguments(fitted.conversation), generation_prompt);
+  require_valid_text(fitted.whole.text);
   check_null_content(chat, fitted, remarks);
   return fitted;
 }

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "io/chat/loss_marks.hpp"
+#include "io/chat/valid_text.hpp"
 
 namespace weft {
 namespace {
@@ -27,11 +27,15 @@ std::string standard_role(const Json& field) {
          role);
 }
 
-// `is_scored`: whether the message as a whole is.
-jinja::Value read_parts(const Json& content, bool is_scored, RecordRemarks& remarks) {
+// The longer names are those of OpenAI's Responses API.
+bool is_text_type(const Json& type) {
+  return type == Json("text") || type == Json("input_text") || type == Json("output_text");
+}
+
+jinja::Value read_parts(const Json& content, RecordRemarks& remarks) {
   std::vector<jinja::Value> parts;
   for (const Json& part : content.items()) {
-    if (!part.is_string() && part.get_string("type", "text") != "text") {
+    if (!part.is_string() && part.has("type") && !is_text_type(part["type"])) {
       refuse("{} has the type \"{:.40}\"; weft trains on text only", part.where(), part.get_string("type"));
     }
     jinja::Dict fields;
@@ -39,13 +43,8 @@ jinja::Value read_parts(const Json& content, bool is_scored, RecordRemarks& rema
     fields.set("text", part.is_string() ? part.as_string() : part.get_string("text"));
     parts.emplace_back(std::move(fields));
     if (part.is_string()) continue;
-    if (is_scored && marked_as_wanted(part, {}) == false) {
-      refuse("{} is marked as not scored, but weft scores whole messages; give ready input_ids and labels",
-             part.where());
-    }
     for (const std::string& key : part.keys()) {
-      if (key != "type" && key != "text" && part.has(key) && !is_message_mark(part, key))
-        add_remark(remarks, fmt::format("the key \"{:.40}\" of their content parts is not used", key));
+      if (key != "type" && key != "text" && part.has(key)) remark_unused_key(remarks, key, "content parts");
     }
   }
   return parts.empty() ? jinja::Value("") : jinja::Value(std::move(parts));
@@ -55,12 +54,7 @@ jinja::Value read_parts(const Json& content, bool is_scored, RecordRemarks& rema
 bool is_structured_result(const Json& content) {
   if (!content.is_array()) return !content.is_string();
   const std::vector<Json> parts = content.items();
-  return parts.empty() || !parts[0].is_object() || parts[0]["type"] != Json("text");
-}
-
-Json parsed_if_text(const Json& value) {
-  if (!value.is_string()) return value;
-  return value.as_string().empty() ? Json() : Json::parse(value.as_string(), value.where());
+  return parts.empty() || !parts[0].is_object() || !is_text_type(parts[0]["type"]) || !parts[0].has("text");
 }
 
 // From a call or a list of them, each with `name` and `arguments`.
@@ -73,9 +67,18 @@ Json standard_calls(const Json& calls) {
   return result;
 }
 
+// Null if the key holds something else, such as "auto".
+Json old_style_calls(const Json& value) {
+  try {
+    return standard_calls(parsed_if_text(value));
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
 }  // namespace
 
-jinja::Dict read_message(const Json& message, bool is_wanted, RecordRemarks& remarks) {
+jinja::Dict read_message(const Json& message, RecordRemarks& remarks) {
   const bool share_gpt = !message.has("role") && message.has("from");
   const char* role_key = share_gpt ? "from" : "role";
   const char* content_key = share_gpt ? "value" : "content";
@@ -92,10 +95,12 @@ jinja::Dict read_message(const Json& message, bool is_wanted, RecordRemarks& rem
     // Tables such as Parquet give every message every key, and templates ask `'tool_calls' in message`.
     if (key == role_key || key == content_key || !message.has(key)) continue;
     if (key == "tool_calls" || key == "function_call") {
-      const Json more = parsed_if_text(message[key]);
-      if (more == Json::object()) continue;
+      const bool is_old = key == "function_call";
+      const Json more = is_old ? old_style_calls(message[key]) : parsed_if_text(message[key]);
+      if (more == Json::object() || message[key] == Json::object()) continue;
+      if (is_old && more.is_null()) remark_unused_key(remarks, key, "messages");
       if (calls.is_null()) calls = Json::array();
-      for (const Json& call : (key == "tool_calls" ? more : standard_calls(more)).items()) calls.push(call);
+      for (const Json& call : more.items()) calls.push(call);
     } else if (key == "content") {
       add_remark(remarks,
                  "the key \"content\" of their messages is not used, since they have \"from\" and \"value\"");
@@ -112,7 +117,7 @@ jinja::Dict read_message(const Json& message, bool is_wanted, RecordRemarks& rem
   } else if (is_tool_result(fields) && is_structured_result(content)) {
     fields.set("content", jinja::Value::from_json(content));
   } else if (content.is_array()) {
-    fields.set("content", read_parts(content, is_wanted && role_of(fields) == "assistant", remarks));
+    fields.set("content", read_parts(content, remarks));
   } else {
     fields.set("content", content.as_string());
   }

@@ -15,8 +15,8 @@ inline constexpr std::array kReasoningKeys{"reasoning_content", "thinking", "rea
 
 // `message` has `role` and `content`, or ShareGPT's `from` and `value`. The result has a standard `role`. Its
 // `content` is a text, a list of text parts, a tool's JSON, null, or absent. Older forms of calls become
-// `tool_calls`. Other keys are kept unless they are null. `is_wanted`: whether its marks let it be scored.
-jinja::Dict read_message(const Json& message, bool is_wanted, RecordRemarks& remarks);
+// `tool_calls`. Other keys are kept unless they are null.
+jinja::Dict read_message(const Json& message, RecordRemarks& remarks);
 
 const std::string& role_of(const jinja::Dict& message);
 bool is_tool_result(const jinja::Dict& message);

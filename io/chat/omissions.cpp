@@ -236,7 +236,7 @@ bool depends_on(const std::set<OtherKey>& keys, const ChatTemplate& chat, const 
 void remark_unused_keys(const ChatTemplate& chat, const FittedConversation& fitted, RecordRemarks& remarks) {
   for (const std::string& key : fitted.conversation.variables.order) {
     if (key != "tools" && key != "documents" && !chat.mentions(key))
-      add_remark(remarks, fmt::format("the key \"{:.40}\" of their chat_template_kwargs is not used", key));
+      remark_unused_key(remarks, key, "chat_template_kwargs");
   }
   // Each key that the template names is tried alone. It can write the others only all together.
   std::vector<std::set<OtherKey>> groups(1);
@@ -249,8 +249,7 @@ void remark_unused_keys(const ChatTemplate& chat, const FittedConversation& fitt
         add_remark(remarks, remark_on(kCalls, false, chat, fitted.conversation));
         continue;
       }
-      add_remark(remarks, fmt::format("the key \"{:.40}\" of their {} is not used", key,
-                                      of_message ? "messages" : "tool calls"));
+      remark_unused_key(remarks, key, of_message ? "messages" : "tool calls");
     }
   }
 }

@@ -1,8 +1,11 @@
 // What is said about a record that is not used whole. See ScoredIds::remarks.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace weft {
@@ -14,6 +17,14 @@ inline void add_remark(RecordRemarks& remarks, std::string remark) {
   if (remarks.size() == kMostRemarks) remark = "more of their keys are not used";
   if (remarks.size() <= kMostRemarks && std::ranges::find(remarks, remark) == remarks.end())
     remarks.push_back(std::move(remark));
+}
+
+inline constexpr const char* kEmptyAnswerRemark = "the answer is empty, and that is learnt";
+
+// `owner` is "messages" or the like, or empty for a key of the record itself.
+inline void remark_unused_key(RecordRemarks& remarks, std::string_view key, std::string_view owner = {}) {
+  add_remark(remarks, fmt::format("the key \"{:.40}\"{}{} is not used", key,
+                                  owner.empty() ? "" : " of their ", owner));
 }
 
 }  // namespace weft

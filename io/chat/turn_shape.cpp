@@ -169,14 +169,39 @@ std::optional<TurnShape> learn_shape(const ChatTemplate& chat, const Tokenizer& 
 std::optional<jinja::Span> find_turn(const ChatTemplate& chat, const Conversation& conversation,
                                      const jinja::Rendering& whole, size_t message) {
   if (const std::optional<jinja::Span> turn = looped_turn(whole, message)) return turn;
+  return added_by(chat, conversation, whole, message, message + 1);
+}
+
+std::optional<jinja::Span> added_by(const ChatTemplate& chat, const Conversation& conversation,
+                                    const jinja::Rendering& whole, size_t first, size_t end) {
   if (conversation.messages.size() > kMaxMessagesWithoutLoop) return std::nullopt;
-  // The turn is then what the message adds to the text.
   const std::optional<jinja::Rendering> before =
-      message == 0 ? jinja::Rendering() : chat.probe(conversation, message, false);
-  const std::optional<jinja::Rendering> after = chat.probe(conversation, message + 1, false);
+      first == 0 ? jinja::Rendering() : chat.probe(conversation, first, false);
+  const std::optional<jinja::Rendering> after = chat.probe(conversation, end, false);
   if (!before || !after || !whole.text.starts_with(after->text) || !after->text.starts_with(before->text))
     return std::nullopt;
   return jinja::Span{before->text.size(), after->text.size()};
+}
+
+size_t opening_header_end(const ChatTemplate& chat, const TurnShape& shape, const FittedConversation& fitted,
+                          size_t message, size_t begin) {
+  // The real answer may quote the header, or have one for each of its calls.
+  Conversation trial = fitted.conversation;
+  jinja::Dict plain;
+  plain.label = static_cast<int64_t>(message);
+  plain.set("role", "assistant");
+  plain.set("content", kTrialAnswer);
+  trial.messages[message] = std::move(plain);
+  const std::optional<jinja::Rendering> written =
+      chat.probe(shape.forms.text ? trial : with_content_parts(trial));
+  const size_t answer = written ? written->text.find(kTrialAnswer, begin) : std::string::npos;
+  if (!written || answer == std::string::npos) return begin;
+  const std::string_view before = text_of(written->text, {begin, answer});
+  const size_t header = shape.header.empty() ? std::string_view::npos : before.rfind(shape.header);
+  const size_t bytes =
+      header != std::string_view::npos ? header + shape.header.size() : before.find_last_not_of(' ') + 1;
+  return begin +
+         shared_prefix_bytes(before.substr(0, bytes), std::string_view(fitted.whole.text).substr(begin));
 }
 
 bool is_marker(const Tokenizer& tokenizer, int32_t id) {

@@ -32,6 +32,14 @@ constexpr size_t kMaxMessagesWithoutLoop = 256;
 // What the template wrote for a message. Nothing if it has no loop, and changes earlier turns.
 std::optional<jinja::Span> find_turn(const ChatTemplate& chat, const Conversation& conversation,
                                      const jinja::Rendering& whole, size_t message);
+// What the messages from `first` to before `end` add to the text. Nothing if that changes earlier turns.
+std::optional<jinja::Span> added_by(const ChatTemplate& chat, const Conversation& conversation,
+                                    const jinja::Rendering& whole, size_t first, size_t end);
+
+// A template may write its own system prompt in the first pass of its loop. For an answer that no turn
+// precedes, and whose own turn begins at `begin`: where the header after all that ends.
+size_t opening_header_end(const ChatTemplate& chat, const TurnShape& shape, const FittedConversation& fitted,
+                          size_t message, size_t begin);
 
 // Whether a model can be made to stop at it: the end token, or a token such as <|im_end|> or [INST].
 bool is_marker(const Tokenizer& tokenizer, int32_t id);

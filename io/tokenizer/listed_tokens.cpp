@@ -113,12 +113,20 @@ Json named_tokens(const Json& settings) {
   // In this order they get their ids, if they are new.
   for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"})
     take(settings, fmt::format("{}_token", role));
+  const auto take_all = [&](const Json& from) {
+    for (const std::string& key : from.is_object() ? from.keys() : std::vector<std::string>{})
+      take(from, key);
+  };
+  // `transformers` puts any other named tokens in the place of `model_specific_special_tokens`.
+  const Json extra = settings["extra_special_tokens"];
+  bool has_others = extra.is_object() && extra.size() > 0;
   for (const std::string& key : settings.keys()) {
-    if (key.ends_with("_token")) take(settings, key);
+    if (!key.ends_with("_token") || named.has(key)) continue;
+    has_others |= settings[key].is_string();
+    take(settings, key);
   }
-  if (const Json more = settings["extra_special_tokens"]; more.is_object()) {
-    for (const std::string& key : more.keys()) take(more, key);
-  }
+  take_all(extra);
+  if (!has_others) take_all(settings["model_specific_special_tokens"]);
   return named;
 }
 

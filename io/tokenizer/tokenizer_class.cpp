@@ -103,6 +103,20 @@ bool is_of_class(const Json& rules, TokenizerClass kind) {
   return (kind == TokenizerClass::gpt2 || kind == TokenizerClass::qwen2) && (matches(false) || matches(true));
 }
 
+// Whether `add_prefix_space` says otherwise than a file whose vocabulary suits the class.
+bool overrules_prefix(const Json& settings, const Json& rules, TokenizerClass kind) {
+  const bool is_byte_level = has_byte_level(rules["pre_tokenizer"]);
+  const bool suits = kind == TokenizerClass::llama
+                         ? !is_byte_level && rules["model"].get_bool("byte_fallback", false)
+                         : is_byte_level && (kind == TokenizerClass::gpt2 || kind == TokenizerClass::qwen2);
+  if (!suits || !settings.has("add_prefix_space")) return false;
+  const auto adds_space = [](const Json& step) {
+    if (step["type"] == Json("Metaspace")) return Metaspace(step).prefix.has_value();
+    return step["type"] == Json("Prepend") || step["add_prefix_space"] == Json(true);
+  };
+  return settings.get_bool("add_prefix_space") != std::ranges::any_of(cutting_steps(rules), adds_space);
+}
+
 bool class_gives_same_ids(TokenizerClass kind, const Json& rules, const Json& settings) {
   if (kind == TokenizerClass::literal) return true;
   if (!is_of_class(rules, kind) || cutting_steps(rules) != cutting_steps(class_steps(kind, settings)) ||
@@ -200,7 +214,9 @@ bool follow_class(Json& rules, TokenizerFiles& files, const std::filesystem::pat
   const Json settings = token_settings(files, folder);
   const TokenizerClass kind = class_of(settings, model_type);
   name_default_tokens(kind, rules, false, files, folder);
-  if (!is_of_class(rules, kind) || (kind != TokenizerClass::llama && !settings.has("add_prefix_space")))
+  // The file's further steps go then, as in `transformers`: after `Digits`, each digit would get a space.
+  if (!overrules_prefix(settings, rules, kind) &&
+      (kind != TokenizerClass::llama || !is_of_class(rules, kind)))
     return false;
   const Json steps = class_steps(kind, settings);
   if (cutting_steps(steps) == cutting_steps(rules)) return false;

@@ -17,7 +17,8 @@ Json rules_from_vocabulary(TokenizerFiles& files, const std::filesystem::path& f
                            std::string_view model_type);
 
 // Gives `files` the class's default tokens, and the parsed tokenizer.json the class's settings, such as
-// `legacy`. Steps that the class would drop are kept. False if `rules` is as it was.
+// `legacy`. Steps that the class would drop are kept, unless `add_prefix_space` contradicts the file. False
+// if `rules` is as it was.
 bool follow_class(Json& rules, TokenizerFiles& files, const std::filesystem::path& folder,
                   std::string_view model_type);
 

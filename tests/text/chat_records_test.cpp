@@ -126,7 +126,7 @@ TEST(ChatRecords, ASystemKeyGoesWithEveryForm) {
   EXPECT_EQ(chat.remarks(R"({"system": "s", "input_ids": [1]})"), Said{"the key \"system\" is not used"});
 }
 
-TEST(ChatRecords, MarksOnMessagesAreObeyedOrRefused) {
+TEST(ChatRecords, MarksOnMessagesAreObeyed) {
   const ToyChat chat(kBareTemplate);
   const auto marked = [](std::string_view mark) {
     return answered(fmt::format(R"("content": "y", {})", mark));
@@ -141,11 +141,6 @@ TEST(ChatRecords, MarksOnMessagesAreObeyedOrRefused) {
        {R"("train": true)", R"("masked": false)", R"("weight": null)", R"("label": "maths")"})
     EXPECT_EQ(chat.show(marked(on)), "[user]q<e>[assistant]«y<e>»") << on;
   chat.expect_refused(marked(R"("weight": 0.5)"), "messages[1].weight is 0.5; use 0 or 1");
-  chat.expect_refused(marked(R"("loss_mask": [1, 0])"), "use 0 or 1");
-  chat.expect_refused(marked(R"("train_detail": [{"begin_offset": 0}])"), "marks parts of a message");
-  chat.expect_refused(marked(R"("mask": true)"), "could mean");
-  chat.expect_refused(answered(R"("content": [{"text": "y", "train": false}])"), "whole messages");
-  chat.expect_refused(answered(R"("content": "y")", R"("loss_mask": [0, 1], )"), "has no input_ids");
   EXPECT_EQ(chat.show(R"({"messages": [{"role": "user", "content": "q", "mask": 1},
       {"role": "assistant", "content": "x", "mask": 1}, {"role": "assistant", "content": "y", "mask": 0}]})"),
             "[user]q<e>[assistant]x<e>[assistant]«y<e>»");
@@ -159,8 +154,77 @@ TEST(ChatRecords, MasksOnReadyIdsAreObeyed) {
     EXPECT_EQ(chat.show(fmt::format(R"({{"input_ids": [65, 66, 67], "{}": [0, 1, true]}})", key)), "A«BC»");
   EXPECT_EQ(chat.show(R"({"input_ids": [65, 66, 67], "labels": [65, 66, -100], "loss_mask": [0, 1, 1]})"),
             "A«B»C");
-  chat.expect_refused(R"({"input_ids": [65, 66], "loss_mask": [1]})", "loss_mask has 1 entries");
-  chat.expect_refused(R"({"input_ids": [65], "loss_mask": [0.5]})", "use 0 or 1");
+  for (const char* unusable : {"[0]", "[0, 0.5]", "0", R"("x")"}) {
+    const std::string record = fmt::format(R"({{"input_ids": [65, 66], "loss_mask": {}}})", unusable);
+    EXPECT_EQ(chat.show(record), "«AB»");
+    EXPECT_EQ(chat.remarks(record), Said{"the key \"loss_mask\" is not used"});
+  }
+}
+
+TEST(ChatRecords, ASideKeyOfAnotherShapeIsRemarked) {
+  const ToyChat chat(kCallingTemplate);
+  const auto expect_unused = [&](const std::string& record, std::string_view entry) {
+    EXPECT_EQ(chat.show(record), "[user]q<e>[assistant]«y<e>»") << record;
+    const Said said = chat.remarks(record);
+    ASSERT_EQ(said.size(), 1) << record;
+    EXPECT_TRUE(said[0].starts_with(fmt::format("the key {}", entry.substr(0, entry.find(':'))))) << said[0];
+    EXPECT_NE(said[0].find("is not used"), std::string::npos) << said[0];
+  };
+  for (const std::string entry :
+       {R"x("functions": "f(x)")x", R"("functions": 3)", R"("functions": ["f", "{g"])",
+        R"("functions": {"f": 1})", R"("system": true)", R"("system": {"os": "x"})", R"("system": [1])",
+        R"("loss_mask": [0, 1])"})
+    expect_unused(answered(R"("content": "y")", entry + ", "), entry);
+  for (const std::string entry :
+       {R"("loss": 2.5)", R"("label": 3)", R"("loss_mask": [1, 0])", R"("skip": "later")", R"("mask": true)",
+        R"("train_detail": [{"begin_offset": 0}])", R"("function_call": "auto")",
+        R"("function_call": {"x": 1})"})
+    expect_unused(answered(R"("content": "y", )" + entry), entry);
+  expect_unused(answered(R"("content": [{"text": "y", "train": false}])"), R"("train")");
+  expect_unused(R"({"messages": [{"role": "user", "content": "q", "weight": 0.5},
+      {"role": "assistant", "content": "y", "weight": 1}]})",
+                R"("weight")");
+  EXPECT_EQ(chat.show(R"({"system": 1, "prompt": "q", "completion": "y"})"), "q«y<e>»");
+  for (const char* value : {"true", "3", "[1]", R"({"effort": "low"})"}) {
+    EXPECT_EQ(chat.remarks(answered(fmt::format(R"("content": "y", "reasoning": {})", value))),
+              Said{"the chat template leaves out their reasoning"});
+  }
+}
+
+TEST(ChatRecords, AnEmptyAnswerIsRemarked) {
+  const ToyChat chat(kCallingTemplate);
+  for (const std::string& record :
+       {answered(R"("content": "")"), answered(R"("content": [{"text": ""}])"), answered(R"("content": [])"),
+        std::string(R"({"prompt": "q", "completion": ""})"),
+        std::string(R"({"prompt": [{"role": "user", "content": "q"}], "completion": ""})")})
+    EXPECT_EQ(chat.remarks(record), Said{"the answer is empty, and that is learnt"}) << record;
+  EXPECT_EQ(chat.remarks(answered(R"("content": "", "weight": 0)")), Said{});
+  EXPECT_EQ(chat.remarks(called_with("{}")), Said{});
+}
+
+TEST(ChatRecords, InputAndOutputTextPartsAreText) {
+  EXPECT_EQ(ToyChat(kBareTemplate).show(R"({"messages": [
+      {"role": "user", "content": [{"type": "input_text", "text": "q"}]},
+      {"role": "tool", "content": [{"type": "input_text", "text": "4"}]},
+      {"role": "assistant", "content": [{"type": "output_text", "text": "y"}]}]})"),
+            "[user]q<e>[tool]4<e>[assistant]«y<e>»");
+}
+
+TEST(ChatRecords, HalfASurrogatePairIsRefusedWhereItWouldBeLearnt) {
+  constexpr const char* kSaid =
+      "the text is not valid UTF-8, or holds half a surrogate pair; save the file as UTF-8";
+  const ToyChat chat(kCallingTemplate);
+  for (const std::string& record : {answered(R"("content": "\ud83d")"), called_with(R"({"x": "\ud83d"})"),
+                                    called_with(R"({"\ud83d": 1})"), called_with(R"("{\"x\": \"\ud83d\"}")"),
+                                    called_with(R"("{\"x\": \"\\ud83d\"}")"),
+                                    answered(R"("content": "y")", R"("tools": "[{\"name\": \"\ud83d\"}]", )"),
+                                    std::string(R"({"prompt": "\udc00", "completion": "y"})")})
+    chat.expect_refused(record, kSaid);
+  for (const std::string filter : {"upper", "title", "trim", "tojson(ensure_ascii=true)"}) {
+    ToyChat("{% for m in messages %}[{{ m.role }}]{{ m.content | " + filter + " }}<e>{% endfor %}")
+        .expect_refused(answered(R"("content": "a\ud83d")"), kSaid);
+  }
+  EXPECT_EQ(chat.show(answered(R"("content": "y", "note": "\ud83d")")), "[user]q<e>[assistant]«y<e>»");
 }
 
 TEST(ChatRecords, WhatTheTemplateLeavesOutIsRemarked) {

@@ -80,6 +80,39 @@ TEST(ChatTurns, AQuestionInTheTurnOfItsAnswerIsNotScored) {
   EXPECT_EQ(chat.show(kTwoAnswers), "<u>q<a>«x<e>»<u>r<a>«y<e>»");
 }
 
+TEST(ChatTurns, WhatATemplateWritesBeforeAnOpeningAnswerIsNotScored) {
+  const ToyChat chat(
+      "{% set ns = namespace(said=false) %}{% for m in messages %}{% if m.role != 'system' and not ns.said %}"
+      "[system]Be the [assistant].<e>{% set ns.said = true %}{% endif %}[{{ m.role }}]{{ m.content }}<e>{% "
+      "endfor %}");
+  EXPECT_EQ(chat.show(R"({"messages": [{"role": "assistant", "content": "x[assistant]z"},
+      {"role": "user", "content": "q"}, {"role": "assistant", "content": "y"}]})"),
+            "[system]Be the [assistant].<e>[assistant]«x[assistant]z<e>»[user]q<e>[assistant]«y<e>»");
+  EXPECT_EQ(chat.show(R"({"system": "s", "messages": [{"role": "assistant", "content": "x"}]})"),
+            "[system]s<e>[system]Be the [assistant].<e>[assistant]«x<e>»");
+  const ToyChat no_header = marked_chat(
+      "{% for m in messages %}{{ 'Be kind.' if loop.first }}"
+      "{{ '<u>' + m.content + '<a>' if m.role == 'user' else m.content + '<e>' }}{% endfor %}");
+  EXPECT_EQ(no_header.show(R"({"messages": [{"role": "assistant", "content": "x"}]})"), "Be kind.«x<e>»");
+}
+
+TEST(ChatTurns, AnswersThatATemplateJoinsAreScoredAsOne) {
+  const ToyChat chat = marked_chat(
+      "{% for at in range(messages | length) %}{% set m = messages[at] %}{% if m.role == 'user' %}"
+      "<u>{{ m.content }}<a>{% else %}{{ m.content }}"
+      "{{ '+' if not loop.last and messages[at + 1].role == m.role else '<e>' }}{% endif %}{% endfor %}");
+  const auto record = [](int weight) {
+    return fmt::format(
+        R"({{"messages": [{{"role": "user", "content": "q"}}, {{"role": "assistant", "content": "x"}},
+        {{"role": "assistant", "content": "y", "weight": {}}}, {{"role": "assistant", "content": "z"}},
+        {{"role": "user", "content": "r"}}, {{"role": "assistant", "content": "w"}}]}})",
+        weight);
+  };
+  EXPECT_EQ(chat.show(record(1)), "<u>q<a>«x+y+z<e>»<u>r<a>«w<e>»");
+  EXPECT_TRUE(chat.remarks(record(1)).empty());
+  chat.expect_refused(record(0), "cannot be scored apart");
+}
+
 TEST(ChatTurns, ATemplateIsJudgedByTheRecordAndNotByATrial) {
   const std::string_view record =
       R"({"chat_template_kwargs": {"style": "s"}, "tools": [{"name": "f"}], "messages": [

@@ -48,6 +48,25 @@ TEST(TokenizerFolder, tokens_that_only_other_files_list_are_found) {
       both);
   EXPECT_EQ(ids({{"tokenizer_config.json", R"({"pad_token": "<y>", "bos_token": {"content": "<x>"}})"}}),
             both);
+  EXPECT_EQ(ids({{"tokenizer_config.json",
+                  R"({"model_specific_special_tokens": {"x_token": "<x>", "y_token": "<y>"}})"}}),
+            both);
+  EXPECT_EQ(ids({{"tokenizer_config.json",
+                  R"({"y_token": "<y>", "model_specific_special_tokens": {"x_token": "<x>"}})"}}),
+            (FolderIds{kFirstNew, '<', 'x', '>', ' ', kEnd, ' '}));
+}
+
+TEST(TokenizerFolder, a_prefix_space_is_followed_where_the_file_has_further_steps) {
+  const Json rules = toy_rules(R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+      {"type": "Digits", "individual_digits": true}, {"type": "ByteLevel", "add_prefix_space": false}]}})");
+  const auto ids = [&](bool adds_space) {
+    const Json config =
+        Json::object().set("tokenizer_class", "GPT2Tokenizer").set("add_prefix_space", adds_space);
+    return load_folder({{"tokenizer.json", rules.dump()}, {"tokenizer_config.json", config.dump()}})
+        ->encode("c12");
+  };
+  EXPECT_EQ(ids(true), (FolderIds{' ', 'c', k12}));
+  EXPECT_EQ(ids(false), (FolderIds{'c', '1', '2'}));
 }
 
 TEST(TokenizerFolder, the_llama_class_decides_where_spaces_go) {
