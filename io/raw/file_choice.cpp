@@ -58,9 +58,9 @@ std::string why_not_text(const fs::path& path) {
 
 // What comes with a data set, and is not its data.
 bool is_note(const fs::path& path) {
-  static const std::set<std::string> notes{"readme",       "license",    "licence",   "notice",     "copying",
-                                           "citation",     "changelog",  "checksums", "sha256sums", "md5sums",
-                                           "requirements", "cmakelists", "_success"};
+  static const std::set<std::string> notes{"readme",     "license",  "licence",      "notice",
+                                           "copying",    "citation", "changelog",    "checksums",
+                                           "sha256sums", "md5sums",  "requirements", "cmakelists"};
   const std::string name = folded(path.filename().native());
   return notes.contains(name.substr(0, name.find_first_of(".-"))) || name.starts_with("readme_");
 }
@@ -110,6 +110,7 @@ ListedFile examine_records(const fs::path& path, RawFormat format, const RecordS
 ListedFile examine_listed(const fs::path& path, const RecordShape& shape, const std::set<fs::path>& all) {
   if (has_packed_name(path) && all.contains(fs::path(path).replace_extension()))
     return {path, FileRole::left_out, "a packed copy of a file beside it"};
+  if (path.filename() == "_SUCCESS") return {path, FileRole::left_out, "Spark's mark of a finished job"};
   if (is_backup(path)) return {path, FileRole::left_out, "an editor's backup"};
   const std::optional<RawFormat> format = raw_format(path);
   if (format)

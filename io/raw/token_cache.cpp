@@ -117,9 +117,9 @@ std::unique_ptr<Corpus> open_cached_text(const std::vector<fs::path>& paths, con
                             [&] { return content_key(kCacheVersion, input.files(), encoder.fingerprint()); }};
   recipe.suffixes.emplace_back(".remarks");
   recipe.build = [&](const fs::path& prefix, const fs::path& parts) {
-    const std::string info = encoder.conversations() ? format_token_info(encoder.info("the run's")) : "";
-    const TokenizeTotals totals =
-        tokenize_files(*make_solo_job(), input, encoder, {prefix, parts, info, usable_cpus()});
+    TokenizeOutput output{.prefix = prefix, .parts = parts, .threads = usable_cpus()};
+    if (encoder.conversations()) output.info = [&] { return format_token_info(encoder.info("the run's")); };
+    const TokenizeTotals totals = tokenize_files(*make_solo_job(), input, encoder, output);
     write_atomically(with_suffix(prefix, ".remarks"), totals.remarks.format());
   };
   const fs::path entry = TokenCache(std::move(recipe)).obtain(input.files());

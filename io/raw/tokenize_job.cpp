@@ -1,6 +1,7 @@
 #include "io/raw/tokenize_job.hpp"
 
 #include <algorithm>
+#include <future>
 #include <random>
 #include <set>
 #include <utility>
@@ -79,10 +80,10 @@ void copy_block(const TokenBlock& block, MegatronWriter& writer) {
 
 TokenizeTotals join_parts(const PartsPlan& plan, const std::vector<RawFile>& files,
                           const RecordEncoder& encoder, const TokenizeOutput& output,
-                          RankProgress& progress) {
+                          std::future<std::string>& info, RankProgress& progress) {
   MegatronWriter writer(output.prefix, encoder.largest_id());
   AtomicFile* loss = encoder.conversations() ? &writer.add_companion(".loss") : nullptr;
-  if (!output.info.empty()) writer.add_companion(".info").write(output.info);
+  if (info.valid()) writer.add_companion(".info").write(info.get());
 
   TokenizeTotals totals;
   Remarks of_part;
@@ -132,6 +133,9 @@ TokenizeTotals tokenize_files(Job& job, RawInput& input, const RecordEncoder& en
                               const TokenizeOutput& output) {
   const std::vector<RawFile>& files = input.files();
   WEFT_ASSERT(!files.empty());
+  // It hashes the whole vocabulary, which would hold up a short job.
+  std::future<std::string> info;
+  if (output.info && job.leads()) info = std::async(std::launch::async, output.info);
   const PartsPlan plan = plan_parts(job, files, encoder, output);
   int64_t total_bytes = 0;
   for (const RawFile& file : files) total_bytes += file.bytes;
@@ -149,7 +153,7 @@ TokenizeTotals tokenize_files(Job& job, RawInput& input, const RecordEncoder& en
   raise_failure(run_phase(job, "joining parts", total_bytes, [&](RankProgress& progress) {
     if (!job.leads()) return;
     check_unchanged(files);
-    totals = join_parts(plan, files, encoder, output, progress);
+    totals = join_parts(plan, files, encoder, output, info, progress);
   }));
   totals.reused_parts = written.reused_parts;
   return totals;

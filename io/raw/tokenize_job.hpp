@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ namespace weft {
 struct TokenizeOutput {
   std::filesystem::path prefix;
   std::filesystem::path parts;  // An existing folder. Parts that fit the input and the encoder are reused.
-  std::string info{};           // The text of PREFIX.info, or empty for none.
+  std::function<std::string()> info{};  // Makes the text of PREFIX.info, if there is to be one.
   int threads = 1;
   int64_t part_bytes = 0;  // 0 chooses by the size of the input.
 };

@@ -200,10 +200,8 @@ int run_tokenize(const Arguments& arguments, Runtime& runtime) {
   std::optional<PartsFolder> parts;
   TokenizeOutput output{
       .prefix = prefix, .parts = PartsFolder::path_for(prefix), .threads = static_cast<int>(threads)};
-  on_leader(job, [&] {
-    output.info = format_token_info(encoder.info(tokenizer_name));
-    parts.emplace(prefix);
-  });
+  output.info = [&] { return format_token_info(encoder.info(tokenizer_name)); };
+  on_leader(job, [&] { parts.emplace(prefix); });
   TokenizeTotals totals;
   try {
     totals = tokenize_files(job, input, encoder, output);

@@ -191,7 +191,7 @@ class Parts : public testing::Test {
     RawInput input(files, RecordShape());
     const RecordEncoder encoder(*tokenizer_, {.end_token = end_token}, false);
     return tokenize_files(*make_solo_job(), input, encoder,
-                          {folder_ / "out", folder_ / "parts", "", threads, part_bytes});
+                          {folder_ / "out", folder_ / "parts", {}, threads, part_bytes});
   }
 
   std::string result() const { return read_file(folder_ / "out.bin") + read_file(folder_ / "out.idx"); }
