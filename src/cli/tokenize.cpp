@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <sstream>
 #include <utility>
@@ -26,6 +27,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::array kOutputSuffixes{".bin", ".idx", ".info", ".loss"};
 constexpr int64_t kMostTokenizeThreads = 4096;
 // Healthy ranks are in touch ten times a second, so this catches only one that is frozen or gone.
 constexpr double kTokenizeTimeoutSeconds = 600;
@@ -106,6 +108,18 @@ std::vector<RawFile> find_inputs(const std::vector<std::string>& operands, const
   return files;
 }
 
+void check_inputs_survive(const std::vector<RawFile>& files, const fs::path& prefix) {
+  for (const char* suffix : kOutputSuffixes) {
+    const fs::path output = with_suffix(prefix, suffix);
+    std::error_code absent;
+    if (!fs::exists(output, absent)) continue;
+    for (const RawFile& file : files) {
+      if (fs::equivalent(file.path, output, absent))
+        refuse("--out would replace the input {}; give another prefix", file.name());
+    }
+  }
+}
+
 // So that all ranks work from one listing, and only one asks the file system for it.
 std::vector<RawFile> share_files(Job& job, const std::vector<RawFile>& listed) {
   std::string bytes;
@@ -136,7 +150,7 @@ class PartsFolder {
       refuse("another weft tokenize is writing {}; wait for it, or give another --out", prefix.string());
     }
     remove_parts(path_, [](const std::string& /*span_key*/, bool finished) { return !finished; });
-    for (const char* suffix : {".bin", ".idx", ".info", ".loss"}) {
+    for (const char* suffix : kOutputSuffixes) {
       remove_partial_files(fs::absolute(with_suffix(prefix, suffix)));
     }
   }
@@ -186,7 +200,10 @@ int run_tokenize(const Arguments& arguments, Runtime& runtime) {
   const EncodingSettings settings = encoding_settings(arguments, *tokenizer);
 
   std::vector<RawFile> listed;
-  on_leader(job, [&] { listed = find_inputs(arguments.operands, settings.shape); });
+  on_leader(job, [&] {
+    listed = find_inputs(arguments.operands, settings.shape);
+    check_inputs_survive(listed, prefix);
+  });
   RawInput input(share_files(job, std::exchange(listed, {})), settings.shape);
   bool conversations = false;
   on_leader(job, [&] {

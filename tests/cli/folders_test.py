@@ -108,6 +108,11 @@ class Folders(DataTest):
         self.assertEqual(self.ids(), [0, 1])
         self.assertIn("2 records: skipped as bad (first at a.txt", self.said)
 
+    def test_the_output_never_replaces_an_input(self):
+        for name in ("t.info", "t.bin"):
+            self.assert_refused([self.put(name, "text")], "would replace the input")
+            self.assertEqual((self.folder / name).read_text(), "text")
+
     def test_globs(self):
         for name in ("a/1.jsonl", "a/2.jsonl", "a/deep/3.jsonl", "b/1.jsonl", "[x]/4.jsonl"):
             self.put(name, record(name))
