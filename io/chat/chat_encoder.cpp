@@ -16,7 +16,7 @@ namespace weft {
 namespace {
 
 // Raise it when the same record would give other ids or marks, so that cached tokens are made again.
-constexpr const char* kChatRulesVersion = "3";
+constexpr const char* kChatRulesVersion = "2";
 constexpr int64_t kIgnoredLabel = -100;
 
 ScoredIds read_ready_ids(const Json& record, int64_t vocab_size) {
@@ -142,6 +142,7 @@ ScoredIds ChatEncoder::encode(const Json& record) const {
     refuse("{} is not a conversation; it needs messages, conversations, prompt and completion, or input_ids",
            record.where());
   }
+  refuse_marks_that_cannot_be_obeyed(record);
   if (record.has("input_ids")) return read_ready_ids(record, tokenizer_->vocab_size());
   if (!record.has("messages") && !record.has("conversations") && record["prompt"].is_string() &&
       !record["completion"].is_array()) {

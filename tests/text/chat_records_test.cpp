@@ -126,7 +126,7 @@ TEST(ChatRecords, ASystemKeyGoesWithEveryForm) {
   EXPECT_EQ(chat.remarks(R"({"system": "s", "input_ids": [1]})"), Said{"the key \"system\" is not used"});
 }
 
-TEST(ChatRecords, MarksOnMessagesAreObeyed) {
+TEST(ChatRecords, MarksOnMessagesAreObeyedOrRefused) {
   const ToyChat chat(kBareTemplate);
   const auto marked = [](std::string_view mark) {
     return answered(fmt::format(R"("content": "y", {})", mark));
@@ -141,6 +141,11 @@ TEST(ChatRecords, MarksOnMessagesAreObeyed) {
        {R"("train": true)", R"("masked": false)", R"("weight": null)", R"("label": "maths")"})
     EXPECT_EQ(chat.show(marked(on)), "[user]q<e>[assistant]«y<e>»") << on;
   chat.expect_refused(marked(R"("weight": 0.5)"), "messages[1].weight is 0.5; use 0 or 1");
+  chat.expect_refused(marked(R"("loss_mask": [1, 0])"), "marks parts of a message");
+  chat.expect_refused(marked(R"("train_detail": [{"begin_offset": 0}])"), "marks parts of a message");
+  chat.expect_refused(marked(R"("mask": true)"), "could mean");
+  chat.expect_refused(answered(R"("content": [{"text": "y", "train": false}])"), "whole messages");
+  chat.expect_refused(answered(R"("content": "y")", R"("loss_mask": [0, 1], )"), "has no input_ids");
   EXPECT_EQ(chat.show(R"({"messages": [{"role": "user", "content": "q", "mask": 1},
       {"role": "assistant", "content": "x", "mask": 1}, {"role": "assistant", "content": "y", "mask": 0}]})"),
             "[user]q<e>[assistant]x<e>[assistant]«y<e>»");
@@ -154,7 +159,9 @@ TEST(ChatRecords, MasksOnReadyIdsAreObeyed) {
     EXPECT_EQ(chat.show(fmt::format(R"({{"input_ids": [65, 66, 67], "{}": [0, 1, true]}})", key)), "A«BC»");
   EXPECT_EQ(chat.show(R"({"input_ids": [65, 66, 67], "labels": [65, 66, -100], "loss_mask": [0, 1, 1]})"),
             "A«B»C");
-  for (const char* unusable : {"[0]", "[0, 0.5]", "0", R"("x")"}) {
+  chat.expect_refused(R"({"input_ids": [65, 66], "loss_mask": [0]})", "but input_ids has 2");
+  chat.expect_refused(R"({"input_ids": [65, 66], "loss_mask": [0, 0.5]})", "use 0 or 1");
+  for (const char* unusable : {"[1]", "7", R"("x")"}) {
     const std::string record = fmt::format(R"({{"input_ids": [65, 66], "loss_mask": {}}})", unusable);
     EXPECT_EQ(chat.show(record), "«AB»");
     EXPECT_EQ(chat.remarks(record), Said{"the key \"loss_mask\" is not used"});
@@ -173,14 +180,11 @@ TEST(ChatRecords, ASideKeyOfAnotherShapeIsRemarked) {
   for (const std::string entry :
        {R"x("functions": "f(x)")x", R"("functions": 3)", R"("functions": ["f", "{g"])",
         R"("functions": {"f": 1})", R"("system": true)", R"("system": {"os": "x"})", R"("system": [1])",
-        R"("loss_mask": [0, 1])"})
+        R"("loss_mask": [1, 1])"})
     expect_unused(answered(R"("content": "y")", entry + ", "), entry);
-  for (const std::string entry :
-       {R"("loss": 2.5)", R"("label": 3)", R"("loss_mask": [1, 0])", R"("skip": "later")", R"("mask": true)",
-        R"("train_detail": [{"begin_offset": 0}])", R"("function_call": "auto")",
-        R"("function_call": {"x": 1})"})
+  for (const std::string entry : {R"("loss": 2.5)", R"("label": 3)", R"("skip": "later")",
+                                  R"("function_call": "auto")", R"("function_call": {"x": 1})"})
     expect_unused(answered(R"("content": "y", )" + entry), entry);
-  expect_unused(answered(R"("content": [{"text": "y", "train": false}])"), R"("train")");
   expect_unused(R"({"messages": [{"role": "user", "content": "q", "weight": 0.5},
       {"role": "assistant", "content": "y", "weight": 1}]})",
                 R"("weight")");
