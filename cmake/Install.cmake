@@ -4,6 +4,8 @@
 # It is linked so at once: CMake would otherwise pad the list with empty entries, which mean the working directory.
 set_target_properties(weft PROPERTIES INSTALL_RPATH $ORIGIN/../lib/weft INSTALL_RPATH_USE_LINK_PATH ON
                       BUILD_WITH_INSTALL_RPATH ON)
+get_property(arrow_rpath GLOBAL PROPERTY WEFT_ARROW_RPATH)
+set_property(TARGET weft APPEND PROPERTY INSTALL_RPATH ${arrow_rpath})
 install(TARGETS weft DESTINATION bin)
 
 # With its own copy of the CUDA runtime, it also starts on a machine that has no toolkit.
