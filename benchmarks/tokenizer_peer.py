@@ -24,6 +24,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 TEXT_BYTES = 10_000_000
 TRAINED_VOCABULARY = 8000
 TIMINGS = 3
+HEADER = "| Case | Ids | encode_batch, MB/s | weft, MB/s | Ratio | weft at 10x, MB/s | Peak MB | At 10x |"
 PUBLISHED = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 TRAINED = ["llama3", "qwen", "llama2", "mistral", "metaspace"]
 LLAMA3_WORDS = (
@@ -159,7 +160,18 @@ def run_weft(weft: str, text: Path, tokenizer: Path, out: Path) -> tuple[float, 
     return seconds, int(result.stderr.split()[-1]) * 1024 / 1e6
 
 
-def compare(weft: str, folder: Path, kind: str, documents: list[str]) -> bool:
+def stored_documents(folder: Path) -> list[str]:
+    """The text is kept, since it comes from the installed packages, which may change."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / "text10.jsonl").exists():
+        lines = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in mixed_documents())
+        (folder / "text.jsonl").write_bytes(lines.encode())
+        (folder / "text10.jsonl").write_bytes(lines.encode() * 10)
+    return [json.loads(line)["text"] for line in (folder / "text.jsonl").read_bytes().splitlines()]
+
+
+def compare(weft: str, folder: Path, kind: str, documents: list[str], suffix: str = "jsonl") -> bool:
+    """Prints the row of one tokenizer on text.SUFFIX and text10.SUFFIX."""
     path = folder / f"{kind}.json"
     if not path.exists():
         make_tokenizer(kind, documents, path)
@@ -170,17 +182,17 @@ def compare(weft: str, folder: Path, kind: str, documents: list[str]) -> bool:
         start = time.perf_counter()
         encodings = peer.encode_batch(documents)
         peer_seconds.append(time.perf_counter() - start)
-        runs.append(run_weft(weft, folder / "text.jsonl", path, folder / "ids"))
+        runs.append(run_weft(weft, folder / f"text.{suffix}", path, folder / "ids"))
     expected = array.array("H", (id_ for encoding in encodings or [] for id_ in encoding.ids))
     equal = expected.tobytes() == (folder / "ids.bin").read_bytes()
-    long_seconds, long_peak = run_weft(weft, folder / "text10.jsonl", path, folder / "ids")
+    long_seconds, long_peak = run_weft(weft, folder / f"text10.{suffix}", path, folder / "ids")
 
     megabytes = sum(len(document.encode()) for document in documents) / 1e6
     ours = megabytes / statistics.median(seconds for seconds, _ in runs)
     theirs = megabytes / statistics.median(peer_seconds)
     print(
-        f"| {kind} | {len(expected):,} {'equal' if equal else 'DIFFER'} | {theirs:.1f} | {ours:.1f} "
-        f"| {ours / theirs:.1f} | {10 * megabytes / long_seconds:.1f} "
+        f"| {kind}, {suffix} | {len(expected):,} {'equal' if equal else 'DIFFER'} | {theirs:.1f} "
+        f"| {ours:.1f} | {ours / theirs:.1f} | {10 * megabytes / long_seconds:.1f} "
         f"| {max(peak for _, peak in runs):.0f} | {long_peak:.0f} |",
         flush=True,
     )
@@ -192,13 +204,8 @@ def main() -> int:
     if len(sys.argv) < 3 or not set(kinds) <= {*PUBLISHED, *TRAINED}:
         sys.exit(f"{__doc__}\nKinds: {' '.join([*PUBLISHED, *TRAINED])}")
     weft, folder = sys.argv[1], Path(sys.argv[2])
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / "text10.jsonl").exists():
-        lines = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in mixed_documents())
-        (folder / "text.jsonl").write_bytes(lines.encode())
-        (folder / "text10.jsonl").write_bytes(lines.encode() * 10)
-    documents = [json.loads(line)["text"] for line in (folder / "text.jsonl").read_bytes().splitlines()]
-    print("| Kind | Ids | encode_batch, MB/s | weft, MB/s | Ratio | weft at 10x, MB/s | Peak MB | At 10x |")
+    documents = stored_documents(folder)
+    print(HEADER)
     results = [compare(weft, folder, kind, documents) for kind in kinds]
     return 0 if all(results) else 1
 

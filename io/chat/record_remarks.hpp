@@ -21,10 +21,16 @@ inline void add_remark(RecordRemarks& remarks, std::string remark) {
 
 inline constexpr const char* kEmptyAnswerRemark = "the answer is empty, and that is learnt";
 
+inline constexpr std::string_view kUnusedKeyStart = "the key ", kUnusedKeyEnd = " is not used";
+
 // `owner` is "messages" or the like, or empty for a key of the record itself.
+inline std::string unused_key_remark(std::string_view key, std::string_view owner = {}) {
+  return fmt::format("{}\"{:.40}\"{}{}{}", kUnusedKeyStart, key, owner.empty() ? "" : " of their ", owner,
+                     kUnusedKeyEnd);
+}
+
 inline void remark_unused_key(RecordRemarks& remarks, std::string_view key, std::string_view owner = {}) {
-  add_remark(remarks, fmt::format("the key \"{:.40}\"{}{} is not used", key,
-                                  owner.empty() ? "" : " of their ", owner));
+  add_remark(remarks, unused_key_remark(key, owner));
 }
 
 }  // namespace weft

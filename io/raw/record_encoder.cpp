@@ -4,8 +4,9 @@
 
 #include "core/error.hpp"
 #include "io/chat/chat_encoder.hpp"
+#include "io/chat/record_remarks.hpp"
+#include "io/chat/valid_text.hpp"
 #include "io/corpus/megatron_writer.hpp"
-#include "io/python_json.hpp"
 #include "io/raw/record_marks.hpp"
 #include "io/raw/text_file.hpp"
 
@@ -17,11 +18,6 @@ constexpr int kEncodingVersion = 2;
 
 void add_remarks(std::vector<std::string>& remarks, RecordPlace place, TokenBlock& block) {
   for (std::string& what : remarks) block.remarks.add({.what = std::move(what), .first = place});
-}
-
-void refuse_lone_surrogate(std::string_view text) {
-  if (has_lone_surrogate(text))
-    refuse("the text is not valid UTF-8, or holds half a surrogate pair; save the file as UTF-8");
 }
 
 std::string_view advice_on(const RawFile& file, const Record& record, std::string_view message) {
@@ -141,7 +137,7 @@ void RecordEncoder::add_text(const Json& record, TokenBlock& block, Said& remark
     }
   }
   const std::string text = shaped.get_string("text");
-  refuse_lone_surrogate(text);
+  require_valid_text(text);
   const std::vector<int32_t> encoded = tokenizer_.encode(text);
   TextIds ids(*this, block, remarks);
   ids.add(encoded);

@@ -6,9 +6,9 @@
 
 #include "core/error.hpp"
 #include "io/chat/chat_encoder.hpp"
+#include "io/chat/record_remarks.hpp"
 #include "io/raw/exchanges.hpp"
 #include "io/raw/record_marks.hpp"
-#include "io/raw/remarks.hpp"
 
 namespace weft {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "io/chat/record_remarks.hpp"
 #include "io/json.hpp"
 
 namespace weft {
@@ -13,7 +14,6 @@ namespace {
 constexpr int64_t kRemarksVersion = 1;
 // Keys' names come from the data, so remarks that quote one are without number.
 constexpr size_t kMostRemarks = 200;
-constexpr std::string_view kUnusedKeyStart = "the key ", kUnusedKeyEnd = " is not used";
 
 // Empty for another remark.
 std::string_view unused_key_in(std::string_view what) {
@@ -27,10 +27,6 @@ std::string without_control_bytes(std::string text) {
 }
 
 }  // namespace
-
-std::string unused_key_remark(const std::string& key) {
-  return fmt::format("{}\"{:.40}\"{}", kUnusedKeyStart, key, kUnusedKeyEnd);
-}
 
 void Remarks::add(Entry entry) {
   auto same = std::ranges::find(entries_, entry.what, &Entry::what);

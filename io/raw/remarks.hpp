@@ -17,8 +17,6 @@ struct RecordPlace {
   int64_t item = 0;          // Its place in an array, from 1. 0 if there is no array.
 };
 
-std::string unused_key_remark(const std::string& key);
-
 class Remarks {
  public:
   struct Entry {
