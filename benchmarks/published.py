@@ -38,7 +38,7 @@ FIT_ROUNDS = 8
 
 
 def efficiencies(share: float) -> dict[str, float]:
-    """As `gpu_time` in src/train/plan/time_constants.hpp sets them."""
+    """As `gpu_time` in src/plan/time_constants.hpp sets them."""
     return {"product_efficiency": share, "attention_efficiency": share * 2 / 3}
 
 

@@ -9,10 +9,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
-# The standard headers are most of a file's cost, so files are compiled and linted several at a time. Names in
-# unnamed namespaces must therefore differ within a folder.
-option(CMAKE_UNITY_BUILD "Compile several files at a time" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+# The standard headers are most of a file's cost, so the files of a folder are compiled and linted together.
+option(CMAKE_UNITY_BUILD "Compile a folder's files together" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # Kernel arguments are structs whose optional members are left out on purpose.
 set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
@@ -33,12 +32,11 @@ if(WEFT_SANITIZE)
   # casts bytes that may be misaligned.
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=null,vptr,pointer-overflow,alignment
       -fno-sanitize-recover=all)
-  # To save more time: little optimisation, large batches, and no AVX-512 kernels.
+  # To save more time: little optimisation, and no AVX-512 kernels.
   set(CMAKE_CXX_FLAGS_RELEASE "-Og -g1")
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     add_compile_options(--param=asan-instrumentation-with-call-threshold=0)
   endif()
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
   add_compile_definitions(_GLIBCXX_ASSERTIONS HWY_BROKEN_TARGETS=HWY_AVX3)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers}>")
   add_link_options(${sanitizers})

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "cuda/kernels/sm80/launchers.hpp"
 #include "cuda/shared_library.hpp"
 
@@ -64,6 +64,7 @@ Owned<Handle> make_owned(Create create, cublasStatus_t (*destroy)(Handle), Argum
 
 cudaDataType_t cuda_type(DType dtype) {
   if (dtype == DType::bf16) return CUDA_R_16BF;
+  WEFT_ASSERT(dtype == DType::fp16 || dtype == DType::fp32);
   return dtype == DType::fp16 ? CUDA_R_16F : CUDA_R_32F;
 }
 

@@ -1,8 +1,8 @@
 #include "cuda/gpu.hpp"
 
-#include "core/activity.hpp"
-#include "core/error.hpp"
-#include "core/text.hpp"
+#include "base/activity.hpp"
+#include "base/error.hpp"
+#include "base/strings.hpp"
 #include "cuda/kernels/common/launchers.hpp"
 #include "cuda/memory.hpp"
 #include "cuda/nccl_group.hpp"
@@ -39,12 +39,12 @@ std::string version_text(int code) {
   return code == 0 ? "none" : fmt::format("{}.{}", code / 1000, code / 10 % 100);
 }
 
-class StreamMoment final : public Moment {
+class StreamEvent final : public Event {
  public:
-  explicit StreamMoment(cudaStream_t stream) : event_(cuda::record_event(stream, cudaEventDefault)) {}
-  double seconds_after(const Moment& earlier) const override {
+  explicit StreamEvent(cudaStream_t stream) : event_(cuda::record_event(stream, cudaEventDefault)) {}
+  double seconds_after(const Event& earlier) const override {
     float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, static_cast<const StreamMoment&>(earlier).event_.get(),
+    check(cudaEventElapsedTime(&milliseconds, static_cast<const StreamEvent&>(earlier).event_.get(),
                                event_.get()),
           "cudaEventElapsedTime");
     return milliseconds / 1e3;
@@ -82,7 +82,7 @@ class CudaDevice final : public Gpu {
     return static_cast<int64_t>(unused);
   }
 
-  std::unique_ptr<Group> make_nccl_group(Job& job, int color, int key, const GroupUse& use) override {
+  std::unique_ptr<Group> make_nccl_group(job::Job& job, int color, int key, const GroupUse& use) override {
     return cuda::make_nccl_group(*job.split(color, key), use, calls_,
                                  info_.is_simulated() ? 0 : kWarmUpBytes);
   }
@@ -102,41 +102,17 @@ class CudaDevice final : public Gpu {
     wait_on_host(cuda::record_event(stream_.get()));
     calls_.settle();
   }
-  std::unique_ptr<Moment> mark() override { return std::make_unique<StreamMoment>(stream_.get()); }
+  std::unique_ptr<Event> record_event() override { return std::make_unique<StreamEvent>(stream_.get()); }
 
   void zero(const Tensor& x) override { cuda::zero_bytes(stream_.get(), x); }
   void copy(const Tensor& from, const Tensor& to) override {
     if (from.dtype != to.dtype) return cuda::copy(queue_, from, to);
     cuda::copy_bytes(stream_.get(), from, to, cudaMemcpyDeviceToDevice);
   }
-  void add_column_sums(const Tensor& x, const Tensor& sums) override {
-    ops_.add_column_sums(queue_, x, sums);
-  }
-  void add_squares(const Tensor& x, const Tensor& total) override { cuda::add_squares(queue_, x, total); }
-
-  void matmul(const Matmul& call) override { ops_.gemm(queue_, call); }
-  void matmul_group(const GroupedMatmul& call) override { ops_.grouped_gemm(queue_, call); }
-  void combine(const Combine& call) override { cuda::combine(queue_, call); }
-  void norm(const Norm& call) override { ops_.norm(queue_, call); }
-  void norm_backward(const NormBackward& call) override { ops_.norm_backward(queue_, call); }
-  void activate(const Activate& call) override { ops_.activate(queue_, call); }
-  void activate_backward(const ActivateBackward& call) override { ops_.activate_backward(queue_, call); }
-  void rotary(const Rotary& call) override { ops_.rotary(queue_, call); }
-  void lookup(const Lookup& call) override { cuda::lookup(queue_, call); }
-  void lookup_backward(const LookupBackward& call) override { cuda::lookup_backward(queue_, call); }
-  void attention(const Attention& call) override { ops_.attention(queue_, call); }
-  void attention_delta(const AttentionDelta& call) override { cuda::attention_delta(queue_, call); }
-  void attention_backward(const AttentionBackward& call) override { ops_.attention_backward(queue_, call); }
-  void route(const Route& call) override { cuda::route(queue_, call); }
-  void route_sums(const RouteSums& call) override { cuda::route_sums(queue_, call); }
-  void route_backward(const RouteBackward& call) override { cuda::route_backward(queue_, call); }
-  void mix_rows(const MixRows& call) override { cuda::mix_rows(queue_, call); }
-  void mix_rows_backward(const MixRowsBackward& call) override { cuda::mix_rows_backward(queue_, call); }
-  void softmax_stats(const SoftmaxStats& call) override { cuda::softmax_stats(queue_, call); }
-  void cross_entropy(const CrossEntropy& call) override { ops_.cross_entropy(queue_, call); }
-  void fill_normal(const FillNormal& call) override { cuda::fill_normal(queue_, call); }
-  void gradient_factor(const GradientFactor& call) override { cuda::gradient_factor(queue_, call); }
-  void adamw(const AdamW& call) override { cuda::adamw(queue_, call); }
+#define WEFT_DEFINE(Op, name) \
+  void name(const Op& call) override { ops_.name(queue_, call); }
+  WEFT_OPS(WEFT_DEFINE)
+#undef WEFT_DEFINE
 
  private:
   static void wait_on_host(const cuda::Event& event) {

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "core/activity.hpp"
+#include "base/activity.hpp"
 #include "core/device.hpp"
 #include "core/hopper_plan.hpp"
-#include "core/job.hpp"
+#include "job/job.hpp"
 
 namespace weft {
 
@@ -64,7 +64,7 @@ class Gpu : public Device {
   virtual const GpuInfo& info() const = 0;
   virtual int64_t free_bytes() const = 0;
   // A `GroupMaker` over NCCL, bootstrapped through the job. Each member needs a GPU of its own.
-  virtual std::unique_ptr<Group> make_nccl_group(Job& job, int color, int key, const GroupUse& use) = 0;
+  virtual std::unique_ptr<Group> make_nccl_group(job::Job& job, int color, int key, const GroupUse& use) = 0;
   virtual DeviceProbe& probe() = 0;
 };
 

@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/activity.hpp"
+#include "base/activity.hpp"
 #include "core/group.hpp"
 #include "cuda/handles.hpp"
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <exception>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/memory.hpp"
 #include "cuda/shared_library.hpp"

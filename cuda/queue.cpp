@@ -1,6 +1,6 @@
 #include "cuda/queue.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace weft::cuda {
 

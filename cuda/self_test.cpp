@@ -19,9 +19,9 @@ constexpr int kTrialMultiprocessors = 4;
 using SelfTestCase = std::function<std::vector<Tensor>(Device&)>;
 
 Tensor random_matrix(Device& device, DType dtype, int64_t rows, int64_t cols, uint64_t key,
-                     float deviation = 1) {
+                     float init_std = 1) {
   Tensor wide = device.allocate(DType::fp32, rows, cols);
-  device.fill_normal({.x = wide, .key = key, .deviation = deviation});
+  device.fill_normal({.x = wide, .key = key, .init_std = init_std});
   if (dtype == DType::fp32) return wide;
   Tensor rounded = device.allocate(dtype, rows, cols);
   device.copy(wide, rounded);
@@ -60,8 +60,8 @@ enum class GemmEnding : uint8_t { rounded, addend, fp32, activation, activation_
 SelfTestCase gemm_case(DType dtype, int64_t n, bool transpose_a, bool transpose_b, GemmEnding ending,
                        int64_t m = 776, int64_t k = 456) {
   return [=](Device& device) {
-    const auto operand = [&](int64_t rows, int64_t cols, bool transposed, uint64_t key, float deviation) {
-      return random_matrix(device, dtype, transposed ? cols : rows, transposed ? rows : cols, key, deviation);
+    const auto operand = [&](int64_t rows, int64_t cols, bool transposed, uint64_t key, float init_std) {
+      return random_matrix(device, dtype, transposed ? cols : rows, transposed ? rows : cols, key, init_std);
     };
     Matmul call{.a = operand(m, k, transpose_a, 1, 1),
                 .b = operand(k, n, transpose_b, 2, 0.05F),

@@ -14,12 +14,12 @@
 #include <system_error>
 #include <utility>
 
-#include "core/activity.hpp"
-#include "core/error.hpp"
-#include "core/text.hpp"
+#include "base/activity.hpp"
+#include "base/error.hpp"
+#include "base/strings.hpp"
 #include "io/wide_text.hpp"
 
-namespace weft {
+namespace weft::io {
 namespace fs = std::filesystem;
 namespace {
 
@@ -117,6 +117,8 @@ std::string read_text(const fs::path& path, int64_t limit_bytes) {
   if (bytes.starts_with(kUtf8Mark)) bytes.erase(0, kUtf8Mark.size());
   return bytes;
 }
+
+Json read_json(const fs::path& path) { return Json::parse(read_text(path), path.string()); }
 
 InputFile::InputFile(fs::path path) : path_(std::move(path)) {
   struct stat status{};
@@ -237,4 +239,4 @@ void make_folders(const fs::path& path) {
   refuse("{}", message);
 }
 
-}  // namespace weft
+}  // namespace weft::io

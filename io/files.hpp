@@ -8,7 +8,9 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+#include "base/json.hpp"
+
+namespace weft::io {
 
 constexpr int64_t kDefaultReadLimitBytes = int64_t{256} << 20;
 
@@ -23,6 +25,7 @@ std::string read_file(const std::filesystem::path& path, int64_t limit_bytes = k
 // A file as people save it: a UTF-8 byte-order mark is dropped, and UTF-16 with a mark becomes UTF-8.
 // Line ends are kept, and other bytes are not validated.
 std::string read_text(const std::filesystem::path& path, int64_t limit_bytes = kDefaultReadLimitBytes);
+Json read_json(const std::filesystem::path& path);
 
 // A regular file, open for reads at any offset from any thread.
 class InputFile {
@@ -114,4 +117,4 @@ void refuse_broken_link(const std::filesystem::path& path);
 // Creates the folder and those above it, unless they exist. Refuses a place where that cannot be done.
 void make_folders(const std::filesystem::path& path);
 
-}  // namespace weft
+}  // namespace weft::io

@@ -21,14 +21,14 @@
 #include <thread>
 #include <vector>
 
-#include "core/activity.hpp"
-#include "core/error.hpp"
-#include "core/log.hpp"
-#include "core/text.hpp"
+#include "base/activity.hpp"
+#include "base/error.hpp"
+#include "base/json.hpp"
+#include "base/log.hpp"
+#include "base/strings.hpp"
 #include "io/files.hpp"
-#include "io/json.hpp"
 
-namespace weft {
+namespace weft::io {
 namespace fs = std::filesystem;
 namespace {
 
@@ -397,4 +397,4 @@ Ending wait_for_end(const RunHolder& holder) {
   return ::unlink(request_for(holder.record).c_str()) == 0 ? Ending::before_request : Ending::obeyed;
 }
 
-}  // namespace weft
+}  // namespace weft::io

@@ -11,7 +11,7 @@
 #include <optional>
 #include <string>
 
-namespace weft {
+namespace weft::io {
 
 class RunLock {
  public:
@@ -52,4 +52,4 @@ enum class Ending : uint8_t { obeyed, before_request, died };
 // Call it after request_stop.
 Ending wait_for_end(const RunHolder& holder);
 
-}  // namespace weft
+}  // namespace weft::io

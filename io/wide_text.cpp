@@ -3,9 +3,9 @@
 #include <cerrno>
 #include <utility>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
-namespace weft {
+namespace weft::io {
 
 const char* wide_encoding(std::string_view head) {
   using namespace std::string_view_literals;
@@ -36,4 +36,4 @@ std::string WideTextDecoder::decode(std::string_view block, bool is_last) {
   return text;
 }
 
-}  // namespace weft
+}  // namespace weft::io

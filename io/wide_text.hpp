@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::io {
 
 constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 
@@ -32,4 +32,4 @@ class WideTextDecoder {
   int64_t offset_ = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::io

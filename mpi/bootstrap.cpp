@@ -8,10 +8,10 @@
 #include <cstdlib>
 #include <optional>
 
-#include "core/error.hpp"
-#include "core/log.hpp"
-#include "core/signals.hpp"
-#include "core/watchdog.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "job/signals.hpp"
+#include "job/watchdog.hpp"
 #include "mpi/cores.hpp"
 #include "mpi/engine.hpp"
 #include "mpi/launcher.hpp"
@@ -50,7 +50,7 @@ MPI_Comm copy_of_world() {
 std::vector<std::string> gather_hosts(int ranks) {
   using Name = std::array<char, 65>;
   Name own{};
-  host_name().copy(own.data(), own.size() - 1);
+  job::host_name().copy(own.data(), own.size() - 1);
   std::vector<Name> names(ranks);
   MPI_Allgather(own.data(), sizeof own, MPI_BYTE, names.data(), sizeof own, MPI_BYTE, MPI_COMM_WORLD);
   std::vector<std::string> hosts;
@@ -71,25 +71,25 @@ bool bound_by_default() {
   return binding == static_cast<int>(mpi::Binding::open_mpi_default);
 }
 
-Seat take_seat(MPI_Comm node) {
-  Seat seat;
-  MPI_Comm_rank(MPI_COMM_WORLD, &seat.rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &seat.size);
-  MPI_Comm_rank(node, &seat.local_rank);
-  MPI_Comm_size(node, &seat.local_size);
+job::RankInfo gather_rank_info(MPI_Comm node) {
+  job::RankInfo rank_info;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank_info.rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &rank_info.size);
+  MPI_Comm_rank(node, &rank_info.local_rank);
+  MPI_Comm_size(node, &rank_info.local_size);
   const mpi::Topology topology(mpi::Topology::Parts::cores);
-  if (bound_by_default()) mpi::widen_default_binding(topology, seat.local_rank, seat.local_size);
+  if (bound_by_default()) mpi::widen_default_binding(topology, rank_info.local_rank, rank_info.local_size);
   const cpu_set_t mine = mpi::own_cpus();
-  std::vector<cpu_set_t> local_cpus(seat.local_size);
+  std::vector<cpu_set_t> local_cpus(rank_info.local_size);
   MPI_Allgather(&mine, sizeof mine, MPI_BYTE, local_cpus.data(), sizeof mine, MPI_BYTE, node);
-  int first_on_node = seat.rank;
+  int first_on_node = rank_info.rank;
   MPI_Bcast(&first_on_node, 1, MPI_INT, 0, node);
-  seat.nodes.resize(seat.size);
-  MPI_Allgather(&first_on_node, 1, MPI_INT, seat.nodes.data(), 1, MPI_INT, MPI_COMM_WORLD);
-  seat.cores = mpi::share_of_cores(topology, local_cpus);
-  seat.on_terminal = mpi::errors_reach_terminal();
-  seat.hosts = gather_hosts(seat.size);
-  return seat;
+  rank_info.nodes.resize(rank_info.size);
+  MPI_Allgather(&first_on_node, 1, MPI_INT, rank_info.nodes.data(), 1, MPI_INT, MPI_COMM_WORLD);
+  rank_info.cores = mpi::share_of_cores(topology, local_cpus);
+  rank_info.on_terminal = mpi::errors_reach_terminal();
+  rank_info.hosts = gather_hosts(rank_info.size);
+  return rank_info;
 }
 
 // Open MPI 4 follows an abort with a banner that buries weft's message. This is the switch behind `mpiexec
@@ -98,10 +98,10 @@ void silence_abort_banner() {
   if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
 }
 
-class MpiJob final : public Job {
+class MpiJob final : public job::Job {
  public:
-  explicit MpiJob(MPI_Comm node) : Job(take_seat(node)), letters_(copy_of_world()) {
-    engine_.emplace([this] { exchange_letters(); });
+  explicit MpiJob(MPI_Comm node) : job::Job(gather_rank_info(node)), controls_(copy_of_world()) {
+    engine_.emplace([this] { exchange_controls(); });
     control_ = &engine_->open(copy_of_world);
     node_ = &engine_->open([node] { return node; });
   }
@@ -172,11 +172,11 @@ class MpiJob final : public Job {
   // Rank 0 speaks for all: the others send it their error, with the status as the tag.
   [[noreturn]] void abort(int status, const std::string& message) override {
     if (!leads()) {
-      release_stop_signals();
+      job::release_stop_signals();
       post({0, status, message});
       {
         const auto guard = engine_->lock();
-        send_letters();
+        send_controls();
       }
       // Rank 0 acknowledges it at once, but may take a while over its last words.
       std::this_thread::sleep_for(10s);
@@ -185,8 +185,8 @@ class MpiJob final : public Job {
     end(status, message);
   }
 
-  void call_roll(const std::vector<int>& ranks) override {
-    for (const int peer : ranks) post({peer, kRollCall, ""});
+  void request_heartbeats(const std::vector<int>& ranks) override {
+    for (const int peer : ranks) post({peer, kHeartbeatRequest, ""});
   }
 
   [[noreturn]] void end(int status, const std::string& message) override {
@@ -206,12 +206,12 @@ class MpiJob final : public Job {
 
  private:
   // Tags beyond the exit statuses.
-  static constexpr int kRollCall = 256;
-  static constexpr int kRollAnswer = 257;
+  static constexpr int kHeartbeatRequest = 256;
+  static constexpr int kHeartbeat = 257;
   static constexpr int kErrorReceived = 258;
 
   // A message outside the agreed order of calls.
-  struct Letter {
+  struct ControlMessage {
     int peer;
     int tag;
     std::string bytes;
@@ -251,46 +251,46 @@ class MpiJob final : public Job {
   }
 
   // For any thread. It does not wait for the engine, which may be stuck.
-  void post(Letter letter) {
+  void post(ControlMessage control) {
     const std::lock_guard guard(outbox_mutex_);
-    outbox_.push_back(std::move(letter));
+    outbox_.push_back(std::move(control));
   }
 
-  void send_letters() {
+  void send_controls() {
     const std::lock_guard guard(outbox_mutex_);
-    for (Letter& letter : outbox_) {
-      MPI_Isend(letter.bytes.data(), static_cast<int>(letter.bytes.size()), MPI_BYTE, letter.peer, letter.tag,
-                letters_, &letter.request);
+    for (ControlMessage& control : outbox_) {
+      MPI_Isend(control.bytes.data(), static_cast<int>(control.bytes.size()), MPI_BYTE, control.peer,
+                control.tag, controls_, &control.request);
     }
     under_way_.splice(under_way_.end(), outbox_);
   }
 
-  void exchange_letters() {
-    while (receive_letter()) continue;
-    send_letters();
-    under_way_.remove_if([](Letter& letter) {
+  void exchange_controls() {
+    while (receive_control()) continue;
+    send_controls();
+    under_way_.remove_if([](ControlMessage& control) {
       int sent = 0;
-      MPI_Test(&letter.request, &sent, MPI_STATUS_IGNORE);
+      MPI_Test(&control.request, &sent, MPI_STATUS_IGNORE);
       return sent != 0;
     });
   }
 
-  bool receive_letter() {
+  bool receive_control() {
     int found = 0;
     MPI_Status status{};
-    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, letters_, &found, &status);
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, controls_, &found, &status);
     if (found == 0) return false;
     int count = 0;
     MPI_Get_count(&status, MPI_BYTE, &count);
     std::string bytes(count, '\0');
     const int peer = status.MPI_SOURCE;
     const int tag = status.MPI_TAG;
-    MPI_Recv(bytes.data(), count, MPI_BYTE, peer, tag, letters_, MPI_STATUS_IGNORE);
-    if (tag == kRollCall) {
-      const RollAnswer answer = watchdog().own_answer();
-      post({peer, kRollAnswer, std::string(reinterpret_cast<const char*>(&answer), sizeof answer)});
-    } else if (tag == kRollAnswer) {
-      RollAnswer answer;
+    MPI_Recv(bytes.data(), count, MPI_BYTE, peer, tag, controls_, MPI_STATUS_IGNORE);
+    if (tag == kHeartbeatRequest) {
+      const job::Heartbeat answer = watchdog().own_answer();
+      post({peer, kHeartbeat, std::string(reinterpret_cast<const char*>(&answer), sizeof answer)});
+    } else if (tag == kHeartbeat) {
+      job::Heartbeat answer;
       bytes.copy(reinterpret_cast<char*>(&answer), sizeof answer);
       watchdog().receive(peer, answer);
     } else if (tag == kErrorReceived) {
@@ -306,10 +306,10 @@ class MpiJob final : public Job {
     return true;
   }
 
-  MPI_Comm letters_;
+  MPI_Comm controls_;
   std::mutex outbox_mutex_;
-  std::list<Letter> outbox_;
-  std::list<Letter> under_way_;
+  std::list<ControlMessage> outbox_;
+  std::list<ControlMessage> under_way_;
   bool ending_ = false;
   std::atomic<bool> acknowledged_ = false;
   std::optional<mpi::Engine> engine_;
@@ -319,12 +319,12 @@ class MpiJob final : public Job {
 
 }  // namespace
 
-std::vector<std::string> all_gather_on_node(Job& job, const std::string& bytes) {
+std::vector<std::string> all_gather_on_node(job::Job& job, const std::string& bytes) {
   if (job.size() == 1) return {bytes};
   return dynamic_cast<MpiJob&>(job).all_gather_on_node(bytes);
 }
 
-void check_launch(const Job& job) {
+void check_launch(const job::Job& job) {
   const mpi::SlurmTask task = mpi::slurm_task();
   if (task.count <= 1 || job.size() > 1) return;
   constexpr int kBadInput = 2;
@@ -339,11 +339,11 @@ void check_launch(const Job& job) {
       task.count);
 }
 
-std::unique_ptr<Job> join_job() {
+std::unique_ptr<job::Job> join_job() {
   if (!mpi::launched()) {
     const mpi::Topology topology(mpi::Topology::Parts::cores);
-    return make_solo_job({.cores = mpi::share_of_cores(topology, {mpi::own_cpus()}),
-                          .on_terminal = mpi::errors_reach_terminal()});
+    return job::make_solo_job({.cores = mpi::share_of_cores(topology, {mpi::own_cpus()}),
+                               .on_terminal = mpi::errors_reach_terminal()});
   }
   drop_log_when(mpi::errors_reach_closed_pipe);
   int provided = 0;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/control_groups.hpp"
-#include "core/range.hpp"
+#include "base/range.hpp"
+#include "job/control_groups.hpp"
 #include "mpi/launcher.hpp"
 
 namespace weft::mpi {
@@ -32,7 +32,7 @@ int share_of_cores(const Topology& topology, const std::vector<cpu_set_t>& local
     return CPU_COUNT(&other) > 0;
   });
   const int64_t share = std::min(std::ssize(topology.physical_cores(mine)) / std::max<int64_t>(sharers, 1),
-                                 control_group_limits().cpus / std::ssize(local_cpus));
+                                 job::control_group_limits().cpus / std::ssize(local_cpus));
   return static_cast<int>(std::max<int64_t>(share, 1));
 }
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <exception>
 
-#include "core/activity.hpp"
+#include "base/activity.hpp"
 
 namespace weft::mpi {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace weft::mpi {
 namespace {

@@ -6,7 +6,7 @@
 #include <sstream>
 #include <utility>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "mpi/bootstrap.hpp"
 #include "mpi/cores.hpp"
 
@@ -79,7 +79,7 @@ std::vector<size_t> assign_gpus(const Sights& seen_by_rank) {
 
 }  // namespace mpi
 
-size_t nearest_gpu(Job& job, const std::vector<GpuAddress>& visible) {
+size_t nearest_gpu(job::Job& job, const std::vector<GpuAddress>& visible) {
   const mpi::Topology topology(mpi::Topology::Parts::cores_and_pci);
   std::ostringstream own;
   for (const GpuAddress& gpu : visible) {
@@ -92,7 +92,7 @@ size_t nearest_gpu(Job& job, const std::vector<GpuAddress>& visible) {
     std::istringstream words(text);
     for (mpi::GpuInSight gpu; words >> std::quoted(gpu.uuid) >> gpu.distance;) seen.push_back(gpu);
   }
-  return mpi::assign_gpus(seen_by_rank)[job.seat().local_rank];
+  return mpi::assign_gpus(seen_by_rank)[job.rank_info().local_rank];
 }
 
 }  // namespace weft

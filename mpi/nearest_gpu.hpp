@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/job.hpp"
+#include "job/job.hpp"
 
 namespace weft {
 
@@ -17,7 +17,7 @@ struct GpuAddress {
 
 // Collective, with traffic only inside each node. An index into `visible`, which must not be empty and may
 // differ between ranks. NCCL's threads run on the rank's cores, so they should be those beside its GPU.
-size_t nearest_gpu(Job& job, const std::vector<GpuAddress>& visible);
+size_t nearest_gpu(job::Job& job, const std::vector<GpuAddress>& visible);
 
 namespace mpi {
 

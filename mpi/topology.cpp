@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace weft::mpi {
 namespace {

@@ -10,7 +10,7 @@
 #include <charconv>
 #include <cmath>
 
-namespace weft {
+namespace weft::io {
 namespace {
 
 template <class Array>
@@ -167,4 +167,4 @@ void print_cell(const arrow::Array& array, int64_t row, int64_t limit_bytes, std
   CellPrinter(limit_bytes, out).print(array, row);
 }
 
-}  // namespace weft
+}  // namespace weft::io

@@ -11,7 +11,7 @@
 #include "cell_json.hpp"
 #include "stray_quotes.hpp"
 
-namespace weft {
+namespace weft::io {
 namespace {
 
 constexpr size_t kCsvBlockBytes = 256 << 10;
@@ -188,4 +188,4 @@ std::unique_ptr<TableRows> open_csv_rows(const TableRequest& request) {
   return std::make_unique<CsvRows>(request);
 }
 
-}  // namespace weft
+}  // namespace weft::io

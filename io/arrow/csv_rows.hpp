@@ -5,8 +5,8 @@
 
 #include "table_rows.hpp"
 
-namespace weft {
+namespace weft::io {
 
 std::unique_ptr<TableRows> open_csv_rows(const TableRequest& request);
 
-}  // namespace weft
+}  // namespace weft::io

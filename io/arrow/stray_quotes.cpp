@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weft {
+namespace weft::io {
 namespace {
 
 // Whether each line of a TSV cell but the first would be a row by itself. Indented code is not.
@@ -37,4 +37,4 @@ std::map<int64_t, std::string> rows_with_stray_quotes(std::string_view rows, cha
   return found;
 }
 
-}  // namespace weft
+}  // namespace weft::io

@@ -6,10 +6,10 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::io {
 
 // The text of each such row in `rows`, by its number. Empty lines have none.
 std::map<int64_t, std::string> rows_with_stray_quotes(std::string_view rows, char separator, int columns,
                                                       int64_t first_number);
 
-}  // namespace weft
+}  // namespace weft::io

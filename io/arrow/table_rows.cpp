@@ -18,7 +18,7 @@
 #include "cell_json.hpp"
 #include "csv_rows.hpp"
 
-namespace weft {
+namespace weft::io {
 namespace {
 
 using Batch = std::shared_ptr<arrow::RecordBatch>;
@@ -161,4 +161,4 @@ TableRows* weft_open_table_v1(const TableRequest& request) {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::io

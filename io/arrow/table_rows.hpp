@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::io {
 
 enum class TableFormat : uint8_t { parquet, arrow, csv, tsv };
 
@@ -42,4 +42,4 @@ class TableRows {
 // The caller owns the result.
 extern "C" TableRows* weft_open_table_v1(const TableRequest& request);
 
-}  // namespace weft
+}  // namespace weft::io

@@ -11,7 +11,7 @@ using Mask = Range (*)(int64_t query);
 Range causal(int64_t query) { return {0, query + 1}; }
 Range everything(int64_t /*query*/) { return {0, std::numeric_limits<int32_t>::max()}; }
 Range nothing(int64_t /*query*/) { return {3, 3}; }
-Range window(int64_t query) { return {query - 36, query + 1}; }
+Range sliding_window(int64_t query) { return {query - 36, query + 1}; }
 Range after_a_prefix(int64_t query) { return {0, query + 101}; }
 // As in a block of a ring: the first queries come before every key, and the last have left them all behind.
 Range passing_window(int64_t query) { return {query - 90, query - 69}; }
@@ -57,9 +57,15 @@ constexpr std::array<Scene, 32> kScenes{{
     {"after a prefix", 35, 135, 64, after_a_prefix},
     {"almost whole tiles", 3, 192, 64, almost_whole_tiles},
     {"documents", 200, 200, 64, documents},
-    {"window", 270, 270, 32, window},
-    {"window", 400, 400, 64, window},
-    {.name = "window", .queries = 270, .keys = 270, .head_dim = 128, .mask = window, .heads = 2, .group = 2},
+    {"window", 270, 270, 32, sliding_window},
+    {"window", 400, 400, 64, sliding_window},
+    {.name = "window",
+     .queries = 270,
+     .keys = 270,
+     .head_dim = 128,
+     .mask = sliding_window,
+     .heads = 2,
+     .group = 2},
     {"three tiles of keys for each query", 70, 300, 128, everything},
     {"queries without keys", 200, 40, 128, passing_window},
     {"keys without queries", 40, 280, 64, two_islands},

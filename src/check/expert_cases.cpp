@@ -1,8 +1,8 @@
 // Cases for routing tokens to experts, and for mixing the rows that come back.
 #include <numeric>
 
+#include "base/error.hpp"
 #include "check/case_list.hpp"
-#include "core/error.hpp"
 
 namespace weft::check {
 namespace {
@@ -148,40 +148,41 @@ void check_route(Trial& trial, const Routing& routing, const RouteOptions& optio
   });
 }
 
-// What `route` might have left, and windows over it.
+// What `route` might have left, and sequences over it.
 struct Routed {
-  Routed(Trial& trial, const Routing& routing, bool one_window) : experts(any_experts(trial, routing)) {
+  Routed(Trial& trial, const Routing& routing, bool one_sequence) : experts(any_experts(trial, routing)) {
     const auto softmax =
         softmax_of(trial.dense(DType::fp32, routing.tokens, routing.experts, trial.noise(3)));
     probabilities = trial.dense(DType::fp32, routing.tokens, routing.experts,
                                 [&](int64_t token, int64_t expert) { return softmax[token][expert].value; });
     // Uneven, with empty ones first, last and twice in a row.
     const int64_t all = routing.tokens, some = all / 3, more = std::min(all, some + 1);
-    const auto starts = one_window ? std::vector<int64_t>{0, all}
-                                   : std::vector<int64_t>{0, 0, some, some, some, more, all, all};
+    const auto starts = one_sequence ? std::vector<int64_t>{0, all}
+                                     : std::vector<int64_t>{0, 0, some, some, some, more, all, all};
     bounds = trial.dense(DType::i32, std::ssize(starts), 1,
-                         [&](int64_t window, int64_t) { return starts[window]; });
+                         [&](int64_t sequence, int64_t) { return starts[sequence]; });
   }
 
-  int64_t windows() const { return bounds.rows - 1; }
-  Range window(int64_t index) const { return {bounds.index(index), bounds.index(index + 1)}; }
+  int64_t sequences() const { return bounds.rows - 1; }
+  Range sequence(int64_t index) const { return {bounds.index(index), bounds.index(index + 1)}; }
 
   Operand experts, probabilities, bounds;
 };
 
-void check_route_sums(Trial& trial, const Routing& routing, bool one_window) {
-  const Routed in(trial, routing, one_window);
-  const Operand sums = trial.dense(DType::fp32, in.windows(), 2 * routing.experts);
+void check_route_sums(Trial& trial, const Routing& routing, bool one_sequence) {
+  const Routed in(trial, routing, one_sequence);
+  const Operand sums = trial.dense(DType::fp32, in.sequences(), 2 * routing.experts);
   trial.run(&Device::route_sums, {in.probabilities, in.experts, in.bounds, sums});
-  trial.expect_exactly("counts", sums.slice_cols({0, routing.experts}), [&](int64_t window, int64_t expert) {
-    const Range tokens = in.window(window);
-    const auto chosen = in.experts.values.begin();
-    return std::count(chosen + tokens.begin * routing.k, chosen + tokens.end * routing.k,
-                      static_cast<double>(expert));
-  });
+  trial.expect_exactly("counts", sums.slice_cols({0, routing.experts}),
+                       [&](int64_t sequence, int64_t expert) {
+                         const Range tokens = in.sequence(sequence);
+                         const auto chosen = in.experts.values.begin();
+                         return std::count(chosen + tokens.begin * routing.k, chosen + tokens.end * routing.k,
+                                           static_cast<double>(expert));
+                       });
   trial.expect("probabilities", sums.slice_cols({routing.experts, sums.cols}),
-               [&](int64_t window, int64_t expert) {
-                 const Range tokens = in.window(window);
+               [&](int64_t sequence, int64_t expert) {
+                 const Range tokens = in.sequence(sequence);
                  Sum sum;
                  for (int64_t token = tokens.begin; token < tokens.end; ++token)
                    sum.add(in.probabilities(token, expert));
@@ -211,7 +212,7 @@ void check_route_backward(Trial& trial, const Routing& routing, bool normalizes,
   const Routed in(trial, routing, !has_slopes);
   const Operand dweights = trial.dense(DType::fp32, routing.tokens, routing.k, trial.noise());
   const Operand slopes =
-      has_slopes ? trial.dense(DType::fp32, in.windows(), routing.experts, trial.noise()) : Operand{};
+      has_slopes ? trial.dense(DType::fp32, in.sequences(), routing.experts, trial.noise()) : Operand{};
   // The contract wants it dense in fp32.
   const Operand dlogits = trial.type() == DType::fp32
                               ? trial.dense(DType::fp32, routing.tokens, routing.experts)
@@ -224,13 +225,13 @@ void check_route_backward(Trial& trial, const Routing& routing, bool normalizes,
                                       .slopes = slopes,
                                       .dlogits = dlogits});
   std::vector<Estimate> expected;
-  int64_t window = 0;
+  int64_t sequence = 0;
   for (int64_t token = 0; token < routing.tokens; ++token) {
-    while (!in.window(window).contains(token)) ++window;
+    while (!in.sequence(sequence).contains(token)) ++sequence;
     std::vector<Estimate> gradient = through_weights(in, dweights, token, normalizes);
     Sum mean;
     for (int64_t expert = 0; expert < routing.experts; ++expert) {
-      gradient[expert] = gradient[expert] + slopes.or_zero(window, expert);
+      gradient[expert] = gradient[expert] + slopes.or_zero(sequence, expert);
       mean.add(in.probabilities(token, expert) * gradient[expert]);
     }
     for (int64_t expert = 0; expert < routing.experts; ++expert) {
@@ -271,11 +272,11 @@ struct Mixed {
 
 enum class MixAddend : uint8_t { none, separate, in_place };
 
-void check_mix_rows(Trial& trial, const Mixing& mixing, bool weighted, MixAddend kind) {
+void check_unpermute(Trial& trial, const Mixing& mixing, bool weighted, MixAddend kind) {
   const Mixed in(trial, mixing);
   const Operand addend = kind == MixAddend::none ? Operand{} : trial.input(mixing.tokens, mixing.width);
   const Operand y = kind == MixAddend::in_place ? addend : trial.output(mixing.tokens, mixing.width);
-  trial.run(&Device::mix_rows, {in.rows, in.slots, weighted ? in.weights : Operand{}, addend, y});
+  trial.run(&Device::unpermute, {in.rows, in.slots, weighted ? in.weights : Operand{}, addend, y});
   trial.expect("y", y, [&](int64_t token, int64_t col) {
     Sum sum;
     sum.add(addend.or_zero(token, col));
@@ -285,12 +286,12 @@ void check_mix_rows(Trial& trial, const Mixing& mixing, bool weighted, MixAddend
   });
 }
 
-void check_mix_rows_backward(Trial& trial, const Mixing& mixing, bool in_place) {
+void check_unpermute_backward(Trial& trial, const Mixing& mixing, bool in_place) {
   const Mixed in(trial, mixing);
   const Operand dy = trial.input(mixing.tokens, mixing.width);
   const Operand drows = in_place ? in.rows : trial.output(in.rows.rows, mixing.width);
   const Operand dweights = trial.dense(DType::fp32, mixing.tokens, mixing.k);
-  trial.run(&Device::mix_rows_backward, {in.rows, in.slots, in.weights, dy, drows, dweights});
+  trial.run(&Device::unpermute_backward, {in.rows, in.slots, in.weights, dy, drows, dweights});
   trial.expect("dweights", dweights, [&](int64_t token, int64_t j) {
     Sum sum;
     for (int64_t col = 0; col < mixing.width; ++col)
@@ -316,16 +317,16 @@ void add_routing_cases(CaseList& list, const Routing& routing) {
                [=](Trial& trial) { check_route_backward(trial, routing, normalizes, slopes); });
     }
   }
-  for (const bool one_window : {false, true}) {
-    list.add("route_sums", routing.name() + (one_window ? ", one window" : ""), kDenseVariants,
-             [=](Trial& trial) { check_route_sums(trial, routing, one_window); });
+  for (const bool one_sequence : {false, true}) {
+    list.add("route_sums", routing.name() + (one_sequence ? ", one sequence" : ""), kDenseVariants,
+             [=](Trial& trial) { check_route_sums(trial, routing, one_sequence); });
   }
 }
 
 void add_mixing_cases(CaseList& list, const Mixing& mixing) {
   const auto add = [&](const char* ending, bool weighted, MixAddend addend) {
     list.add("mix_rows", mixing.name() + ending, kMainVariants,
-             [=](Trial& trial) { check_mix_rows(trial, mixing, weighted, addend); });
+             [=](Trial& trial) { check_unpermute(trial, mixing, weighted, addend); });
   };
   add("", false, MixAddend::none);
   add(", in place", false, MixAddend::in_place);
@@ -333,7 +334,7 @@ void add_mixing_cases(CaseList& list, const Mixing& mixing) {
   add(", weighted, addend", true, MixAddend::separate);
   for (const bool in_place : {false, true}) {
     list.add("mix_rows_backward", mixing.name() + (in_place ? ", in place" : ""), kMainVariants,
-             [=](Trial& trial) { check_mix_rows_backward(trial, mixing, in_place); });
+             [=](Trial& trial) { check_unpermute_backward(trial, mixing, in_place); });
   }
 }
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <exception>
 
+#include "base/error.hpp"
 #include "check/case_list.hpp"
-#include "core/error.hpp"
 
 namespace weft {
 namespace check {

@@ -9,7 +9,7 @@
 
 namespace weft {
 
-// What a device may do beyond the rules of core/kernels.hpp.
+// What a device may do beyond the rules of core/ops/ops.hpp.
 struct Latitude {
   // As cuBLASLt does: a 16-bit GEMM rounds its product before it adds a bias or an addend.
   bool rounds_product = false;

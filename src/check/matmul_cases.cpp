@@ -20,7 +20,7 @@ struct Epilogue {
   bool gated = false;
 };
 
-struct Product {
+struct GemmCase {
   int64_t m = 0, n = 0, k = 0;
   bool transpose_a = false;
   bool transpose_b = false;
@@ -64,7 +64,7 @@ constexpr std::array<Epilogue, 13> kEpilogues{{
 }};
 
 // One element of op(a)·op(b), where the weights of a grouped call lie expert below expert.
-Sum product_at(const Product& product, const Operand& a, const Operand& b, int64_t row, int64_t col) {
+Sum product_at(const GemmCase& product, const Operand& a, const Operand& b, int64_t row, int64_t col) {
   Range depth{0, product.k};
   int64_t first_of_b = 0;
   if (const std::vector<int32_t>& offsets = product.offsets; !offsets.empty() && product.transpose_a) {
@@ -103,7 +103,7 @@ void check_activation_backward(Trial& trial, Matmul call, bool gated,
   trial.expect_same("the preactivation's gradient", call.preactivation, apart.dx);
 }
 
-void check_matmul(Trial& trial, const Product& product) {
+void check_matmul(Trial& trial, const GemmCase& product) {
   const int64_t m = product.m, n = product.n, k = product.k;
   const Epilogue& epilogue = product.epilogue;
   const int64_t experts = std::max<int64_t>(1, std::ssize(product.offsets) - 1);
@@ -144,11 +144,11 @@ void check_matmul(Trial& trial, const Product& product) {
     check_activation_backward(trial, call, epilogue.gated, multiply);
 }
 
-std::string layout_of(const Product& product) {
+std::string layout_of(const GemmCase& product) {
   return {product.transpose_a ? 'T' : 'N', product.transpose_b ? 'T' : 'N'};
 }
 
-void add_product(CaseList& list, const Product& product, Variants variants = kMainVariants) {
+void add_product(CaseList& list, const GemmCase& product, Variants variants = kMainVariants) {
   list.add("matmul",
            fmt::format("{} m={} n={} k={}, {}", layout_of(product), product.m, product.n, product.k,
                        product.epilogue.name),
@@ -188,7 +188,7 @@ void add_expert_layer(CaseList& list, const ExpertLayer& layer, const std::vecto
   const auto add = [&](int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b,
                        const std::vector<Epilogue>& epilogues) {
     for (const Epilogue& epilogue : epilogues) {
-      const Product product{m, n, k, transpose_a, transpose_b, epilogue, offsets};
+      const GemmCase product{m, n, k, transpose_a, transpose_b, epilogue, offsets};
       list.add("matmul_group", fmt::format("{} {}, {}", layout_of(product), layer.name, epilogue.name),
                kMainVariants, [=](Trial& trial) { check_matmul(trial, product); });
     }

@@ -1,8 +1,8 @@
 // Cases for transfers, conversions, plain sums and random fills.
 #include <numbers>
 
+#include "base/error.hpp"
 #include "check/case_list.hpp"
-#include "core/error.hpp"
 
 namespace weft::check {
 namespace {
@@ -77,7 +77,7 @@ void check_wide_copies(Trial& trial) {
 void check_column_sums(Trial& trial, Shape shape) {
   const Operand x = trial.input(shape.rows, shape.cols);
   const Operand sums = trial.matrix(DType::fp32, 1, shape.cols, trial.noise());
-  trial.run([&] { trial.device().add_column_sums(x, sums); });
+  trial.run([&] { trial.device().add_column_sums({x, sums}); });
   trial.expect("sums", sums, [&](int64_t, int64_t col) {
     Sum sum;
     sum.add(sums(0, col));
@@ -88,7 +88,7 @@ void check_column_sums(Trial& trial, Shape shape) {
 
 Operand run_add_squares(Trial& trial, const Tensor& x) {
   Operand total = trial.matrix(DType::fp64, 1, 1, [](int64_t, int64_t) { return 2.5; });
-  trial.run([&] { trial.device().add_squares(x, total); });
+  trial.run([&] { trial.device().add_squares({x, total}); });
   return total;
 }
 
@@ -113,7 +113,7 @@ void check_fill_normal(Trial& trial, Shape shape) {
                         .key = 0x123456789abcdef0,
                         .first_row = (int64_t{1} << 32) + 5,
                         .first_col = 1001,
-                        .deviation = 0.02F};
+                        .init_std = 0.02F};
   trial.run(&Device::fill_normal, call);
   trial.expect("x", call.x, [&](int64_t row, int64_t col) {
     const uint64_t row_key = subkey(call.key, call.first_row + row);
@@ -122,7 +122,7 @@ void check_fill_normal(Trial& trial, Shape shape) {
     const double angle = (random_word(row_key, 2 * column + 1) >> 8) * 0x1p-23 * std::numbers::pi;
     // The angle is rounded before its cosine is taken.
     const Estimate cosine{std::cos(angle), kEpsilon * angle + kFunctionEpsilon};
-    return call.deviation * sqrt(-2 * log(Estimate(uniform))) * cosine;
+    return call.init_std * sqrt(-2 * log(Estimate(uniform))) * cosine;
   });
 
   // Ranks fill different boxes of one weight, and must agree to the bit.

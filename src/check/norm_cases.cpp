@@ -94,12 +94,12 @@ void check_norm(Trial& trial, NormShape shape, const NormKind& kind, double cent
 void check_norm_after_sum(Trial& trial, NormShape shape, bool centred, bool bias, float dropout_rate) {
   const int64_t tokens = shape.tokens, width = shape.width;
   const Operand product = trial.input(tokens, width);
-  const Combine sum{.x = product,
-                    .y = product,
-                    .bias = bias ? trial.input(1, width) : Operand{},
-                    .addend = trial.input(tokens, width),
-                    .dropout = {.rate = dropout_rate, .key = 0x0123456789abcdef},
-                    .places = dropout_rate > 0 ? trial.places(tokens, 11) : Operand{}};
+  const BiasDropoutAdd sum{.x = product,
+                           .y = product,
+                           .bias = bias ? trial.input(1, width) : Operand{},
+                           .addend = trial.input(tokens, width),
+                           .dropout = {.rate = dropout_rate, .key = 0x0123456789abcdef},
+                           .places = dropout_rate > 0 ? trial.places(tokens, 11) : Operand{}};
   const Operand weight = trial.input(1, width);
   const auto norm_of = [&](const Tensor& x) {
     return Norm{.x = x,
@@ -111,11 +111,11 @@ void check_norm_after_sum(Trial& trial, NormShape shape, bool centred, bool bias
   };
   Norm fused = norm_of(product);
   fused.sum = sum;
-  Combine sum_alone = sum;
+  BiasDropoutAdd sum_alone = sum;
   sum_alone.y = trial.output(tokens, width);
   const Norm norm_alone = norm_of(sum_alone.y);
   trial.run([&] {
-    trial.device().combine(sum_alone);
+    trial.device().bias_dropout_add(sum_alone);
     trial.device().norm(norm_alone);
     trial.device().norm(fused);
   });

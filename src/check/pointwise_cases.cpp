@@ -1,4 +1,4 @@
-// Cases for bias, dropout and residual sums, activations, and rotary positions.
+// Cases for bias, dropout and residual sums, activations, and RoPE.
 #include <numbers>
 
 #include "check/case_list.hpp"
@@ -30,7 +30,7 @@ constexpr std::array<Combination, 7> kCombinations{{
     {.name = "bias over addend", .bias = true, .addend = true, .output = Output::over_addend},
 }};
 
-void check_combine(Trial& trial, Shape shape, const Combination& terms) {
+void check_bias_dropout_add(Trial& trial, Shape shape, const Combination& terms) {
   const Operand x = trial.input(shape.rows, shape.cols);
   const Operand bias = terms.bias ? trial.input(1, shape.cols) : Operand{};
   const Operand addend = terms.addend ? trial.input(shape.rows, shape.cols) : Operand{};
@@ -38,7 +38,7 @@ void check_combine(Trial& trial, Shape shape, const Combination& terms) {
   const Dropout dropout{.rate = terms.dropout_rate, .key = 0xfedcba9876543210};
   Tensor y = terms.output == Output::over_x ? x : addend;
   if (terms.output == Output::separate) y = trial.output(shape.rows, shape.cols);
-  trial.run(&Device::combine,
+  trial.run(&Device::bias_dropout_add,
             {.x = x, .y = y, .bias = bias, .addend = addend, .dropout = dropout, .places = places});
   trial.expect("y", y, [&](int64_t row, int64_t col) {
     const bool kept =
@@ -116,13 +116,13 @@ void add_activations(CaseList& list, const char* kernel, void (*body)(Trial&, Sh
   }
 }
 
-void check_rotary(Trial& trial, int64_t tokens, int64_t heads, int64_t head_dim, bool inverse) {
+void check_rope(Trial& trial, int64_t tokens, int64_t heads, int64_t head_dim, bool inverse) {
   const int64_t half = head_dim / 2;
   const Operand x = trial.input(tokens, heads * head_dim);
   const Operand table = trial.matrix(DType::fp32, 41, head_dim, trial.noise());
   const Operand positions = trial.dense(
       DType::i32, tokens, 1, [&](int64_t token, int64_t) { return (40 + 7 * token) % table.rows; });
-  trial.run(&Device::rotary, {.x = x, .table = table, .positions = positions, .inverse = inverse});
+  trial.run(&Device::rope, {.x = x, .table = table, .positions = positions, .inverse = inverse});
   trial.expect("x", x, [&](int64_t row, int64_t col) {
     const Estimate cosine = table(positions.index(row), col % half);
     const Estimate sine = (inverse ? -1 : 1) * table.at(positions.index(row), half + col % half);
@@ -137,7 +137,7 @@ void add_pointwise_cases(CaseList& list) {
   for (const Combination& terms : kCombinations) {
     for (const Shape shape : kShapes) {
       list.add("combine", fmt::format("{}, {}", terms.name, shape.name()), kMainVariants,
-               [=](Trial& trial) { check_combine(trial, shape, terms); });
+               [=](Trial& trial) { check_bias_dropout_add(trial, shape, terms); });
     }
   }
   add_activations(list, "activate", check_activate);
@@ -153,7 +153,7 @@ void add_pointwise_cases(CaseList& list) {
                fmt::format("{} tokens, {} heads of {}{}", heads.tokens, heads.count, heads.dim,
                            inverse ? ", inverse" : ""),
                kEveryVariant,
-               [=](Trial& trial) { check_rotary(trial, heads.tokens, heads.count, heads.dim, inverse); });
+               [=](Trial& trial) { check_rope(trial, heads.tokens, heads.count, heads.dim, inverse); });
     }
   }
 }

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace weft::check {
 namespace {

@@ -1,6 +1,6 @@
 find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS program_options)
 find_package(hwy 1.0 REQUIRED)
-weft_folder(cli PUBLIC weft_train weft_cuda PRIVATE weft_check weft_report weft_cpu weft_mpi Boost::program_options hwy::hwy)
+weft_folder(cli PUBLIC weft_tools weft_cuda PRIVATE weft_check weft_cpu weft_mpi Boost::program_options hwy::hwy)
 target_compile_definitions(weft_cli PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 
 # main() is in the library, with everything else.

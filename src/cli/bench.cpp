@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
+#include "base/json.hpp"
+#include "base/strings.hpp"
 #include "cli/command.hpp"
-#include "core/text.hpp"
-#include "io/json.hpp"
 
-namespace weft::bench {
+namespace weft::cli::bench {
 namespace {
 
 struct Results {
@@ -123,10 +123,10 @@ Json to_json(const Results& results) {
 }
 
 int run_bench(const Arguments& arguments, Runtime& runtime) {
-  Options::Train settings = settings_from_flags(arguments);
-  const Machine machine = runtime.open_machine(settings);
+  options::Options::Train settings = settings_from_flags(arguments);
+  const engine::Machine machine = runtime.open_machine(settings);
   const Gpu* gpu = runtime.gpu();
-  const DType dtype = parse_precision(settings.precision);
+  const DType dtype = options::parse_precision(settings.precision);
 
   Results results{.device = machine.device.description(),
                   .precision = settings.precision,
@@ -157,9 +157,9 @@ int run_bench(const Arguments& arguments, Runtime& runtime) {
 }
 
 }  // namespace
-}  // namespace weft::bench
+}  // namespace weft::cli::bench
 
-weft::Command weft::bench_command() {
+weft::cli::Command weft::cli::bench_command() {
   return {.name = "bench",
           .summary = "Time the kernels against the hardware's peak, and under mpiexec the collectives.",
           .flags = {{"device", "D", "auto (the default), cpu or cuda"},

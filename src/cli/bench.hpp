@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "core/job.hpp"
 #include "cuda/gpu.hpp"
-#include "train/session.hpp"
+#include "job/job.hpp"
+#include "run/session.hpp"
 
-namespace weft::bench {
+namespace weft::cli::bench {
 
 // `small` only shows that the command works.
 enum class Scale : uint8_t { small, cpu, gpu };
@@ -49,7 +49,7 @@ struct CollectiveTiming {
 };
 
 // Called by all ranks together, of which there are two or more.
-std::vector<CollectiveTiming> time_collectives(const Machine& machine, DType dtype, Scale scale);
+std::vector<CollectiveTiming> time_collectives(const engine::Machine& machine, DType dtype, Scale scale);
 
 // Work that is queued on a device.
 struct Contender {
@@ -59,6 +59,6 @@ struct Contender {
 
 // The median seconds per call of each. They take turns, because clocks drift as a processor heats up. All
 // ranks of `job` make the same number of calls.
-std::vector<double> time_in_turns(const std::vector<Contender>& contenders, Job& job, Scale scale);
+std::vector<double> time_in_turns(const std::vector<Contender>& contenders, job::Job& job, Scale scale);
 
-}  // namespace weft::bench
+}  // namespace weft::cli::bench

@@ -1,7 +1,7 @@
 // Times each call of a Group, from a size that shows its latency to one that shows its bandwidth.
 #include "cli/bench.hpp"
 
-namespace weft::bench {
+namespace weft::cli::bench {
 namespace {
 
 std::vector<int64_t> sizes_in_bytes(Scale scale) {
@@ -13,7 +13,7 @@ std::vector<int64_t> sizes_in_bytes(Scale scale) {
 
 }  // namespace
 
-std::vector<CollectiveTiming> time_collectives(const Machine& machine, DType dtype, Scale scale) {
+std::vector<CollectiveTiming> time_collectives(const engine::Machine& machine, DType dtype, Scale scale) {
   const std::unique_ptr<Group> group = machine.make_group(0, machine.job.rank(), {});
   const int ranks = group->size();
   const int next = (group->rank() + 1) % ranks;
@@ -42,4 +42,4 @@ std::vector<CollectiveTiming> time_collectives(const Machine& machine, DType dty
   return timings;
 }
 
-}  // namespace weft::bench
+}  // namespace weft::cli::bench

@@ -14,7 +14,7 @@
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::bench::HWY_NAMESPACE {
+namespace weft::cli::bench::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 // Returns the number of operations. `value` goes in and comes out, so that the compiler must do them all.
@@ -33,11 +33,11 @@ double multiply_add(int64_t turns, float* value) {
   return 2.0 * chains * static_cast<double>(turns) * static_cast<double>(hn::Lanes(tag));
 }
 
-}  // namespace weft::bench::HWY_NAMESPACE
+}  // namespace weft::cli::bench::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft::bench {
+namespace weft::cli::bench {
 
 HWY_EXPORT(multiply_add);
 
@@ -82,5 +82,5 @@ Peak measure_cpu_peak(int threads, DType dtype, double seconds) {
                            : "measured with a loop of fp32 multiply-adds"};
 }
 
-}  // namespace weft::bench
+}  // namespace weft::cli::bench
 #endif

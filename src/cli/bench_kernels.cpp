@@ -6,7 +6,7 @@
 
 #include "cli/bench.hpp"
 
-namespace weft::bench {
+namespace weft::cli::bench {
 namespace {
 
 struct LinearShape {
@@ -14,7 +14,7 @@ struct LinearShape {
 };
 
 struct AttentionShape {
-  int64_t windows, length, heads, kv_heads, head_dim;
+  int64_t sequences, length, heads, kv_heads, head_dim;
 };
 
 struct Shapes {
@@ -82,8 +82,8 @@ class KernelBench {
   }
 
   void attention(const AttentionShape& shape) {
-    const auto [windows, length, heads, kv_heads, head_dim] = shape;
-    const int64_t tokens = windows * length;
+    const auto [sequences, length, heads, kv_heads, head_dim] = shape;
+    const int64_t tokens = sequences * length;
     std::vector<int32_t> causal;
     for (int32_t token = 0; token < tokens; ++token) {
       causal.insert(causal.end(), {token - static_cast<int32_t>(token % length), token + 1});
@@ -106,11 +106,11 @@ class KernelBench {
                                      .dv = device_.allocate_like(in.v)};
 
     // As FlashAttention's papers count: two products forward and five backward, over the unmasked half.
-    const auto one_product = static_cast<double>(tokens * length * heads * head_dim);
+    const auto one_gemm = static_cast<double>(tokens * length * heads * head_dim);
     const std::string text =
-        fmt::format("{}x{} causal, {}/{} heads of {}", windows, length, heads, kv_heads, head_dim);
-    time({"attention forward", text, 2 * one_product}, [&] { device_.attention(forward); });
-    time({"attention backward", text, 5 * one_product}, [&] {
+        fmt::format("{}x{} causal, {}/{} heads of {}", sequences, length, heads, kv_heads, head_dim);
+    time({"attention forward", text, 2 * one_gemm}, [&] { device_.attention(forward); });
+    time({"attention backward", text, 5 * one_gemm}, [&] {
       device_.attention_delta({forward.out, backward.dout, backward.delta});
       device_.attention_backward(backward);
     });
@@ -161,15 +161,15 @@ class KernelBench {
     std::vector<int32_t> counting(tokens);
     std::iota(counting.begin(), counting.end(), 0);
     const Tensor distinct = device_.indices(counting), same = device_.zeros(DType::i32, tokens, 1);
-    const Rotary rope{.x = y, .table = random(DType::fp32, tokens, head_dim), .positions = distinct};
-    time({"RoPE", text, 0, bytes_of({y, y, rope.table})}, [&] { device_.rotary(rope); });
+    const Rope rope{.x = y, .table = random(DType::fp32, tokens, head_dim), .positions = distinct};
+    time({"RoPE", text, 0, bytes_of({y, y, rope.table})}, [&] { device_.rope(rope); });
 
     const Tensor gated = y.slice_cols({0, width / 2});
     time({"SwiGLU forward", text, 0, bytes_of({x, gated})},
          [&] { device_.activate({Activation::silu, x, gated}); });
     time({"SwiGLU backward", text, 0, bytes_of({x, gated, x})},
          [&] { device_.activate_backward({Activation::silu, x, gated, x}); });
-    time({"bias gradient", text, 0, bytes_of({x})}, [&] { device_.add_column_sums(x, sums); });
+    time({"bias gradient", text, 0, bytes_of({x})}, [&] { device_.add_column_sums({x, sums}); });
 
     const Tensor dtable = device_.zeros(DType::fp32, tokens, width);
     time({"embedding backward", text + ", distinct ids", 0, bytes_of({x, dtable, dtable})},
@@ -239,7 +239,7 @@ class KernelBench {
   Device* cublas_;
   DType dtype_;
   Scale scale_;
-  std::unique_ptr<Job> alone_ = make_solo_job();
+  std::unique_ptr<job::Job> alone_ = job::make_solo_job();
   uint64_t draws_ = 0;
   std::vector<KernelTiming> timings_;
 };
@@ -258,4 +258,4 @@ std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dty
   return bench.timings();
 }
 
-}  // namespace weft::bench
+}  // namespace weft::cli::bench

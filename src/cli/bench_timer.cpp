@@ -5,7 +5,7 @@
 
 #include "cli/bench.hpp"
 
-namespace weft::bench {
+namespace weft::cli::bench {
 namespace {
 
 constexpr int kTurns = 5;
@@ -13,7 +13,7 @@ constexpr int kTurns = 5;
 constexpr double kTurnSeconds = 0.02;
 constexpr double kMostCalls = 1000;
 
-double seconds_per_call(const Contender& contender, int calls, Job& job) {
+double seconds_per_call(const Contender& contender, int calls, job::Job& job) {
   contender.device.synchronize();
   job.barrier();
   const auto start = std::chrono::steady_clock::now();
@@ -25,7 +25,7 @@ double seconds_per_call(const Contender& contender, int calls, Job& job) {
 
 }  // namespace
 
-std::vector<double> time_in_turns(const std::vector<Contender>& contenders, Job& job, Scale scale) {
+std::vector<double> time_in_turns(const std::vector<Contender>& contenders, job::Job& job, Scale scale) {
   std::vector<double> seconds;
   for (const Contender& contender : contenders) {
     contender.call();  // The first call loads code and touches pages.
@@ -47,4 +47,4 @@ std::vector<double> time_in_turns(const std::vector<Contender>& contenders, Job&
   return seconds;
 }
 
-}  // namespace weft::bench
+}  // namespace weft::cli::bench

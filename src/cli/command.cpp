@@ -6,13 +6,13 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/error.hpp"
+#include "base/strings.hpp"
 #include "cli/word_advice.hpp"
-#include "core/error.hpp"
-#include "core/text.hpp"
-#include "train/settings/run_file.hpp"
-#include "train/settings/typed_path.hpp"
+#include "options/run_file.hpp"
+#include "options/typed_path.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 namespace po = boost::program_options;
@@ -81,7 +81,7 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
     for (const po::option& option : po::command_line_parser(rest).options(known).style(style).run().options) {
       const std::string value = option.value.empty() ? "" : option.value.front();
       if (option.position_key >= 0) {
-        arguments.operands.push_back(mended_path(value));
+        arguments.operands.push_back(options::mended_path(value));
       } else {
         arguments.flags[option.string_key] = value;
       }
@@ -108,13 +108,13 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
   return arguments;
 }
 
-Options::Train settings_from_flags(const Arguments& arguments) {
+options::Options::Train settings_from_flags(const Arguments& arguments) {
   // The hand-written products need no further library, so a missing cuBLAS is not the end.
   std::vector<std::string> overrides{"train.gemm=weft"};
   for (const char* flag : {"device", "precision"}) {
     if (arguments.has(flag)) overrides.push_back(fmt::format("train.{}={}", flag, arguments.flags.at(flag)));
   }
-  return read_run_file("/dev/null", overrides).train;
+  return options::read_run_file("/dev/null", overrides).train;
 }
 
 std::string help_text(const Command& command) {
@@ -127,7 +127,7 @@ std::string help_text(const Command& command) {
   return text +
          "\nThe run file's keys. --section.key=value replaces one, and an empty value gives it its "
          "default.\n\n" +
-         describe_options();
+         options::describe_options();
 }
 
-}  // namespace weft
+}  // namespace weft::cli

@@ -8,7 +8,7 @@
 
 #include "cli/runtime.hpp"
 
-namespace weft {
+namespace weft::cli {
 
 struct Flag {
   std::string name;
@@ -42,7 +42,7 @@ struct Command {
 Arguments parse_arguments(const Command& command, const std::vector<std::string>& words);
 std::string help_text(const Command& command);
 // What --device and --precision ask for, in a command that has no run file.
-Options::Train settings_from_flags(const Arguments& arguments);
+options::Options::Train settings_from_flags(const Arguments& arguments);
 
 Command train_command();
 Command eval_command();
@@ -58,4 +58,4 @@ Command generate_command();
 Command doctor_command();
 Command bench_command();
 
-}  // namespace weft
+}  // namespace weft::cli

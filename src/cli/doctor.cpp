@@ -9,16 +9,16 @@
 #include <fstream>
 #include <map>
 
+#include "base/error.hpp"
+#include "base/strings.hpp"
 #include "check/kernel_cases.hpp"
 #include "cli/command.hpp"
-#include "core/error.hpp"
-#include "core/text.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cuda/gpu.hpp"
-#include "io/weights/hdf5_check.hpp"
+#include "io/checkpoint/hdf5_check.hpp"
 #include "mpi/version.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 constexpr size_t kQuickCases = 4;
@@ -37,7 +37,7 @@ std::string name_ranks(const std::vector<int>& ranks) {
 // Rank 0 prints what all ranks found. Every call is collective.
 class Report {
  public:
-  explicit Report(Job& job) : job_(job) {}
+  explicit Report(job::Job& job) : job_(job) {}
 
   // One line for each different answer.
   void fact(std::string_view subject, const std::string& own_answer) const {
@@ -86,7 +86,7 @@ class Report {
   }
 
  private:
-  Job& job_;
+  job::Job& job_;
   int checks_ = 0;
   int failures_ = 0;
 };
@@ -100,7 +100,7 @@ std::string answer_or_error(const std::function<std::string()>& ask, std::string
   }
 }
 
-std::string describe_cpu(const Seat& seat) {
+std::string describe_cpu(const job::RankInfo& rank_info) {
   std::string name = "unnamed";
   std::ifstream file("/proc/cpuinfo");
   for (std::string line; std::getline(file, line);) {
@@ -109,7 +109,8 @@ std::string describe_cpu(const Seat& seat) {
     name = line.substr(colon + 2);
     break;
   }
-  return fmt::format("{}; {}; cores for each rank: {}", name, cpu_instruction_sets().front(), seat.cores);
+  return fmt::format("{}; {}; cores for each rank: {}", name, cpu_instruction_sets().front(),
+                     rank_info.cores);
 }
 
 std::string describe_gpus(const GpuSurvey& survey) {
@@ -126,15 +127,15 @@ std::string describe_gpus(const GpuSurvey& survey) {
   return fmt::to_string(fmt::join(gpus, "; "));
 }
 
-void describe_machine(const Report& report, const Seat& seat) {
+void describe_machine(const Report& report, const job::RankInfo& rank_info) {
   const GpuSurvey survey = survey_gpus();
   report.fact("weft", WEFT_VERSION);
-  report.fact("CPU", describe_cpu(seat));
+  report.fact("CPU", describe_cpu(rank_info));
   report.fact("GPU", describe_gpus(survey));
   report.fact("CUDA", survey.versions.empty() ? "none" : survey.versions);
-  report.fact("MPI", fmt::format("{}; ranks: {}", mpi_version(), seat.size));
+  report.fact("MPI", fmt::format("{}; ranks: {}", mpi_version(), rank_info.size));
   report.fact("NCCL", answer_or_error(nccl_version, "none: "));
-  report.fact("HDF5", hdf5_version());
+  report.fact("HDF5", io::hdf5_version());
 }
 
 using Cases = std::vector<KernelCase>;
@@ -212,19 +213,19 @@ std::string try_hopper(const Gpu& gpu) {
 std::string try_hdf5() {
   return answer_or_error([] {
     const char* folder = std::getenv("TMPDIR");
-    check_hdf5(folder != nullptr && *folder != '\0' ? folder : "/tmp");
+    io::check_hdf5(folder != nullptr && *folder != '\0' ? folder : "/tmp");
     return std::string();
   });
 }
 
 int run_doctor(const Arguments& arguments, Runtime& runtime) {
-  Options::Train settings = settings_from_flags(arguments);
+  options::Options::Train settings = settings_from_flags(arguments);
   const std::vector<Cases> kernels = choose_cases(arguments);
 
-  Job& job = runtime.job();
+  job::Job& job = runtime.job();
   Report report(job);
-  describe_machine(report, job.seat());
-  const Machine machine = runtime.open_machine(settings);
+  describe_machine(report, job.rank_info());
+  const engine::Machine machine = runtime.open_machine(settings);
   report.fact("Device", machine.device.description());
   if (job.size() > 1) report.fact("Transport", runtime.transport());
   report.print("");
@@ -255,4 +256,4 @@ Command doctor_command() {
           .run = run_doctor};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

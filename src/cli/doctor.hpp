@@ -8,7 +8,7 @@
 #include "core/device.hpp"
 #include "core/group.hpp"
 
-namespace weft {
+namespace weft::cli {
 
 struct Check {
   std::string name;
@@ -20,4 +20,4 @@ struct Check {
 // For a group of two or more. Every member runs them all, in order.
 std::vector<Check> collective_checks(Device& device, Group& group);
 
-}  // namespace weft
+}  // namespace weft::cli

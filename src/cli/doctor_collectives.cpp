@@ -1,10 +1,10 @@
 // Each call of a Group, on values whose right result is exact in every type.
 #include <fmt/core.h>
 
+#include "base/strings.hpp"
 #include "cli/doctor.hpp"
-#include "core/text.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 // The value at each index.
@@ -109,4 +109,4 @@ std::vector<Check> collective_checks(Device& device, Group& group) {
           check("all_gather", &Probe::all_gather), check("exchange", &Probe::exchange)};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

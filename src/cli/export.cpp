@@ -1,15 +1,15 @@
 // weft export
 #include "cli/command.hpp"
-#include "train/models/model_export.hpp"
-#include "train/settings/layout.hpp"
+#include "options/resolve_layout.hpp"
+#include "tools/export/model_export.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 int run_export(const Arguments& arguments, Runtime& /*runtime*/) {
   std::optional<DType> dtype;
-  if (arguments.has("dtype")) dtype = parse_precision(arguments.flags.at("dtype"));
-  export_model(arguments.operands[0], arguments.operands[1], dtype, arguments.has("force"));
+  if (arguments.has("dtype")) dtype = options::parse_precision(arguments.flags.at("dtype"));
+  tools::export_model(arguments.operands[0], arguments.operands[1], dtype, arguments.has("force"));
   return 0;
 }
 
@@ -27,4 +27,4 @@ Command export_command() {
           .run = run_export};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

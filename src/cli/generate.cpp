@@ -5,34 +5,34 @@
 #include <cstdio>
 #include <cstring>
 
+#include "base/log.hpp"
 #include "cli/command.hpp"
-#include "core/log.hpp"
-#include "train/generate/generation.hpp"
-#include "train/settings/typed_path.hpp"
+#include "options/typed_path.hpp"
+#include "tools/generate/generation.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
-Sampling sampling_from_flags(const Arguments& arguments) {
-  const Sampling sampling{.max_tokens = arguments.count("max-tokens", 128),
-                          .temperature = arguments.number("temperature", 1),
-                          .top_k = arguments.count("top-k", 0),
-                          .top_p = arguments.number("top-p", 1),
-                          .seed = static_cast<uint64_t>(arguments.count("seed", 0))};
+tools::Sampling sampling_from_flags(const Arguments& arguments) {
+  const tools::Sampling sampling{.max_tokens = arguments.count("max-tokens", 128),
+                                 .temperature = arguments.number("temperature", 1),
+                                 .top_k = arguments.count("top-k", 0),
+                                 .top_p = arguments.number("top-p", 1),
+                                 .seed = static_cast<uint64_t>(arguments.count("seed", 0))};
   if (sampling.top_p > 1)
     refuse("--top-p is {}; it must be from 0 to 1, such as 0.9", arguments.flags.at("top-p"));
   return sampling;
 }
 
-Prompt prompt_from_flags(const Arguments& arguments, const ModelSource& model) {
-  if (!arguments.has("chat")) return text_prompt(model, arguments.flags.at("prompt"));
+tools::Prompt prompt_from_flags(const Arguments& arguments, const hf::ModelSource& model) {
+  if (!arguments.has("chat")) return tools::text_prompt(model, arguments.flags.at("prompt"));
   Json messages = Json::array();
   for (const auto& [flag, role] : {std::pair{"system", "system"}, {"prompt", "user"}}) {
     if (arguments.has(flag))
       messages.push(Json::object().set("role", role).set("content", arguments.flags.at(flag)));
   }
-  return chat_prompt(model, messages,
-                     arguments.has("chat-template") ? arguments.flags.at("chat-template") : "");
+  return tools::chat_prompt(model, messages,
+                            arguments.has("chat-template") ? arguments.flags.at("chat-template") : "");
 }
 
 void print_at_once(std::string_view text) {
@@ -46,15 +46,16 @@ int run_generate(const Arguments& arguments, Runtime& runtime) {
     if (arguments.has(flag) && !arguments.has("chat"))
       refuse("--{} applies only to a chat; add --chat", flag);
   }
-  const Sampling sampling = sampling_from_flags(arguments);
-  ModelSource model = ModelSource::open(arguments.operands[0]);
-  if (arguments.has("tokenizer")) model.replace_tokenizer(mended_path(arguments.flags.at("tokenizer")));
-  const Prompt prompt = prompt_from_flags(arguments, model);
-  Options::Train settings = settings_from_flags(arguments);
-  const Machine machine = runtime.open_machine(settings);
+  const tools::Sampling sampling = sampling_from_flags(arguments);
+  hf::ModelSource model = hf::ModelSource::open(arguments.operands[0]);
+  if (arguments.has("tokenizer"))
+    model.replace_tokenizer(options::mended_path(arguments.flags.at("tokenizer")));
+  const tools::Prompt prompt = prompt_from_flags(arguments, model);
+  options::Options::Train settings = settings_from_flags(arguments);
+  const engine::Machine machine = runtime.open_machine(settings);
   if (!machine.job.leads()) return 0;
   if (!model.tokenizer_warning().empty()) log_line("warning: " + model.tokenizer_warning());
-  generate(machine.device, model, prompt, sampling, print_at_once);
+  tools::generate(machine.device, model, prompt, sampling, print_at_once);
   if (isatty(STDOUT_FILENO) != 0) std::putchar('\n');
   return 0;
 }
@@ -81,4 +82,4 @@ Command generate_command() {
           .run = run_generate};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

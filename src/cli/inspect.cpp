@@ -1,47 +1,47 @@
 // weft inspect
 #include "cli/command.hpp"
 
-#include "core/text.hpp"
-#include "io/corpus/corpus.hpp"
+#include "base/strings.hpp"
+#include "data/open_corpus.hpp"
+#include "engine/state_transfer.hpp"
+#include "hf/hub_cache.hpp"
+#include "hf/model_source.hpp"
+#include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/files.hpp"
-#include "io/metrics.hpp"
-#include "io/raw/folder_walk.hpp"
-#include "io/raw/raw_files.hpp"
-#include "io/weights/checkpoint_folder.hpp"
-#include "train/data/step_windows.hpp"
-#include "train/models/hub_cache.hpp"
-#include "train/models/model_source.hpp"
-#include "train/models/weights.hpp"
-#include "train/settings/run_file.hpp"
-#include "train/settings/typed_path.hpp"
-#include "train/state/run_state.hpp"
+#include "io/metrics/metrics.hpp"
+#include "io/records/folder_walk.hpp"
+#include "io/records/raw_files.hpp"
+#include "options/run_file.hpp"
+#include "options/typed_path.hpp"
+#include "run/state/run_state.hpp"
+#include "tools/inspect/step_sequences.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-void describe_model(const ModelSource& model, Json& facts) {
+void describe_model(const hf::ModelSource& model, Json& facts) {
   int64_t parameters = 0;
-  for (const TensorInfo& tensor : model.weights()->tensors()) {
-    if (!is_buffer(tensor.name)) parameters += tensor.size();
+  for (const io::TensorInfo& tensor : model.weights()->tensors()) {
+    if (!engine::is_buffer(tensor.name)) parameters += tensor.size();
   }
-  const DecoderConfig& config = model.config();
+  const model::DecoderConfig& config = model.config();
   facts.set("model_type", config.family)
       .set("parameters", parameters)
       .set("tensors", model.weights()->tensors().size());
-  facts.set("layers", config.layers()).set("width", config.width).set("heads", config.heads);
+  facts.set("layers", config.layers()).set("width", config.hidden_size).set("heads", config.heads);
   facts.set("kv_heads", config.kv_heads)
       .set("vocab_size", config.vocab_size)
       .set("max_positions", config.max_positions);
-  facts.set("has_tokenizer", model.companions().contains("tokenizer.json"));
+  facts.set("has_tokenizer", model.tokenizer_files().contains("tokenizer.json"));
 }
 
 void describe_checkpoint(const fs::path& folder, bool reads_all, Json& facts) {
-  const ModelSource model = ModelSource::open(folder);
-  const CheckpointReader& checkpoint = *model.checkpoint();
+  const hf::ModelSource model = hf::ModelSource::open(folder);
+  const io::CheckpointReader& checkpoint = *model.checkpoint();
   reads_all ? checkpoint.check() : checkpoint.check_sizes();
-  const RunState state = read_run_state(checkpoint);
+  const run::RunState state = run::read_run_state(checkpoint);
   facts.set("checkpoint", folder.string())
       .set("step", checkpoint.step())
       .set("total_steps", state.total_steps);
@@ -52,9 +52,9 @@ void describe_checkpoint(const fs::path& folder, bool reads_all, Json& facts) {
 
 void describe_run(const fs::path& folder, Json& facts) {
   Json steps = Json::array();
-  for (const SavedStep& saved : CheckpointFolder(folder).list()) steps.push(saved.step);
+  for (const io::SavedStep& saved : io::CheckpointFolder(folder).list()) steps.push(saved.step);
   facts.set("checkpoints", steps);
-  for_each_metrics_row(folder / "metrics.jsonl", [&](const Json& row) {
+  io::for_each_metrics_row(folder / "metrics.jsonl", [&](const Json& row) {
     facts.set("last_step", row["step"]);
     for (const char* key : {"loss", "valid_loss", "tokens_per_s"}) {
       if (row.has(key) || row.has_null(key)) facts.set(key, row[key]);
@@ -63,23 +63,23 @@ void describe_run(const fs::path& folder, Json& facts) {
 }
 
 void describe_tokens(const fs::path& path, Json& facts) {
-  if (raw_format(path) && fs::exists(path)) {
+  if (io::raw_format(path) && fs::exists(path)) {
     refuse("{} is raw text; to see it as it will be trained on, name it in a run file and inspect that",
            path.string());
   }
-  open_corpus(path, {.vocab_size = INT32_MAX})->add_facts(facts);
+  data::open_corpus(path, {.vocab_size = INT32_MAX})->add_facts(facts);
 }
 
 Json describe(const fs::path& path, bool checks) {
   Json facts = Json::object();
-  const std::optional<fs::path> checkpoint = resolve_checkpoint(path);
+  const std::optional<fs::path> checkpoint = io::resolve_checkpoint(path);
   if (checks && !checkpoint) refuse("--check needs a checkpoint, and {} holds none", path.string());
   if (fs::exists(path / "metrics.jsonl")) {
     describe_run(path, facts.set("kind", "run"));
   } else if (checkpoint) {
     facts.set("kind", "checkpoint");
-  } else if (fs::is_directory(path) && (fs::exists(path / "config.json") || !holds_token_files(path))) {
-    describe_model(ModelSource::open(path), facts.set("kind", "model"));
+  } else if (fs::is_directory(path) && (fs::exists(path / "config.json") || !data::holds_token_files(path))) {
+    describe_model(hf::ModelSource::open(path), facts.set("kind", "model"));
   } else {
     describe_tokens(path, facts.set("kind", "tokens"));
   }
@@ -112,13 +112,13 @@ std::string printable(const std::string& text) {
 
 void print_step(const Json& step) {
   fmt::print(
-      "step {0} takes batch {1} of the original order, which data.skip={1} passes over. Scored tokens are in "
+      "step {0} takes batch {1} of the original order, which data.skip={1} passes over. Loss tokens are in "
       "⟦ ⟧.\n",
       step.get_int("step"), step.get_int("batch"));
   int64_t number = 0;
-  for (const Json& window : step["windows"].items()) {
-    fmt::print("\n== window {}: {}\n", ++number, printable(window.get_string("source")));
-    for (const Json& span : window["spans"].items()) {
+  for (const Json& sequence : step["windows"].items()) {
+    fmt::print("\n== sequence {}: {}\n", ++number, printable(sequence.get_string("source")));
+    for (const Json& span : sequence["spans"].items()) {
       const bool scored = span.get_bool("scored");
       fmt::print("{}{}{}", scored ? "⟦" : "", printable(span.get_string("text")), scored ? "⟧" : "");
     }
@@ -130,10 +130,10 @@ int run_inspect(const Arguments& arguments, Runtime& /*runtime*/) {
   const fs::path path = arguments.operands[0];
   const bool is_run_file =
       path.extension() == ".toml" || (arguments.has("step") && fs::is_regular_file(path));
-  if (!is_run_file) refuse_broken_link(path);
+  if (!is_run_file) io::refuse_broken_link(path);
   if (std::error_code error; !is_run_file && fs::status(path, error).type() == fs::file_type::not_found &&
-                             !names_something(path) && !is_glob(path) && path != "synthetic") {
-    refuse_missing(path, "give a run folder or a checkpoint, or a model, a run file or a token file");
+                             !options::names_something(path) && !io::is_glob(path) && path != "synthetic") {
+    hf::refuse_missing(path, "give a run folder or a checkpoint, or a model, a run file or a token file");
   }
   if (!is_run_file && !arguments.overrides.empty())
     refuse("settings can be given only with a run file, and {} is none", path.string());
@@ -141,15 +141,16 @@ int run_inspect(const Arguments& arguments, Runtime& /*runtime*/) {
     if (arguments.has("check"))
       refuse("--check is for a checkpoint, and goes with neither --step nor a run file");
     const int64_t number = arguments.count("step", 1);
-    const Json step = is_run_file ? describe_planned_step(read_run_file(path, arguments.overrides), number)
-                                  : describe_step(path, number);
+    const Json step =
+        is_run_file ? tools::describe_planned_step(options::read_run_file(path, arguments.overrides), number)
+                    : tools::describe_step(path, number);
     arguments.has("json") ? fmt::print("{}\n", step.dump()) : print_step(step);
     return 0;
   }
   Json facts;
   try {
     facts = describe(path, arguments.has("check"));
-  } catch (const DamagedCheckpoint& damage) {
+  } catch (const io::DamagedCheckpoint& damage) {
     if (!arguments.has("check")) throw;
     fail("{}", damage.what());  // Finding damage is the check's result, not bad input.
   }
@@ -165,14 +166,15 @@ int run_inspect(const Arguments& arguments, Runtime& /*runtime*/) {
 }  // namespace
 
 Command inspect_command() {
-  return {.name = "inspect",
-          .summary = "Describe a run folder, checkpoint, model or token file, or show a step's data.",
-          .operands = {"PATH"},
-          .flags = {{"json", "", "print one JSON object"},
-                    {"step", "N", "print that step's windows and loss mask, for a run folder or a run file"},
-                    {"check", "", "read every byte of the checkpoint, and exit 1 if it is damaged"}},
-          .takes_overrides = true,
-          .run = run_inspect};
+  return {
+      .name = "inspect",
+      .summary = "Describe a run folder, checkpoint, model or token file, or show a step's data.",
+      .operands = {"PATH"},
+      .flags = {{"json", "", "print one JSON object"},
+                {"step", "N", "print that step's sequences and loss mask, for a run folder or a run file"},
+                {"check", "", "read every byte of the checkpoint, and exit 1 if it is damaged"}},
+      .takes_overrides = true,
+      .run = run_inspect};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

@@ -1,14 +1,14 @@
 // The weft program: finds the subcommand, and turns errors into one message and an exit status.
 #include <cstdio>
 
+#include "base/error.hpp"
+#include "base/strings.hpp"
 #include "cli/command.hpp"
 #include "cli/completion.hpp"
 #include "cli/word_advice.hpp"
-#include "core/error.hpp"
-#include "core/text.hpp"
-#include "io/webhook.hpp"
+#include "io/metrics/webhook.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 constexpr int kFailed = 1;
@@ -38,7 +38,7 @@ int dispatch(const std::vector<std::string>& words, Runtime& runtime) {
   if (words[0] == "help" && words.size() > 1) return dispatch({words[1], "--help"}, runtime);
   if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") return print(overview(commands));
   if (words[0] == "--version") return print("weft " WEFT_VERSION "\n");
-  if (words[0] == "--key-table") return print(tabulate_options());  // For scripts/update-key-table.
+  if (words[0] == "--key-table") return print(options::tabulate_options());  // For scripts/update-key-table.
 
   for (const Command& command : commands) {
     if (command.name != words[0]) continue;
@@ -50,20 +50,21 @@ int dispatch(const std::vector<std::string>& words, Runtime& runtime) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::cli
 
 int main(int argc, char** argv) {
   // Before MPI starts, since the shell that asks may itself be a task of a job.
   if (argc > 1 && std::string_view(argv[1]) == "--complete")
-    return std::fputs(weft::completions(weft::all_commands(), {argv + 2, argv + argc}).c_str(), stdout) < 0;
-  weft::Runtime runtime(argc > 1 && std::string_view(argv[1]) == "train");
+    return std::fputs(weft::cli::completions(weft::cli::all_commands(), {argv + 2, argv + argc}).c_str(),
+                      stdout) < 0;
+  weft::cli::Runtime runtime(argc > 1 && std::string_view(argv[1]) == "train");
   try {
-    const int status = weft::dispatch({argv + 1, argv + argc}, runtime);
+    const int status = weft::cli::dispatch({argv + 1, argv + argc}, runtime);
     if (std::fflush(stdout) != 0) weft::fail("standard output could not be written");
     return status;
   } catch (const weft::InputError& error) {
-    runtime.job().abort(weft::kBadInput, "weft: " + weft::hide_addresses(error.what()));
+    runtime.job().abort(weft::cli::kBadInput, "weft: " + weft::io::hide_addresses(error.what()));
   } catch (const std::exception& error) {
-    runtime.job().abort(weft::kFailed, fmt::format("weft: {}", error.what()));
+    runtime.job().abort(weft::cli::kFailed, fmt::format("weft: {}", error.what()));
   }
 }

@@ -5,20 +5,20 @@
 
 #include <algorithm>
 
-#include "core/log.hpp"
-#include "core/text.hpp"
-#include "train/inputs.hpp"
-#include "train/plan/choices.hpp"
-#include "train/run_setup.hpp"
-#include "train/settings/run_file.hpp"
+#include "base/log.hpp"
+#include "base/strings.hpp"
+#include "options/run_file.hpp"
+#include "plan/choices.hpp"
+#include "run/inputs.hpp"
+#include "run/run_setup.hpp"
 
-namespace weft::planning {
+namespace weft::cli::planning {
 namespace {
 
 constexpr int64_t kDefaultPlans = 10;
 
 // A plan needs neither the weights nor the tokenizer, which a laptop may well lack.
-ModelSource open_config(Options options) {
+hf::ModelSource open_config(options::Options options) {
   options.data.tokenizer.clear();
   std::error_code absent;
   if (const std::filesystem::path config = options.model.from / "config.json";
@@ -26,16 +26,16 @@ ModelSource open_config(Options options) {
     options.model.config = config;
     options.model.from.clear();
   }
-  return open_model(options, {});
+  return run::open_model(options, {});
 }
 
-int64_t count_steps(Options options) {
-  const Options::Train& train = options.train;
+int64_t count_steps(options::Options options) {
+  const options::Options::Train& train = options.train;
   if (train.tokens > 0) return ceil_div(train.tokens, train.global_batch * options.data.seq_len);
   if (train.epochs == 0) return train.steps;
   try {
-    check_complete(options);
-    resolve_length(options, open_training_data(options, open_model(options, {})));
+    run::check_complete(options);
+    run::resolve_length(options, run::open_training_data(options, run::open_model(options, {})));
   } catch (const InputError& error) {
     log_line(fmt::format("note: the time to finish is unknown, since train.epochs needs the data: {}",
                          error.what()));
@@ -46,8 +46,8 @@ int64_t count_steps(Options options) {
 int ranks_to_plan_for(const Arguments& arguments) {
   if (!arguments.has("ranks")) refuse("--ranks is missing; give the ranks to plan for, such as --ranks 8");
   const int64_t ranks = arguments.count("ranks", 0);
-  if (ranks < 1 || ranks > kMostPlannedRanks)
-    refuse("--ranks is {}; it must be from 1 to {}", ranks, format_count(kMostPlannedRanks));
+  if (ranks < 1 || ranks > plan::kMostPlannedRanks)
+    refuse("--ranks is {}; it must be from 1 to {}", ranks, format_count(plan::kMostPlannedRanks));
   return static_cast<int>(ranks);
 }
 
@@ -61,24 +61,25 @@ int run_plan(const Arguments& arguments, Runtime& runtime) {
     if (rank >= ranks) refuse("--explain-rank is {}; it must be from 0 to {}", rank, ranks - 1);
     only_rank = static_cast<int>(rank);
   }
-  Options options = read_run_file(arguments.operands[0], arguments.overrides);
+  options::Options options = options::read_run_file(arguments.operands[0], arguments.overrides);
   if (options.train.global_batch == 0)
-    refuse("train.global_batch is missing; give the windows in one step, such as 32");
-  const ModelSource model = open_config(options);
-  warn_of_long_windows(options.data.seq_len, model.config());
-  const Seat& seat = runtime.job().seat();
-  const Cluster cluster = describe_cluster(arguments, options.train, ranks, seat.cores * seat.local_size);
-  if (const std::vector<std::string> keys = replaced_keys(options); !keys.empty()) {
+    refuse("train.global_batch is missing; give the sequences in one step, such as 32");
+  const hf::ModelSource model = open_config(options);
+  options::warn_of_long_sequences(options.data.seq_len, model.config());
+  const job::RankInfo& rank_info = runtime.job().rank_info();
+  const plan::Cluster cluster =
+      describe_cluster(arguments, options.train, ranks, rank_info.cores * rank_info.local_size);
+  if (const std::vector<std::string> keys = plan::replaced_keys(options); !keys.empty()) {
     log_line(fmt::format("note: the plans replace the run file's {}; a key on the command line is held",
                          fmt::join(keys, ", ")));
   }
 
-  const PlanRequest request{options, model.config(), cluster, ranks};
-  const std::vector<Plan> plans = find_plans(request, count);
+  const plan::PlanRequest request{options, model.config(), cluster, ranks};
+  const std::vector<plan::Plan> plans = plan::find_plans(request, count);
   const Outline outline{arguments, request, count_steps(options)};
   if (arguments.has("json")) {
     Json list = Json::array();
-    for (const Plan& plan : plans) list.push(plan_as_json(outline, plan));
+    for (const plan::Plan& plan : plans) list.push(plan_as_json(outline, plan));
     fmt::print("{}\n", list.dump(2));
   } else {
     fmt::print("{}", plans_as_text(outline, plans));
@@ -89,16 +90,16 @@ int run_plan(const Arguments& arguments, Runtime& runtime) {
 }
 
 }  // namespace
-}  // namespace weft::planning
+}  // namespace weft::cli::planning
 
-weft::Command weft::plan_command() {
+weft::cli::Command weft::cli::plan_command() {
   return {
       .name = "plan",
       .summary = "List the layouts that fit, best first, with their predicted memory and speed.",
       .operands = {"RUN.toml"},
       .flags = {{"ranks", "N", "the ranks to plan for; required"},
                 {"gpu", "NAME", "a card, such as a100, h100 or b200, or cpu for this machine",
-                 preset_names()},
+                 plan::preset_names()},
                 {"memory-gib", "GIB", "one rank's memory, in place of the preset's"},
                 {"ranks-per-node", "N", "by default the card's usual node, or all the ranks of this machine"},
                 {"link-gbs", "GB/S", "a rank's rate within a node, each way"},

@@ -4,30 +4,31 @@
 #include <optional>
 
 #include "cli/command.hpp"
-#include "train/plan/search.hpp"
+#include "plan/search.hpp"
 
-namespace weft::planning {
+namespace weft::cli::planning {
 
 // The hardware that the flags describe. It fills in train.precision, and says what it assumed.
-Cluster describe_cluster(const Arguments& arguments, Options::Train& settings, int ranks, int cores);
+plan::Cluster describe_cluster(const Arguments& arguments, options::Options::Train& settings, int ranks,
+                               int cores);
 
 struct Outline {
   const Arguments& arguments;
-  const PlanRequest& request;
+  const plan::PlanRequest& request;
   int64_t steps = 0;  // Zero is unknown.
 };
 
-Json plan_as_json(const Outline& outline, const Plan& plan);
+Json plan_as_json(const Outline& outline, const plan::Plan& plan);
 // A table of all, and the details of the first.
-std::string plans_as_text(const Outline& outline, const std::vector<Plan>& plans);
+std::string plans_as_text(const Outline& outline, const std::vector<plan::Plan>& plans);
 // For a shell.
-std::string sbatch_line(const Outline& outline, const Plan& plan);
-std::string mpiexec_line(const Outline& outline, const Plan& plan);
+std::string sbatch_line(const Outline& outline, const plan::Plan& plan);
+std::string mpiexec_line(const Outline& outline, const plan::Plan& plan);
 
 // The ranks' places, shards and schedules. A large job is abridged, unless one rank is asked for.
-std::string explain(const PlanRequest& request, const Plan& plan, std::optional<int> only_rank);
+std::string explain(const plan::PlanRequest& request, const plan::Plan& plan, std::optional<int> only_rank);
 
 // Columns that line up. The first row holds the headings.
 std::string format_columns(const std::vector<std::vector<std::string>>& rows);
 
-}  // namespace weft::planning
+}  // namespace weft::cli::planning

@@ -2,13 +2,14 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/log.hpp"
+#include "base/strings.hpp"
 #include "cli/plan.hpp"
-#include "core/log.hpp"
-#include "core/text.hpp"
-#include "io/memory_room.hpp"
-#include "train/plan/gpu_table.hpp"
+#include "io/files.hpp"
+#include "job/gpu_table.hpp"
+#include "job/memory_room.hpp"
 
-namespace weft::planning {
+namespace weft::cli::planning {
 namespace {
 
 struct Hardware {
@@ -20,7 +21,7 @@ struct Hardware {
 Hardware named_hardware(const std::string& flag) {
   std::string name = flag;
   for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  const std::vector<std::string> names = preset_names();
+  const std::vector<std::string> names = plan::preset_names();
   if (std::ranges::count(names, name) == 0) {
     refuse("--gpu is \"{:.80}\"; use {}. For another card, take the nearest, with --memory-gib and --bench",
            flag, list_choices(names));
@@ -36,20 +37,20 @@ Hardware assume(Hardware hardware, std::string_view reason) {
 Hardware benchmarked_hardware(const Json& bench) {
   const std::string device = bench.get_string("device");
   if (device.starts_with("cpu")) return assume({"cpu"}, "the device of --bench");
-  const std::string name = gpu_name_in(device);
-  if (const GpuSheet* sheet = find_gpu_sheet(name))
+  const std::string name = plan::gpu_name_in(device);
+  if (const job::GpuSheet* sheet = job::find_gpu_sheet(name))
     return assume({std::string(sheet->preset)}, "the device of --bench");
   log_line(
       fmt::format("warning: weft has no data sheet for the {:.80}, so what --bench did not measure is as for "
                   "--gpu {}, with "
                   "no NVLink; give --memory-gib, and --link-gbs if it ran on one rank",
-                  name, kUnknownGpuPreset));
-  return {std::string(kUnknownGpuPreset)};
+                  name, plan::kUnknownGpuPreset));
+  return {std::string(plan::kUnknownGpuPreset)};
 }
 
 Hardware installed_hardware(const GpuInfo& gpu) {
-  const GpuSheet* sheet = find_gpu_sheet(gpu.name);
-  Hardware hardware{std::string(sheet != nullptr ? sheet->preset : kUnknownGpuPreset), gpu.memory_bytes,
+  const job::GpuSheet* sheet = job::find_gpu_sheet(gpu.name);
+  Hardware hardware{std::string(sheet != nullptr ? sheet->preset : plan::kUnknownGpuPreset), gpu.memory_bytes,
                     DeviceModel{DeviceKind::cuda, gpu.architecture, gpu.multiprocessors}};
   if (sheet != nullptr) return assume(hardware, "with the memory of this machine's " + gpu.name);
   log_line(fmt::format(
@@ -59,7 +60,7 @@ Hardware installed_hardware(const GpuInfo& gpu) {
   return hardware;
 }
 
-Hardware assumed_hardware(const Options::Train& settings, const Json& bench, int ranks, int cores) {
+Hardware assumed_hardware(const options::Options::Train& settings, const Json& bench, int ranks, int cores) {
   if (!bench.is_null()) return benchmarked_hardware(bench);
   if (settings.device == "cpu") return assume({"cpu"}, "since train.device is \"cpu\"");
   if (const std::vector<GpuInfo> gpus = survey_gpus().gpus; !gpus.empty()) return installed_hardware(gpus[0]);
@@ -79,11 +80,11 @@ double positive_flag(const Arguments& arguments, const std::string& flag, double
   return value * unit;
 }
 
-Cluster this_machine(const Options::Train& settings, int ranks_per_node, int cores) {
+plan::Cluster this_machine(const options::Options::Train& settings, int ranks_per_node, int cores) {
   const auto threads =
       static_cast<int>(settings.threads > 0 ? settings.threads : std::max(1, cores / ranks_per_node));
-  Cluster cluster = cpu_cluster(threads, parse_precision(settings.precision));
-  cluster.memory_bytes = host_memory_bytes() / ranks_per_node;
+  plan::Cluster cluster = plan::cpu_cluster(threads, options::parse_precision(settings.precision));
+  cluster.memory_bytes = job::host_memory_bytes() / ranks_per_node;
   cluster.ranks_per_core = std::max(1.0, static_cast<double>(ranks_per_node) * threads / cores);
   cluster.ranks_per_node = ranks_per_node;
   return cluster;
@@ -91,30 +92,31 @@ Cluster this_machine(const Options::Train& settings, int ranks_per_node, int cor
 
 }  // namespace
 
-Cluster describe_cluster(const Arguments& arguments, Options::Train& settings, int ranks, int cores) {
-  const Json bench = arguments.has("bench") ? Json::read(arguments.flags.at("bench")) : Json();
+plan::Cluster describe_cluster(const Arguments& arguments, options::Options::Train& settings, int ranks,
+                               int cores) {
+  const Json bench = arguments.has("bench") ? io::read_json(arguments.flags.at("bench")) : Json();
   const Hardware hardware = arguments.has("gpu") ? named_hardware(arguments.flags.at("gpu"))
                                                  : assumed_hardware(settings, bench, ranks, cores);
   const bool is_cpu = hardware.preset == "cpu";
   if (settings.precision.empty()) settings.precision = is_cpu ? "fp32" : "bf16";
-  const DType precision = parse_precision(settings.precision);
+  const DType precision = options::parse_precision(settings.precision);
   const int64_t node = arguments.count("ranks-per-node", ranks);
-  if (node < 1 || node > kMostPlannedRanks)
-    refuse("--ranks-per-node is {}; it must be from 1 to {}", node, format_count(kMostPlannedRanks));
+  if (node < 1 || node > plan::kMostPlannedRanks)
+    refuse("--ranks-per-node is {}; it must be from 1 to {}", node, format_count(plan::kMostPlannedRanks));
 
-  Cluster cluster = is_cpu ? this_machine(settings, std::min(ranks, static_cast<int>(node)), cores)
-                           : gpu_cluster(hardware.preset, precision);
+  plan::Cluster cluster = is_cpu ? this_machine(settings, std::min(ranks, static_cast<int>(node)), cores)
+                                 : plan::gpu_cluster(hardware.preset, precision);
   if (arguments.has("ranks-per-node")) cluster.ranks_per_node = static_cast<int>(node);
   if (hardware.memory_bytes > 0) cluster.memory_bytes = hardware.memory_bytes;
   if (hardware.device) cluster.device = *hardware.device;
   if (arguments.has("constants"))
-    adopt_constants(cluster, Json::parse(arguments.flags.at("constants"), "--constants"));
+    plan::adopt_constants(cluster, Json::parse(arguments.flags.at("constants"), "--constants"));
   if (arguments.has("bench")) {
     if (bench.get_string("device").starts_with("cpu") != is_cpu) {
       refuse("{} is \"{:.80}\", but --gpu is {}; leave out one of --gpu and --bench", bench["device"].where(),
              bench.get_string("device"), hardware.preset);
     }
-    adopt_measurements(cluster, bench, precision);
+    plan::adopt_measurements(cluster, bench, precision);
   }
   cluster.memory_bytes = static_cast<int64_t>(
       positive_flag(arguments, "memory-gib", 1 << 30, static_cast<double>(cluster.memory_bytes)));
@@ -124,4 +126,4 @@ Cluster describe_cluster(const Arguments& arguments, Options::Train& settings, i
   return cluster;
 }
 
-}  // namespace weft::planning
+}  // namespace weft::cli::planning

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/strings.hpp"
 #include "cli/plan.hpp"
-#include "core/text.hpp"
-#include "train/plan/dry_run.hpp"
+#include "plan/dry_run.hpp"
 
-namespace weft::planning {
+namespace weft::cli::planning {
 namespace {
 
 constexpr int kMostRanksShown = 64;
@@ -20,8 +20,8 @@ std::string format_span(Range range) {
   return range.size() == 1 ? std::to_string(range.begin) : fmt::format("{}-{}", range.begin, range.end - 1);
 }
 
-std::string layers_of(const Layout& layout, int pipeline_rank) {
-  const PipelineShape& shape = layout.decoder.pipeline;
+std::string layers_of(const engine::Layout& layout, int pipeline_rank) {
+  const parallel::PipelineShape& shape = layout.decoder.pipeline;
   const std::vector<int>& counts = layout.decoder.stage_layers;
   std::vector<std::string> spans;
   for (int chunk = 0; chunk < shape.chunks; ++chunk) {
@@ -35,17 +35,17 @@ std::string layers_of(const Layout& layout, int pipeline_rank) {
 }
 
 // Each column's heading and this rank's cell.
-std::vector<std::pair<std::string, std::string>> shards_of(const PlanRequest& request, const Layout& layout,
-                                                           int rank) {
-  const DecoderConfig& model = request.model;
-  const MeshShape& mesh = layout.mesh;
-  const MeshPlace place = place_of(rank, mesh);
+std::vector<std::pair<std::string, std::string>> shards_of(const plan::PlanRequest& request,
+                                                           const engine::Layout& layout, int rank) {
+  const model::DecoderConfig& model = request.model;
+  const parallel::MeshShape& mesh = layout.mesh;
+  const parallel::MeshPlace place = parallel::place_of(rank, mesh);
   std::vector<std::pair<std::string, std::string>> cells;
   for (const auto& [heading, index] : {std::pair{"rank", rank},
                                        {"node", rank / request.cluster.ranks_per_node},
                                        {"pp", place.pp},
                                        {"dp", place.dp},
-                                       {"sp", place.sp},
+                                       {"sp", place.cp},
                                        {"tp", place.tp}}) {
     cells.emplace_back(heading, std::to_string(index));
   }
@@ -53,21 +53,22 @@ std::vector<std::pair<std::string, std::string>> shards_of(const PlanRequest& re
     cells.emplace_back(heading, format_span(part_of(count, parts, index)));
   };
   add_part("windows", request.options.train.global_batch, mesh.dp, place.dp);
-  if (mesh.sp > 1)
-    cells.emplace_back("window chunks",
-                       fmt::format("{},{} of {}", place.sp, 2 * mesh.sp - 1 - place.sp, 2 * mesh.sp));
+  if (mesh.cp > 1)
+    cells.emplace_back("sequence chunks",
+                       fmt::format("{},{} of {}", place.cp, 2 * mesh.cp - 1 - place.cp, 2 * mesh.cp));
   if (layout.decoder.plan.splits_heads()) {
     const int kv_shards = std::gcd(mesh.tp, model.kv_heads);
     add_part("heads", model.heads, mesh.tp, place.tp);
     add_part("kv heads", model.kv_heads, kv_shards, place.tp / (mesh.tp / kv_shards));
-    add_part("mlp", model.experts.count > 0 ? model.experts.width : model.mlp_width, mesh.tp, place.tp);
+    add_part("mlp", model.experts.count > 0 ? model.experts.intermediate_size : model.intermediate_size,
+             mesh.tp, place.tp);
     add_part("vocabulary", model.vocab_size, mesh.tp, place.tp);
   } else if (mesh.tp > 1) {
     cells.emplace_back("part of each matrix", fmt::format("{} of {}", place.tp, mesh.tp));
   }
   if (model.experts.count > 0) add_part("experts", model.experts.count, mesh.ep, place.dp % mesh.ep);
   if (layout.store.zero > 0) {
-    cells.emplace_back("zero shard", fmt::format("{} of {}", (place.dp * mesh.sp + place.sp) % mesh.zero_size,
+    cells.emplace_back("zero shard", fmt::format("{} of {}", (place.dp * mesh.cp + place.cp) % mesh.zero_size,
                                                  mesh.zero_size));
   }
   cells.emplace_back("layers", layers_of(layout, place.pp));
@@ -75,7 +76,7 @@ std::vector<std::pair<std::string, std::string>> shards_of(const PlanRequest& re
 }
 
 // Of a large job: the start of the first pipeline rank's, and the first of each later one's.
-std::vector<int> ranks_to_show(const MeshShape& mesh) {
+std::vector<int> ranks_to_show(const parallel::MeshShape& mesh) {
   const int per_stage = mesh.tp * mesh.replicas();
   std::vector<int> ranks;
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
@@ -86,7 +87,8 @@ std::vector<int> ranks_to_show(const MeshShape& mesh) {
   return ranks;
 }
 
-std::string format_actions(const std::vector<Action>& actions, const PipelineShape& shape, bool abridges) {
+std::string format_actions(const std::vector<parallel::Action>& actions, const parallel::PipelineShape& shape,
+                           bool abridges) {
   std::vector<std::string> words;
   for (int64_t i = 0; i < std::ssize(actions); ++i) {
     if (const int64_t skipped = std::ssize(actions) - kMostActionsShown;
@@ -101,16 +103,17 @@ std::string format_actions(const std::vector<Action>& actions, const PipelineSha
   return fmt::format("{}", fmt::join(words, " "));
 }
 
-std::string schedules_of(const PlanRequest& request, const Layout& layout, std::optional<int> only_rank) {
-  const PipelineShape& shape = layout.decoder.pipeline;
-  const int64_t micro_batches = micro_batches_of(layout, request.options.train.global_batch);
+std::string schedules_of(const plan::PlanRequest& request, const engine::Layout& layout,
+                         std::optional<int> only_rank) {
+  const parallel::PipelineShape& shape = layout.decoder.pipeline;
+  const int64_t micro_batches = plan::micro_batches_of(layout, request.options.train.global_batch);
   const int64_t listed = std::min(micro_batches, kMostMicroBatchesListed);
   std::string text = fmt::format(
       "Schedules{}. F is forward and B backward, or I for its input and W for its weights; then the "
       "micro-batch{}.\n",
       listed < micro_batches ? fmt::format(", as if there were only {} micro-batches", listed) : "",
       shape.chunks > 1 ? ", and @ the stage" : "");
-  const Actions actions = training_actions(shape, static_cast<int>(listed));
+  const parallel::Actions actions = parallel::training_actions(shape, static_cast<int>(listed));
   const int64_t per_stage = layout.mesh.ranks() / shape.ranks;
   for (int rank = 0; rank < shape.ranks; ++rank) {
     const Range ranks = Range{0, per_stage}.shifted(rank * per_stage);
@@ -123,8 +126,8 @@ std::string schedules_of(const PlanRequest& request, const Layout& layout, std::
 
 }  // namespace
 
-std::string explain(const PlanRequest& request, const Plan& plan, std::optional<int> only_rank) {
-  const MeshShape& mesh = plan.layout.mesh;
+std::string explain(const plan::PlanRequest& request, const plan::Plan& plan, std::optional<int> only_rank) {
+  const parallel::MeshShape& mesh = plan.layout.mesh;
   const std::vector<int> ranks = only_rank ? std::vector{*only_rank} : ranks_to_show(mesh);
   std::vector<std::vector<std::string>> rows(1);
   for (const int rank : ranks) {
@@ -136,8 +139,8 @@ std::string explain(const PlanRequest& request, const Plan& plan, std::optional<
   }
   const bool is_abridged = !only_rank && std::ssize(ranks) < mesh.ranks();
   return fmt::format("Places and shards, where rank = ((pp*{} + dp)*{} + sp)*{} + tp.{}\n{}\n{}", mesh.dp,
-                     mesh.sp, mesh.tp, is_abridged ? " --explain-rank shows any that is left out." : "",
+                     mesh.cp, mesh.tp, is_abridged ? " --explain-rank shows any that is left out." : "",
                      format_columns(rows), schedules_of(request, plan.layout, only_rank));
 }
 
-}  // namespace weft::planning
+}  // namespace weft::cli::planning

@@ -5,9 +5,9 @@
 #include <cctype>
 
 #include "cli/plan.hpp"
-#include "train/plan/choices.hpp"
+#include "plan/choices.hpp"
 
-namespace weft::planning {
+namespace weft::cli::planning {
 namespace {
 
 namespace fs = std::filesystem;
@@ -38,8 +38,8 @@ std::string batch_script() {
   return "slurm/train.sbatch";
 }
 
-std::string with_run(std::vector<std::string> words, const Outline& outline, const Plan& plan) {
-  const Options& options = outline.request.options;
+std::string with_run(std::vector<std::string> words, const Outline& outline, const plan::Plan& plan) {
+  const options::Options& options = outline.request.options;
   words.push_back(outline.arguments.operands[0]);
   // Naming the plan's settings would hold them, on however many ranks the job comes back.
   const bool chooses_again = options.parallel.automatic;
@@ -49,13 +49,13 @@ std::string with_run(std::vector<std::string> words, const Outline& outline, con
   for (const std::string& setting : outline.arguments.overrides) {
     const std::string key = setting.substr(0, setting.find('='));
     // A webhook's address is a secret.
-    if ((chooses_again || std::ranges::count(kChosenKeys, key) == 0) && key != "monitor.webhook" &&
+    if ((chooses_again || std::ranges::count(plan::kChosenKeys, key) == 0) && key != "monitor.webhook" &&
         !(names_device && key == "train.device"))
       words.push_back("--" + setting);
   }
   if (names_device) words.push_back(fmt::format("--train.device={}", device));
   if (!chooses_again) {
-    for (const std::string& setting : as_overrides(plan_settings(plan, options)))
+    for (const std::string& setting : plan::as_overrides(plan::plan_settings(plan, options)))
       words.push_back("--" + setting);
   }
   std::ranges::transform(words, words.begin(), shell_word);
@@ -64,7 +64,7 @@ std::string with_run(std::vector<std::string> words, const Outline& outline, con
 
 }  // namespace
 
-std::string sbatch_line(const Outline& outline, const Plan& plan) {
+std::string sbatch_line(const Outline& outline, const plan::Plan& plan) {
   const int ranks = outline.request.ranks;
   const int per_node = std::min(ranks, outline.request.cluster.ranks_per_node);
   std::vector<std::string> words{"sbatch", fmt::format("--nodes={}", ceil_div(ranks, per_node)),
@@ -75,9 +75,9 @@ std::string sbatch_line(const Outline& outline, const Plan& plan) {
   return with_run(std::move(words), outline, plan);
 }
 
-std::string mpiexec_line(const Outline& outline, const Plan& plan) {
+std::string mpiexec_line(const Outline& outline, const plan::Plan& plan) {
   return with_run({"mpiexec", "-n", std::to_string(outline.request.ranks), this_program(), "train"}, outline,
                   plan);
 }
 
-}  // namespace weft::planning
+}  // namespace weft::cli::planning

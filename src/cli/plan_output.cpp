@@ -4,14 +4,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strings.hpp"
 #include "cli/plan.hpp"
-#include "core/text.hpp"
 #include "model/flops.hpp"
-#include "train/plan/choices.hpp"
-#include "train/plan/disk_estimate.hpp"
-#include "train/plan/dry_run.hpp"
+#include "plan/choices.hpp"
+#include "plan/disk_estimate.hpp"
+#include "plan/dry_run.hpp"
 
-namespace weft::planning {
+namespace weft::cli::planning {
 namespace {
 
 double in_mib(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
@@ -24,7 +24,7 @@ std::string_view axis_of_group(std::string_view group) {
 }
 
 // Bytes that the fullest rank sends in a step.
-Json traffic_by_axis(const Plan& plan) {
+Json traffic_by_axis(const plan::Plan& plan) {
   Json traffic = Json::object();
   for (const char* axis : {"dp", "tp", "sp", "pp", "ep"}) {
     int64_t sum = 0;
@@ -35,12 +35,12 @@ Json traffic_by_axis(const Plan& plan) {
   return traffic;
 }
 
-double share_of_peak(const PlanRequest& request, const Plan& plan) {
-  return plan.tokens_per_second() * model_flops_per_token(request.model, plan.layout.decoder.seq_len) /
+double mfu(const plan::PlanRequest& request, const plan::Plan& plan) {
+  return plan.tokens_per_second() * model::model_flops_per_token(request.model, plan.layout.decoder.seq_len) /
          (request.cluster.flops * request.ranks / request.cluster.ranks_per_core);
 }
 
-double seconds_to_finish(const Outline& outline, const Plan& plan) {
+double seconds_to_finish(const Outline& outline, const plan::Plan& plan) {
   return static_cast<double>(outline.steps) * plan.time.seconds.total();
 }
 
@@ -53,15 +53,15 @@ std::string format_rate(double rate) {
   return rate < 100 ? fmt::format("{:.3g}", rate) : format_count(std::llround(rate));
 }
 
-std::vector<std::string> table_row(const Outline& outline, const Plan& plan) {
-  const MeshShape& mesh = plan.layout.mesh;
-  const Options::Parallel& parallel = plan.options.parallel;
+std::vector<std::string> table_row(const Outline& outline, const plan::Plan& plan) {
+  const parallel::MeshShape& mesh = plan.layout.mesh;
+  const options::Options::Parallel& parallel = plan.options.parallel;
   const auto size = [](int64_t value) { return std::to_string(value); };
   const std::string tp_mode = parallel.tp_plan == "megatron" ? parallel.tp_mode : parallel.tp_plan + " plan";
   const std::string chunks = parallel.chunks > 1 ? fmt::format(" x{}", parallel.chunks) : "";
   return {size(mesh.dp),
           size(mesh.tp),
-          size(mesh.sp),
+          size(mesh.cp),
           size(mesh.pp),
           size(mesh.ep),
           mesh.zero_size < mesh.replicas() ? fmt::format("{} over {}", parallel.zero, mesh.zero_size)
@@ -76,22 +76,22 @@ std::vector<std::string> table_row(const Outline& outline, const Plan& plan) {
           outline.steps > 0 ? format_long_duration(seconds_to_finish(outline, plan)) : "unknown"};
 }
 
-std::string memory_lines(const PlanRequest& request, const Plan& plan) {
-  const MemoryEstimate& memory = plan.memory;
+std::string memory_lines(const plan::PlanRequest& request, const plan::Plan& plan) {
+  const plan::MemoryEstimate& memory = plan.memory;
   std::vector<std::string> parts;
   parts.reserve(kPurposes);
   for (size_t i = 0; i < kPurposes; ++i) {
-    parts.push_back(
-        fmt::format("{} {}", purpose_key(static_cast<Purpose>(i)), format_bytes(memory.by_purpose.at(i))));
+    parts.push_back(fmt::format("{} {}", plan::purpose_key(static_cast<Purpose>(i)),
+                                format_bytes(memory.by_purpose.at(i))));
   }
   std::string text =
       fmt::format("  memory   {} on rank {}, the fullest, beside {} for {}:\n           {}, gaps {}\n",
                   format_bytes(memory.peak_bytes), memory.rank, format_bytes(plan.reserve_bytes),
                   request.cluster.is_cpu() ? "the program and MPI" : "the CUDA context, NCCL and cuBLAS",
                   fmt::join(parts, ", "), format_bytes(memory.peak_bytes - memory.used_bytes()));
-  if (const ExpertConfig& experts = request.model.experts; experts.count > 0) {
+  if (const model::MoEConfig& experts = request.model.experts; experts.count > 0) {
     const double skew =
-        std::min<double>(plan.layout.mesh.ep, static_cast<double>(experts.count) / experts.chosen);
+        std::min<double>(plan.layout.mesh.ep, static_cast<double>(experts.count) / experts.top_k);
     text += fmt::format(
         "  experts  all this assumes even routing. In the worst case all tokens choose the same experts:\n"
         "           that takes {}, which also fits{}\n",
@@ -101,31 +101,32 @@ std::string memory_lines(const PlanRequest& request, const Plan& plan) {
   return text;
 }
 
-std::string time_lines(const Outline& outline, const Plan& plan) {
+std::string time_lines(const Outline& outline, const plan::Plan& plan) {
   const Json traffic = traffic_by_axis(plan);
   std::vector<std::string> sent;
   for (const std::string& axis : traffic.keys()) {
     if (traffic.get_int(axis) > 0)
       sent.push_back(fmt::format("{} {}", axis, format_bytes(traffic.get_int(axis))));
   }
-  const Seconds& seconds = plan.time.seconds;
+  const plan::Seconds& seconds = plan.time.seconds;
   std::vector<std::string> shares;
-  for (size_t i = 0; i < kSpentNames.size(); ++i) {
+  for (size_t i = 0; i < plan::kSpentNames.size(); ++i) {
     if (seconds.parts.at(i) > 0)
       shares.push_back(
-          fmt::format("{} {:.1f}%", kSpentNames.at(i), 100 * seconds.parts.at(i) / seconds.total()));
+          fmt::format("{} {:.1f}%", plan::kSpentNames.at(i), 100 * seconds.parts.at(i) / seconds.total()));
   }
-  const Layout& layout = plan.layout;
+  const engine::Layout& layout = plan.layout;
   const int64_t batch = plan.options.train.global_batch;
   std::string text = fmt::format(
       "  traffic  {}\n  bubble   {:.1f}% of the useful time; micro-batches in a step: {}\n"
       "  step     {:.3g} s: {}\n  speed    {} tokens/s, {:.0f}% of the peak\n",
       sent.empty() ? "none" : fmt::format("sent by that rank in a step: {}", fmt::join(sent, ", ")),
-      100 * plan.time.bubble, micro_batches_of(layout, batch), seconds.total(), fmt::join(shares, ", "),
-      format_rate(plan.tokens_per_second()), 100 * share_of_peak(outline.request, plan));
+      100 * plan.time.bubble, plan::micro_batches_of(layout, batch), seconds.total(), fmt::join(shares, ", "),
+      format_rate(plan.tokens_per_second()), 100 * mfu(outline.request, plan));
   if (batch < layout.mesh.dp) {
     text += fmt::format(
-        "  idle     {} of the {} data ranks would get no window; a larger train.global_batch would use all\n",
+        "  idle     {} of the {} data ranks would get no sequence; a larger train.global_batch would use "
+        "all\n",
         layout.mesh.dp - batch, layout.mesh.dp);
   }
   if (outline.steps > 0) {
@@ -136,8 +137,8 @@ std::string time_lines(const Outline& outline, const Plan& plan) {
   return text;
 }
 
-std::string disk_line(const Outline& outline, const Plan& plan) {
-  const DiskEstimate disk = estimate_disk(outline.request.model, plan, outline.steps);
+std::string disk_line(const Outline& outline, const plan::Plan& plan) {
+  const plan::DiskEstimate disk = plan::estimate_disk(outline.request.model, plan, outline.steps);
   if (disk.checkpoints == 0) return "  disk     none for checkpoints, since checkpoint.enabled is false\n";
   return fmt::format(
       "  disk     {} for each checkpoint; up to {} for {} at a time\n", format_bytes(disk.checkpoint_bytes),
@@ -159,17 +160,17 @@ std::string format_columns(const std::vector<std::vector<std::string>>& rows) {
   return text;
 }
 
-Json plan_as_json(const Outline& outline, const Plan& plan) {
+Json plan_as_json(const Outline& outline, const plan::Plan& plan) {
   Json by_purpose = Json::object();
   for (size_t i = 0; i < kPurposes; ++i)
-    by_purpose.set(purpose_key(static_cast<Purpose>(i)), in_mib(plan.memory.by_purpose.at(i)));
+    by_purpose.set(plan::purpose_key(static_cast<Purpose>(i)), in_mib(plan.memory.by_purpose.at(i)));
   Json seconds = Json::object();
-  for (size_t i = 0; i < kSpentNames.size(); ++i)
-    seconds.set(kSpentNames.at(i), plan.time.seconds.parts.at(i));
-  const DiskEstimate disk = estimate_disk(outline.request.model, plan, outline.steps);
+  for (size_t i = 0; i < plan::kSpentNames.size(); ++i)
+    seconds.set(plan::kSpentNames.at(i), plan.time.seconds.parts.at(i));
+  const plan::DiskEstimate disk = plan::estimate_disk(outline.request.model, plan, outline.steps);
   Json entry = Json::object();
   entry.set("format_version", 1)
-      .set("settings", plan_settings(plan, outline.request.options))
+      .set("settings", plan::plan_settings(plan, outline.request.options))
       .set("peak_memory_mib", in_mib(plan.memory.peak_bytes))
       .set("worst_case_memory_mib", in_mib(plan.memory.worst_case_bytes))
       .set("reserve_mib", in_mib(plan.reserve_bytes))
@@ -188,14 +189,14 @@ Json plan_as_json(const Outline& outline, const Plan& plan) {
   return entry;
 }
 
-std::string plans_as_text(const Outline& outline, const std::vector<Plan>& plans) {
-  const PlanRequest& request = outline.request;
-  const Cluster& cluster = request.cluster;
+std::string plans_as_text(const Outline& outline, const std::vector<plan::Plan>& plans) {
+  const plan::PlanRequest& request = outline.request;
+  const plan::Cluster& cluster = request.cluster;
   std::vector<std::vector<std::string>> rows{{"dp", "tp", "sp", "pp", "ep", "zero", "tp_mode", "schedule",
                                               "micro_batch", "recompute", "memory", "bubble", "tokens/s",
                                               "finish"}};
-  for (const Plan& plan : plans) rows.push_back(table_row(outline, plan));
-  const Plan& best = plans.front();
+  for (const plan::Plan& plan : plans) rows.push_back(table_row(outline, plan));
+  const plan::Plan& best = plans.front();
   std::string text = fmt::format(
       "{}, {}, {} x {} tokens a step in {}, on {} x {} with {} each, {} to a node.\n"
       "Every figure is a prediction.\n\n{}\nPredictions for the first:\n{}{}\n",
@@ -203,10 +204,10 @@ std::string plans_as_text(const Outline& outline, const std::vector<Plan>& plans
       request.options.data.seq_len, request.options.train.precision, format_count(request.ranks),
       cluster.name, format_bytes(cluster.memory_bytes), cluster.ranks_per_node, format_columns(rows),
       memory_lines(request, best), time_lines(outline, best) + disk_line(outline, best));
-  if (is_held(request.options, "monitor.webhook"))
+  if (plan::is_held(request.options, "monitor.webhook"))
     text += "Add your --monitor.webhook, which is not shown, to:\n";
   if (cluster.is_cpu() && request.ranks <= cluster.ranks_per_node) text += mpiexec_line(outline, best) + "\n";
   return text + sbatch_line(outline, best) + "\n";
 }
 
-}  // namespace weft::planning
+}  // namespace weft::cli::planning

@@ -1,24 +1,25 @@
 // weft report
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/strings.hpp"
 #include "cli/command.hpp"
-#include "core/error.hpp"
-#include "core/log.hpp"
-#include "core/text.hpp"
 #include "io/files.hpp"
-#include "report/page.hpp"
-#include "train/settings/typed_path.hpp"
-#include "train/state/rewind.hpp"
+#include "options/typed_path.hpp"
+#include "run/state/rewind.hpp"
+#include "tools/report/page.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
 fs::path report_destination(const Arguments& arguments) {
-  fs::path out = arguments.has("out") ? mended_path(arguments.flags.at("out")) : arguments.operands[0];
+  fs::path out =
+      arguments.has("out") ? options::mended_path(arguments.flags.at("out")) : arguments.operands[0];
   if (out.empty()) refuse("--out is empty; give the page's file name");
   if (fs::is_directory(out) || !out.has_filename()) out /= "report.html";
   const bool is_blank = !fs::exists(out) || (fs::is_regular_file(out) && fs::is_empty(out));
-  if (!is_blank && !is_report_page(out))
+  if (!is_blank && !tools::is_report_page(out))
     refuse("{} exists and is not a report, so it is not replaced; give another name with --out",
            out.string());
   return out;
@@ -26,12 +27,12 @@ fs::path report_destination(const Arguments& arguments) {
 
 int run_report(const Arguments& arguments, Runtime& /*runtime*/) {
   const std::vector<fs::path> folders(arguments.operands.begin(), arguments.operands.end());
-  for (const fs::path& folder : folders) check_run_folder(folder);
+  for (const fs::path& folder : folders) run::check_run_folder(folder);
   const fs::path out = report_destination(arguments);
-  const std::string page = report_page(folders);
-  make_folders(out.parent_path());
+  const std::string page = tools::report_page(folders);
+  io::make_folders(out.parent_path());
   try {
-    write_atomically(out, page);
+    io::write_atomically(out, page);
   } catch (const std::runtime_error& error) {
     fail("{}; give another place with --out", error.what());
   }
@@ -49,4 +50,4 @@ Command report_command() {
           .run = run_report};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

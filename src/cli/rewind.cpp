@@ -1,16 +1,16 @@
 // weft rewind
-#include "train/state/rewind.hpp"
+#include "run/state/rewind.hpp"
 
+#include "base/error.hpp"
 #include "cli/command.hpp"
-#include "core/error.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 int run_rewind(const Arguments& arguments, Runtime& /*runtime*/) {
   if (!arguments.has("to"))
     refuse("--to is missing; give the step of a checkpoint, which weft inspect lists");
-  rewind_run(arguments.operands[0], arguments.count("to", 0));
+  run::rewind_run(arguments.operands[0], arguments.count("to", 0));
   return 0;
 }
 
@@ -24,4 +24,4 @@ Command rewind_command() {
           .run = run_rewind};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

@@ -4,17 +4,17 @@
 #include <cstdlib>
 #include <set>
 
+#include "base/log.hpp"
+#include "base/standard_streams.hpp"
 #include "cli/bench.hpp"
-#include "core/log.hpp"
-#include "core/signals.hpp"
 #include "core/staged_group.hpp"
-#include "core/standard_streams.hpp"
-#include "core/watchdog.hpp"
 #include "cpu/cpu_device.hpp"
+#include "job/signals.hpp"
+#include "job/watchdog.hpp"
 #include "mpi/bootstrap.hpp"
 #include "mpi/nearest_gpu.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 constexpr double kPeakSeconds = 0.01;
@@ -31,7 +31,7 @@ const char* slurm_gpu_grant() {
 
 // Training on the CPU by accident would waste a whole allocation, so `auto` does so only if no rank has a
 // GPU.
-bool decide_on_gpu(Job& job, const std::string& wanted, const GpuSurvey& survey) {
+bool decide_on_gpu(job::Job& job, const std::string& wanted, const GpuSurvey& survey) {
   const bool has_gpu = !survey.gpus.empty();
   const int64_t with_gpu = job.sum(has_gpu ? 1 : 0);
   if (has_gpu) return true;
@@ -47,7 +47,7 @@ bool decide_on_gpu(Job& job, const std::string& wanted, const GpuSurvey& survey)
   return false;
 }
 
-const GpuInfo& choose_gpu(Job& job, const std::vector<GpuInfo>& gpus) {
+const GpuInfo& choose_gpu(job::Job& job, const std::vector<GpuInfo>& gpus) {
   std::vector<GpuAddress> addresses;
   addresses.reserve(gpus.size());
   for (const GpuInfo& gpu : gpus)
@@ -57,7 +57,7 @@ const GpuInfo& choose_gpu(Job& job, const std::vector<GpuInfo>& gpus) {
 
 // A task may see only its own GPU, as number 0, so it takes the UUID to tell two apart. NCCL lets ranks share
 // a GPU if NCCL_HOSTID makes them look like different machines.
-bool nccl_can_join(Job& job, const GpuInfo& gpu) {
+bool nccl_can_join(job::Job& job, const GpuInfo& gpu) {
   const char* host = std::getenv("NCCL_HOSTID");
   const std::vector<std::string> all = job.all_gather(gpu.uuid + (host != nullptr ? host : ""));
   return std::set(all.begin(), all.end()).size() == all.size();
@@ -69,7 +69,8 @@ Gemm parse_gemm(std::string_view name) {
 }
 
 // Those that are wrong on any rank's card: all ranks must compute alike.
-std::set<HopperKernel> faulty_kernels(Job& job, const GpuInfo& gpu, const GpuOptions& options, DType dtype) {
+std::set<HopperKernel> faulty_kernels(job::Job& job, const GpuInfo& gpu, const GpuOptions& options,
+                                      DType dtype) {
   const std::vector<KernelFault> faults =
       gpu.needs_self_test() ? try_hopper_kernels(options, dtype) : std::vector<KernelFault>{};
   std::set<HopperKernel> faulty;
@@ -96,12 +97,12 @@ Runtime::Runtime(bool catches_signals) : catches_signals_(catches_signals) {
   // Streams that share one of CUDA's 8 default hardware queues lose their overlap. MPI may start the driver.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   const auto join = [&] { job_ = join_job(); };
-  catches_signals ? catch_stop_signals(join) : join();
+  catches_signals ? job::catch_stop_signals(join) : join();
 }
 
 Runtime::~Runtime() { job_->watchdog().watch_device(nullptr); }
 
-Machine Runtime::open_machine(Options::Train& settings) {
+engine::Machine Runtime::open_machine(options::Options::Train& settings) {
   check_launch(*job_);
   if (settings.deterministic) {
     setenv("NCCL_ALGO", "Ring", 1);
@@ -113,22 +114,22 @@ Machine Runtime::open_machine(Options::Train& settings) {
   const bool on_gpu = settings.device != "cpu" && decide_on_gpu(*job_, settings.device, survey);
   settings.device = on_gpu ? "cuda" : "cpu";
   if (settings.precision.empty()) settings.precision = on_gpu ? "bf16" : "fp32";
-  if (settings.threads == 0) settings.threads = job_->seat().cores;
+  if (settings.threads == 0) settings.threads = job_->rank_info().cores;
   if (on_gpu) return open_gpu(choose_gpu(*job_, survey.gpus), settings);
 
   if (settings.gemm == "cublas" && job_->leads()) log_line("note: train.gemm=cublas applies only on a GPU");
   device_ = make_cpu_device(static_cast<int>(settings.threads));
   transport_ = "MPI";
-  const bench::Peak peak = bench::measure_cpu_peak(static_cast<int>(settings.threads),
-                                                   parse_precision(settings.precision), kPeakSeconds);
+  const bench::Peak peak = bench::measure_cpu_peak(
+      static_cast<int>(settings.threads), options::parse_precision(settings.precision), kPeakSeconds);
   return {*job_, *device_,
           [this](int color, int key, const GroupUse& /*use*/) { return job_->split(color, key); },
           peak.flops};
 }
 
-Machine Runtime::open_gpu(const GpuInfo& chosen, const Options::Train& settings) {
+engine::Machine Runtime::open_gpu(const GpuInfo& chosen, const options::Options::Train& settings) {
   GpuOptions options{.index = chosen.index, .gemm = parse_gemm(settings.gemm)};
-  options.without = faulty_kernels(*job_, chosen, options, parse_precision(settings.precision));
+  options.without = faulty_kernels(*job_, chosen, options, options::parse_precision(settings.precision));
   std::unique_ptr<Gpu> gpu = make_gpu(options);
   gpu_ = gpu.get();
   device_ = std::move(gpu);
@@ -137,7 +138,7 @@ Machine Runtime::open_gpu(const GpuInfo& chosen, const Options::Train& settings)
   const bool shared = !nccl_can_join(*job_, chosen);
   transport_ = shared ? "MPI staged through the host" : "NCCL";
   const auto choices = job_->gather(fmt::format("gpu     rank {} (local rank {}) uses {}", job_->rank(),
-                                                job_->seat().local_rank, device_->description()));
+                                                job_->rank_info().local_rank, device_->description()));
   for (const std::string& line : choices) log_line(line);
   if (shared && job_->leads())
     log_line("warning: some ranks share a GPU, so they use " + transport_ + " instead of NCCL");
@@ -149,8 +150,8 @@ Machine Runtime::open_gpu(const GpuInfo& chosen, const Options::Train& settings)
             return shared ? stage_through_host(*device_, job_->split(color, key))
                           : gpu_->make_nccl_group(*job_, color, key, use);
           },
-          bench::published_peak(chosen, parse_precision(settings.precision)).flops / sharers,
+          bench::published_peak(chosen, options::parse_precision(settings.precision)).flops / sharers,
           [this] { return gpu_->free_bytes() + gpu_->allocator().held_bytes(); }};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

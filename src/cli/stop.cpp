@@ -1,12 +1,12 @@
 // weft stop
+#include "base/error.hpp"
+#include "base/log.hpp"
 #include "cli/command.hpp"
-#include "core/error.hpp"
-#include "core/log.hpp"
+#include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/run_lock.hpp"
-#include "io/weights/checkpoint_folder.hpp"
-#include "train/state/rewind.hpp"
+#include "run/state/rewind.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -24,26 +24,27 @@ std::string queue_advice(int64_t slurm_job) {
 int run_stop(const Arguments& arguments, Runtime& /*runtime*/) {
   const fs::path folder = arguments.operands[0];
   // A job that is just starting has written nothing but its lock.
-  const std::optional<RunHolder> holder = fs::is_directory(folder) ? find_live_holder(folder) : std::nullopt;
+  const std::optional<io::RunHolder> holder =
+      fs::is_directory(folder) ? io::find_live_holder(folder) : std::nullopt;
   if (!holder || holder->command == "rewind") {
-    check_run_folder(folder);
+    run::check_run_folder(folder);
     log_line(fmt::format("no job is running in {}, so none was stopped{}", folder.string(),
-                         queue_advice(last_slurm_job(folder))));
+                         queue_advice(io::last_slurm_job(folder))));
     return 0;
   }
-  request_stop(*holder);
+  io::request_stop(*holder);
   log_line(fmt::format("asked {} to save and end after its current step", holder->description));
   if (!arguments.has("wait")) return 0;
 
-  const Ending ending = wait_for_end(*holder);
-  const std::vector<SavedStep> saved = CheckpointFolder(folder).list();
+  const io::Ending ending = io::wait_for_end(*holder);
+  const std::vector<io::SavedStep> saved = io::CheckpointFolder(folder).list();
   const std::string state = saved.empty()
                                 ? "the run has no checkpoint"
                                 : fmt::format("the newest checkpoint is of step {}", saved.back().step);
-  if (ending == Ending::died) fail("the job died; {}{}", state, queue_advice(holder->slurm_job));
-  log_line(ending == Ending::obeyed ? fmt::format("the job has ended; {}", state)
-                                    : fmt::format("the job ended before it saw the request; {}{}", state,
-                                                  queue_advice(holder->slurm_job)));
+  if (ending == io::Ending::died) fail("the job died; {}{}", state, queue_advice(holder->slurm_job));
+  log_line(ending == io::Ending::obeyed ? fmt::format("the job has ended; {}", state)
+                                        : fmt::format("the job ended before it saw the request; {}{}", state,
+                                                      queue_advice(holder->slurm_job)));
   return 0;
 }
 
@@ -57,4 +58,4 @@ Command stop_command() {
           .run = run_stop};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

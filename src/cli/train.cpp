@@ -1,21 +1,21 @@
 // weft train
 #include "cli/command.hpp"
-#include "train/run.hpp"
-#include "train/settings/run_file.hpp"
+#include "options/run_file.hpp"
+#include "run/run.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 constexpr int kStartAgain = 75;  // EX_TEMPFAIL
 
 int run_train(const Arguments& arguments, Runtime& runtime) {
-  Options options = read_run_file(arguments.operands[0], arguments.overrides);
+  options::Options options = options::read_run_file(arguments.operands[0], arguments.overrides);
   if (arguments.has("print-settings")) {
-    if (runtime.job().leads()) fmt::print("{}", format_run_file(options));
+    if (runtime.job().leads()) fmt::print("{}", options::format_run_file(options));
     return 0;
   }
-  const Machine machine = runtime.open_machine(options.train);
-  return train(options, machine) == Outcome::interrupted ? kStartAgain : 0;
+  const engine::Machine machine = runtime.open_machine(options.train);
+  return run::train(options, machine) == run::Outcome::interrupted ? kStartAgain : 0;
 }
 
 }  // namespace
@@ -31,4 +31,4 @@ Command train_command() {
           .run = run_train};
 }
 
-}  // namespace weft
+}  // namespace weft::cli

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "core/text.hpp"
-#include "train/settings/key_advice.hpp"
+#include "base/strings.hpp"
+#include "options/key_advice.hpp"
 
-namespace weft {
+namespace weft::cli {
 namespace {
 
 // Words that other tools use, with spaces between them, and what weft has for them.
@@ -75,11 +75,13 @@ std::string advice_on_flag(const std::string& flag, const Command& command) {
     return fmt::format("did you mean --{}?", meant);
   if (command.takes_overrides)
     return flag == "config" ? "the run file needs no flag, and a model's config.json is --model.config"
-                            : advice_on_key(flag);
+                            : options::advice_on_key(flag);
   if (!command.operands.empty() &&
       is_listed(spelled, "input model model-name-or-path load checkpoint output-dir save"))
     return "paths follow the command with no flag";
-  return advice_on_foreign_key(flag).empty() ? "" : fmt::format("weft {} has no such setting", command.name);
+  return options::advice_on_foreign_key(flag).empty()
+             ? ""
+             : fmt::format("weft {} has no such setting", command.name);
 }
 
-}  // namespace weft
+}  // namespace weft::cli

@@ -6,10 +6,10 @@
 
 #include "cli/command.hpp"
 
-namespace weft {
+namespace weft::cli {
 
 std::string advice_on_command(const std::string& word, const std::vector<Command>& commands);
 // `flag` is without its dashes. Empty if there is nothing to say.
 std::string advice_on_flag(const std::string& flag, const Command& command);
 
-}  // namespace weft
+}  // namespace weft::cli

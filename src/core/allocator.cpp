@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
+#include "base/range.hpp"
+#include "base/strings.hpp"
 #include "core/memory_users.hpp"
-#include "core/range.hpp"
-#include "core/text.hpp"
 
-namespace weft {
+namespace weft::inline core {
 namespace {
 
 constexpr int64_t kAlignment = 256;
@@ -79,4 +79,4 @@ std::string Allocator::out_of_memory(int64_t bytes, Purpose purpose) const {
                      describe(purpose), format_bytes(held_bytes_), describe_users(wanted));
 }
 
-}  // namespace weft
+}  // namespace weft::inline core

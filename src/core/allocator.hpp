@@ -11,7 +11,7 @@
 #include <span>
 #include <string>
 
-namespace weft {
+namespace weft::inline core {
 
 enum class Purpose : uint8_t { weights, gradients, optimizer, activations, workspace };
 constexpr size_t kPurposes = 5;
@@ -59,4 +59,4 @@ class Allocator {
   std::array<int64_t, kPurposes> used_bytes_{};
 };
 
-}  // namespace weft
+}  // namespace weft::inline core

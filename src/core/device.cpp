@@ -2,19 +2,19 @@
 
 #include <chrono>
 
-#include "core/activity.hpp"
-#include "core/error.hpp"
+#include "base/activity.hpp"
+#include "base/error.hpp"
 
 #include "core/device_traits.hpp"
 
-namespace weft {
+namespace weft::inline core {
 namespace {
 
-struct HostMoment final : Moment {
+struct HostEvent final : Event {
   std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
 
-  double seconds_after(const Moment& earlier) const override {
-    return std::chrono::duration<double>(time - static_cast<const HostMoment&>(earlier).time).count();
+  double seconds_after(const Event& earlier) const override {
+    return std::chrono::duration<double>(time - static_cast<const HostEvent&>(earlier).time).count();
   }
 };
 
@@ -28,7 +28,7 @@ void Device::run_activation_of(const Matmul& call) {
     activate_backward({call.activation, call.preactivation, call.c, call.preactivation});
 }
 
-std::unique_ptr<Moment> Device::mark() { return std::make_unique<HostMoment>(); }
+std::unique_ptr<Event> Device::record_event() { return std::make_unique<HostEvent>(); }
 
 Tensor Device::allocate(DType dtype, int64_t rows, int64_t cols, Purpose purpose) {
   WEFT_ASSERT(rows >= 0 && cols >= 0);
@@ -55,4 +55,4 @@ Tensor Device::indices(const std::vector<int32_t>& values, int64_t cols) {
   return tensor;
 }
 
-}  // namespace weft
+}  // namespace weft::inline core

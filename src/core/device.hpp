@@ -7,11 +7,10 @@
 #include <vector>
 
 #include "core/allocator.hpp"
-#include "core/expert_kernels.hpp"
-#include "core/kernels.hpp"
+#include "core/ops/ops.hpp"
 #include "core/tensor.hpp"
 
-namespace weft {
+namespace weft::inline core {
 
 enum class DeviceKind : uint8_t { cpu, cuda };
 
@@ -30,11 +29,11 @@ struct DeviceHints {
 };
 
 // The time at which a device got to some point in its work.
-class Moment {
+class Event {
  public:
-  virtual ~Moment() = default;
+  virtual ~Event() = default;
   // Both are from one device, which has passed them.
-  virtual double seconds_after(const Moment& earlier) const = 0;
+  virtual double seconds_after(const Event& earlier) const = 0;
 };
 
 class Device {
@@ -62,40 +61,15 @@ class Device {
   virtual void download(const Tensor& from, void* host) = 0;
   virtual void synchronize() = 0;
   // By default the host's clock, which is right for a device whose calls have run when they return.
-  virtual std::unique_ptr<Moment> mark();
+  virtual std::unique_ptr<Event> record_event();
 
   virtual void zero(const Tensor& x) = 0;
   // Between equal types, or between fp32 and a 16-bit float.
   virtual void copy(const Tensor& from, const Tensor& to) = 0;
-  // sums[0, c] += the sum of column c. x: T [tokens, width]; sums: fp32 [1, width].
-  virtual void add_column_sums(const Tensor& x, const Tensor& sums) = 0;
-  // total += the sum of squares. x: fp32 [1, n]; total: fp64 [1, 1]. The result depends on the values and on
-  // n, not on the address.
-  virtual void add_squares(const Tensor& x, const Tensor& total) = 0;
 
-  virtual void matmul(const Matmul& call) = 0;
-  virtual void matmul_group(const GroupedMatmul& call) = 0;
-  virtual void combine(const Combine& call) = 0;
-  virtual void norm(const Norm& call) = 0;
-  virtual void norm_backward(const NormBackward& call) = 0;
-  virtual void activate(const Activate& call) = 0;
-  virtual void activate_backward(const ActivateBackward& call) = 0;
-  virtual void rotary(const Rotary& call) = 0;
-  virtual void lookup(const Lookup& call) = 0;
-  virtual void lookup_backward(const LookupBackward& call) = 0;
-  virtual void attention(const Attention& call) = 0;
-  virtual void attention_delta(const AttentionDelta& call) = 0;
-  virtual void attention_backward(const AttentionBackward& call) = 0;
-  virtual void softmax_stats(const SoftmaxStats& call) = 0;
-  virtual void cross_entropy(const CrossEntropy& call) = 0;
-  virtual void route(const Route& call) = 0;
-  virtual void route_sums(const RouteSums& call) = 0;
-  virtual void route_backward(const RouteBackward& call) = 0;
-  virtual void mix_rows(const MixRows& call) = 0;
-  virtual void mix_rows_backward(const MixRowsBackward& call) = 0;
-  virtual void fill_normal(const FillNormal& call) = 0;
-  virtual void gradient_factor(const GradientFactor& call) = 0;
-  virtual void adamw(const AdamW& call) = 0;
+#define WEFT_DECLARE(Op, name) virtual void name(const Op& call) = 0;
+  WEFT_OPS(WEFT_DECLARE)
+#undef WEFT_DECLARE
 
   // For a device that has not fused it: the call's activation, if it has one, once c is stored.
   void run_activation_of(const Matmul& call);
@@ -104,4 +78,4 @@ class Device {
   Allocator allocator_;
 };
 
-}  // namespace weft
+}  // namespace weft::inline core

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "base/range.hpp"
 #include "core/device.hpp"
-#include "core/range.hpp"
 
-namespace weft {
+namespace weft::inline core {
 
 constexpr DeviceHints hints_of(DeviceKind kind) {
   if (kind == DeviceKind::cpu) return {.micro_batch_tokens = 2048, .logits_bytes = int64_t{52} << 20};
@@ -32,4 +32,4 @@ constexpr int64_t gpu_lookup_carries(int64_t tokens) {
   return chunks > 1 ? chunks + gpu_lookup_carries(chunks) : 0;
 }
 
-}  // namespace weft
+}  // namespace weft::inline core

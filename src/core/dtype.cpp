@@ -5,9 +5,9 @@
 #include <array>
 #include <cstring>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
-namespace weft {
+namespace weft::inline core {
 
 std::string_view name_of(DType dtype) {
   constexpr std::array<std::string_view, 5> names{"fp32", "bf16", "fp16", "fp64", "i32"};
@@ -42,4 +42,4 @@ void narrow(const float* from, void* to, DType dtype, int64_t count) {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::inline core

@@ -5,14 +5,23 @@
 #include <cstdint>
 #include <string_view>
 
-namespace weft {
+namespace weft::inline core {
 
 // Weights and activations are fp32, bf16 or fp16. i32 holds indices, and fp64 a step's few totals.
 enum class DType : uint8_t { fp32, bf16, fp16, fp64, i32 };
 
 constexpr int64_t size_of(DType dtype) {
-  if (dtype == DType::fp64) return 8;
-  return dtype == DType::bf16 || dtype == DType::fp16 ? 2 : 4;
+  switch (dtype) {
+    case DType::bf16:
+    case DType::fp16:
+      return 2;
+    case DType::fp32:
+    case DType::i32:
+      return 4;
+    case DType::fp64:
+      return 8;
+  }
+  __builtin_unreachable();
 }
 
 std::string_view name_of(DType dtype);
@@ -32,4 +41,4 @@ uint16_t to_fp16(float value);
 void widen(const void* from, DType dtype, float* to, int64_t count);
 void narrow(const float* from, void* to, DType dtype, int64_t count);
 
-}  // namespace weft
+}  // namespace weft::inline core

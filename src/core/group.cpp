@@ -2,9 +2,9 @@
 
 #include <exception>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
-namespace weft {
+namespace weft::inline core {
 namespace {
 
 class SoloGroup final : public Group {
@@ -24,18 +24,17 @@ class SoloGroup final : public Group {
 Handle::Handle(std::unique_ptr<Pending> pending, std::vector<Tensor> tensors)
     : state_(std::make_unique<State>(State{std::move(pending), std::move(tensors)})) {}
 
-Handle& Handle::operator=(Handle&& other) noexcept(false) {
-  wait();
+Handle& Handle::operator=(Handle&& other) noexcept {
+  drop();
   state_ = std::move(other.state_);
   return *this;
 }
 
-Handle::~Handle() noexcept(false) {
+void Handle::drop() noexcept {
+  if (!state_) return;
+  WEFT_ASSERT(std::uncaught_exceptions() > 0);
   // After an error the peers may never answer. The job is about to end, so the call keeps its memory.
-  if (std::uncaught_exceptions() > 0) {
-    [[maybe_unused]] const State* abandoned = state_.release();
-  }
-  wait();
+  [[maybe_unused]] const State* abandoned = state_.release();
 }
 
 void Handle::wait() {
@@ -59,4 +58,4 @@ std::vector<Tensor> tensors_of(const std::vector<Transfer>& sends, const std::ve
   return tensors;
 }
 
-}  // namespace weft
+}  // namespace weft::inline core

@@ -10,9 +10,10 @@
 
 #include "core/tensor.hpp"
 
-namespace weft {
+namespace weft::inline core {
 
-// A call in flight. It holds the call's tensors, so their memory cannot be reused too early.
+// A call in flight. It holds the call's tensors, so their memory cannot be reused too early. It must be
+// waited for before it is dropped or replaced, unless an exception is on its way.
 class [[nodiscard]] Handle {
  public:
   class Pending {
@@ -24,8 +25,8 @@ class [[nodiscard]] Handle {
   Handle() = default;
   Handle(std::unique_ptr<Pending> pending, std::vector<Tensor> tensors);
   Handle(Handle&& other) noexcept = default;
-  Handle& operator=(Handle&& other) noexcept(false);
-  ~Handle() noexcept(false);
+  Handle& operator=(Handle&& other) noexcept;
+  ~Handle() { drop(); }
 
   // Later work on the device sees the result. On a GPU it is the stream that waits, not the host.
   void wait();
@@ -35,6 +36,8 @@ class [[nodiscard]] Handle {
     std::unique_ptr<Pending> pending;
     std::vector<Tensor> tensors;
   };
+  void drop() noexcept;
+
   std::unique_ptr<State> state_;
 };
 
@@ -99,4 +102,4 @@ using GroupMaker = std::function<std::unique_ptr<Group>(int color, int key, cons
 
 std::vector<Tensor> tensors_of(const std::vector<Transfer>& sends, const std::vector<Transfer>& receives);
 
-}  // namespace weft
+}  // namespace weft::inline core

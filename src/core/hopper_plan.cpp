@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <limits>
 
-namespace weft::hopper {
+namespace weft::inline core::hopper {
 namespace {
 
 constexpr int64_t kMostSplitBytes = int64_t{64} << 20;
@@ -111,4 +111,4 @@ int64_t workspace_bytes(const AttentionInputs& in, int parts) {
   return 4 * (of_queries + of_keys + of_parts + 1);
 }
 
-}  // namespace weft::hopper
+}  // namespace weft::inline core::hopper

@@ -2,9 +2,9 @@
 // size. The CUDA device goes by them, and so does the planner, in any build.
 #pragma once
 
-#include "core/expert_kernels.hpp"
+#include "core/ops/ops.hpp"
 
-namespace weft::hopper {
+namespace weft::inline core::hopper {
 
 constexpr int kArchitecture = 90;  // Their instructions exist on no other.
 
@@ -39,4 +39,4 @@ int attention_parts(const AttentionInputs& in, int multiprocessors);
 // About an fp32 dQ, plus an fp32 dK and dV for each part if there are several.
 int64_t workspace_bytes(const AttentionInputs& in, int parts);
 
-}  // namespace weft::hopper
+}  // namespace weft::inline core::hopper

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/text.hpp"
+#include "base/strings.hpp"
 
-namespace weft {
+namespace weft::inline core {
 namespace {
 
 struct PurposeText {
@@ -40,4 +40,4 @@ std::string describe_users(const std::array<int64_t, kPurposes>& bytes) {
   return text;
 }
 
-}  // namespace weft
+}  // namespace weft::inline core

@@ -3,7 +3,7 @@
 
 #include "core/allocator.hpp"
 
-namespace weft {
+namespace weft::inline core {
 
 // "optimizer state"
 const char* describe(Purpose purpose);
@@ -11,4 +11,4 @@ const char* describe(Purpose purpose);
 // shrink it.
 std::string describe_users(const std::array<int64_t, kPurposes>& bytes);
 
-}  // namespace weft
+}  // namespace weft::inline core

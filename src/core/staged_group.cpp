@@ -1,6 +1,6 @@
 #include "core/staged_group.hpp"
 
-namespace weft {
+namespace weft::inline core {
 namespace {
 
 Tensor host_twin(const Tensor& tensor) {
@@ -81,4 +81,4 @@ std::unique_ptr<Group> stage_through_host(Device& device, std::unique_ptr<Group>
   return std::make_unique<StagedGroup>(device, std::move(on_host));
 }
 
-}  // namespace weft
+}  // namespace weft::inline core

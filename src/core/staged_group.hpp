@@ -7,8 +7,8 @@
 #include "core/device.hpp"
 #include "core/group.hpp"
 
-namespace weft {
+namespace weft::inline core {
 
 std::unique_ptr<Group> stage_through_host(Device& device, std::unique_ptr<Group> on_host);
 
-}  // namespace weft
+}  // namespace weft::inline core

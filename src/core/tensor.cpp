@@ -1,8 +1,8 @@
 #include "core/tensor.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
-namespace weft {
+namespace weft::inline core {
 
 Tensor Tensor::borrow(void* data, DType dtype, int64_t rows, int64_t cols) {
   return {.data = static_cast<std::byte*>(data), .dtype = dtype, .rows = rows, .cols = cols, .stride = cols};
@@ -27,4 +27,4 @@ Tensor Tensor::reshape(int64_t new_rows, int64_t new_cols) const {
   return view;
 }
 
-}  // namespace weft
+}  // namespace weft::inline core

@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/range.hpp"
 #include "core/dtype.hpp"
-#include "core/range.hpp"
 
-namespace weft {
+namespace weft::inline core {
 
 struct Tensor {
   std::byte* data = nullptr;  // Null only for an absent tensor; one with zero rows has an address.
@@ -44,4 +44,4 @@ struct Tensor {
   Tensor flat() const { return reshape(1, size()); }
 };
 
-}  // namespace weft
+}  // namespace weft::inline core

@@ -3,7 +3,7 @@
 #include <exception>
 #include <optional>
 
-namespace weft {
+namespace weft::inline core {
 namespace {
 
 class TracedCall final : public Handle::Pending {
@@ -68,7 +68,7 @@ class TracedGroup final : public Group {
 
 void Timeline::start() {
   device_.synchronize();
-  origin_ = device_.mark();
+  origin_ = device_.record_event();
 }
 
 std::vector<Timeline::Entry> Timeline::take() {
@@ -85,12 +85,12 @@ std::vector<Timeline::Entry> Timeline::take() {
 
 Span::Span(Timeline* timeline, std::string category, std::string name) : timeline_(timeline) {
   if (timeline == nullptr || !timeline->running()) return;
-  entry_ = {std::move(category), std::move(name), timeline->device_.mark()};
+  entry_ = {std::move(category), std::move(name), timeline->device_.record_event()};
 }
 
 Span::~Span() {
   if (!entry_.start || !timeline_->running() || std::uncaught_exceptions() > 0) return;
-  entry_.end = timeline_->device_.mark();
+  entry_.end = timeline_->device_.record_event();
   timeline_->marked_.push_back(std::move(entry_));
 }
 
@@ -98,4 +98,4 @@ std::unique_ptr<Group> traced(std::unique_ptr<Group> group, Timeline& timeline, 
   return std::make_unique<TracedGroup>(std::move(group), timeline, std::move(name));
 }
 
-}  // namespace weft
+}  // namespace weft::inline core

@@ -8,7 +8,7 @@
 #include "core/device.hpp"
 #include "core/group.hpp"
 
-namespace weft {
+namespace weft::inline core {
 
 class Timeline {
  public:
@@ -34,11 +34,11 @@ class Timeline {
 
   struct Marked {
     std::string category, name;
-    std::unique_ptr<Moment> start, end;
+    std::unique_ptr<Event> start, end;
   };
 
   Device& device_;
-  std::unique_ptr<Moment> origin_;
+  std::unique_ptr<Event> origin_;
   std::vector<Marked> marked_;
 };
 
@@ -58,4 +58,4 @@ class Span {
 // Records each call as a transfer, from its posting to the end of the wait for it, and that wait by itself.
 std::unique_ptr<Group> traced(std::unique_ptr<Group> group, Timeline& timeline, std::string name);
 
-}  // namespace weft
+}  // namespace weft::inline core

@@ -288,7 +288,7 @@ void add_attention_gradients(Workers& workers, const AttentionBackward& call) {
 
 void install_attention(Kernels& kernels) {
   kernels.attention = attention;
-  kernels.add_attention_gradients = add_attention_gradients;
+  kernels.attention_backward = add_attention_gradients;
 }
 
 }  // namespace weft::cpu::HWY_NAMESPACE

@@ -7,7 +7,7 @@
 
 #include "cpu/bf16_units.hpp"
 #include "cpu/dispatch.hpp"
-#include "cpu/product_tasks.hpp"
+#include "cpu/gemm_tasks.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/bf16_matmul.cpp"
@@ -64,7 +64,7 @@ class PairedBox {
     return call.c.dtype != DType::fp32 && blocks_of(unit).count(call) > 1;
   }
 
-  static int64_t scratch_floats(const Bf16Unit& unit, const ProductTask& task) {
+  static int64_t scratch_floats(const Bf16Unit& unit, const GemmTask& task) {
     const int64_t carried =
         carries_apart(unit, *task.call) ? std::min(kCarriedRows, task.box.rows.size()) : 0;
     return (kPackedRows + kLanes) * kPairStride +
@@ -83,7 +83,7 @@ class PairedBox {
         carried_(carries_apart(unit, call) ? sums_ + unit.tile_rows * width_ : nullptr) {}
 
   // `next` is what this thread will probably have next.
-  void run(const ProductTask& next) const {
+  void run(const GemmTask& next) const {
     const int64_t blocks = blocks_of(unit_).count(call_);
     for (int64_t block = 0; block < blocks; ++block) {
       const Range depth = blocks_of(unit_).at(call_, block);
@@ -204,7 +204,7 @@ class PairedBox {
   float *packed_a_, *untransposed_, *packed_b_, *sums_, *carried_;
 };
 
-void run_paired_task(const Bf16Unit& unit, const ProductTask& task, const ProductTask& next, float* scratch) {
+void run_paired_task(const Bf16Unit& unit, const GemmTask& task, const GemmTask& next, float* scratch) {
   const auto [rows, cols] = task.box;
   const int64_t pieces = PairedBox::carries_apart(unit, *task.call) ? ceil_div(rows.size(), kCarriedRows) : 1;
   unit.acquire();
@@ -215,23 +215,23 @@ void run_paired_task(const Bf16Unit& unit, const ProductTask& task, const Produc
   unit.release();
 }
 
-void bf16_matmul_group(Workers& workers, const Bf16Unit& unit, const std::span<const Matmul>& calls) {
+void bf16_gemms(Workers& workers, const Bf16Unit& unit, const std::span<const Matmul>& calls) {
   const int64_t threads = workers.threads();
   const int64_t block_cols = block_cols_for(unit.block_pairs * int64_t{sizeof(Pair)});
-  std::vector<ProductTask> tasks;
-  cut_products(calls, {unit.tile_rows, unit.tile_cols, block_cols}, threads, tasks);
+  std::vector<GemmTask> tasks;
+  cut_gemms(calls, {unit.tile_rows, unit.tile_cols, block_cols}, threads, tasks);
   int64_t scratch_floats = 0;
-  for (const ProductTask& task : tasks)
+  for (const GemmTask& task : tasks)
     scratch_floats = std::max(scratch_floats, PairedBox::scratch_floats(unit, task));
   workers.run(std::ssize(tasks), scratch_floats, [&](int64_t index, float* scratch) {
     const int64_t next = index + threads;
-    run_paired_task(unit, tasks[index], next < std::ssize(tasks) ? tasks[next] : ProductTask{}, scratch);
+    run_paired_task(unit, tasks[index], next < std::ssize(tasks) ? tasks[next] : GemmTask{}, scratch);
   });
 }
 
 }  // namespace
 
-void install_bf16_matmul(Kernels& kernels) { kernels.bf16_matmul_group = bf16_matmul_group; }
+void install_bf16_matmul(Kernels& kernels) { kernels.bf16_gemms = bf16_gemms; }
 
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
+#include "base/log.hpp"
 #include "core/dtype.hpp"
-#include "core/log.hpp"
 
 namespace weft::cpu {
 namespace {

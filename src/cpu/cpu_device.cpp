@@ -4,11 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <optional>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "cpu/dispatch.hpp"
 #include "cpu/host_memory.hpp"
 // After dispatch.hpp, which chooses the targets.
@@ -76,46 +74,30 @@ class CpuDevice final : public Device {
 
   void zero(const Tensor& x) override { kernels_.zero(workers_, x); }
   void copy(const Tensor& from, const Tensor& to) override { kernels_.copy(workers_, from, to); }
-  void add_column_sums(const Tensor& x, const Tensor& sums) override {
-    kernels_.add_column_sums(workers_, x, sums);
+#define WEFT_DEFINE(Op, name) \
+  void name(const Op& call) override { run(call, kernels_.name); }
+  WEFT_OPS(WEFT_DEFINE)
+#undef WEFT_DEFINE
+
+ private:
+  template <class Op>
+  void run(const Op& call, cpu::Kernels::Kernel<Op> kernel) {
+    WEFT_ASSERT(kernel != nullptr);
+    kernel(workers_, call);
   }
-  void add_squares(const Tensor& x, const Tensor& total) override {
-    kernels_.add_squares(workers_, x, total);
-  }
-  void matmul(const Matmul& call) override {
+  void run(const Matmul& call, cpu::Kernels::Kernel<Matmul> /*none*/) {
     // The kernels fuse an activation that has no gate.
     if (call.activated && call.activated.cols == call.c.cols) return multiply({&call, 1});
     const Matmul plain = call.without_activation();
     multiply({&plain, 1});
     run_activation_of(call);
   }
-  void matmul_group(const GroupedMatmul& call) override {
+  void run(const GroupedMatmul& call, cpu::Kernels::Kernel<GroupedMatmul> /*none*/) {
     multiply(call.of_busy_experts());
     run_activation_of(call.all);
   }
-  void combine(const Combine& call) override { kernels_.combine(workers_, call); }
-  void norm(const Norm& call) override { kernels_.norm(workers_, call); }
-  void norm_backward(const NormBackward& call) override { kernels_.norm_backward(workers_, call); }
-  void activate(const Activate& call) override { kernels_.activate(workers_, call); }
-  void activate_backward(const ActivateBackward& call) override {
-    kernels_.activate_backward(workers_, call);
-  }
-  void rotary(const Rotary& call) override { kernels_.rotary(workers_, call); }
-  void lookup(const Lookup& call) override { kernels_.lookup(workers_, call); }
-  void lookup_backward(const LookupBackward& call) override { kernels_.lookup_backward(workers_, call); }
-  void attention(const Attention& call) override { kernels_.attention(workers_, call); }
-  void attention_delta(const AttentionDelta& call) override { kernels_.attention_delta(workers_, call); }
-  void softmax_stats(const SoftmaxStats& call) override { kernels_.softmax_stats(workers_, call); }
-  void cross_entropy(const CrossEntropy& call) override { kernels_.cross_entropy(workers_, call); }
-  void route(const Route& call) override { kernels_.route(workers_, call); }
-  void route_sums(const RouteSums& call) override { kernels_.route_sums(workers_, call); }
-  void route_backward(const RouteBackward& call) override { kernels_.route_backward(workers_, call); }
-  void mix_rows(const MixRows& call) override { kernels_.mix_rows(workers_, call); }
-  void mix_rows_backward(const MixRowsBackward& call) override { kernels_.mix_rows_backward(workers_, call); }
-  void fill_normal(const FillNormal& call) override { kernels_.fill_normal(workers_, call); }
-  void adamw(const AdamW& call) override { kernels_.adamw(workers_, call); }
 
-  void attention_backward(const AttentionBackward& call) override {
+  void run(const AttentionBackward& call, cpu::Kernels::Kernel<AttentionBackward> add_gradients) {
     // Many tasks add to a key's gradients, which must be rounded only once.
     const bool rounds = call.dk.dtype != DType::fp32;
     AttentionBackward sums = call;
@@ -123,29 +105,19 @@ class CpuDevice final : public Device {
       if (rounds) *sum = allocate(DType::fp32, sum->rows, sum->cols, Purpose::workspace);
       if (!call.accumulate) zero(*sum);
     }
-    kernels_.add_attention_gradients(workers_, sums);
+    add_gradients(workers_, sums);
     if (rounds) {
       copy(sums.dk, call.dk);
       copy(sums.dv, call.dv);
     }
   }
 
-  void gradient_factor(const GradientFactor& call) override {
-    const double squares = *call.squares.as<double>();
-    const double norm = std::sqrt(squares) / call.loss_scale;
-    const double clip = call.max_norm > 0 ? std::min(1.0, call.max_norm / (norm + 1e-6)) : 1.0;
-    const bool finite = std::isfinite(squares) && std::isfinite(*call.loss.as<double>());
-    *call.factor.as<float>() =
-        finite ? static_cast<float>(clip / call.loss_scale) : std::numeric_limits<float>::quiet_NaN();
-  }
-
- private:
   void multiply(std::span<const Matmul> calls) {
     if (calls.empty()) return;
     if (bf16_unit_ && calls.front().a.dtype == DType::bf16) {
-      kernels_.bf16_matmul_group(workers_, *bf16_unit_, calls);
+      kernels_.bf16_gemms(workers_, *bf16_unit_, calls);
     } else {
-      kernels_.matmul_group(workers_, calls);
+      kernels_.gemms(workers_, calls);
     }
   }
 

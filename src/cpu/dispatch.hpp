@@ -19,36 +19,20 @@ namespace weft::cpu {
 
 enum class InstructionSet : uint8_t { avx512, avx2, neon, baseline };
 
-// The members of Device, for one instruction set. Each is described there or in core/kernels.hpp.
+// The members of Device, for one instruction set. Each is described there or in core/ops/ops.hpp.
 struct Kernels {
   template <class... Args>
   using Kernel = void (*)(Workers&, const Args&...);
 
   Kernel<Tensor> zero;
-  Kernel<Tensor, Tensor> copy, add_column_sums, add_squares;
+  Kernel<Tensor, Tensor> copy;
   // Any number of GEMMs at once, which share their types and transposes and write to different places.
-  Kernel<std::span<const Matmul>> matmul_group;
-  Kernel<Bf16Unit, std::span<const Matmul>> bf16_matmul_group;
-  Kernel<Combine> combine;
-  Kernel<Norm> norm;
-  Kernel<NormBackward> norm_backward;
-  Kernel<Activate> activate;
-  Kernel<ActivateBackward> activate_backward;
-  Kernel<Rotary> rotary;
-  Kernel<Lookup> lookup;
-  Kernel<LookupBackward> lookup_backward;
-  Kernel<Attention> attention;
-  Kernel<AttentionDelta> attention_delta;
-  Kernel<AttentionBackward> add_attention_gradients;  // dk and dv are fp32, and always added to.
-  Kernel<SoftmaxStats> softmax_stats;
-  Kernel<CrossEntropy> cross_entropy;
-  Kernel<Route> route;
-  Kernel<RouteSums> route_sums;
-  Kernel<RouteBackward> route_backward;
-  Kernel<MixRows> mix_rows;
-  Kernel<MixRowsBackward> mix_rows_backward;
-  Kernel<FillNormal> fill_normal;
-  Kernel<AdamW> adamw;
+  Kernel<std::span<const Matmul>> gemms;
+  Kernel<Bf16Unit, std::span<const Matmul>> bf16_gemms;
+  // The device runs its GEMM ops through those two. In `attention_backward`, dk and dv are fp32 and added to.
+#define WEFT_DECLARE(Op, name) Kernel<Op> name;
+  WEFT_OPS(WEFT_DECLARE)
+#undef WEFT_DECLARE
 };
 
 // Each fills in the kernels of one file.

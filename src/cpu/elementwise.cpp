@@ -1,4 +1,4 @@
-// Kernels in which each output depends on a few inputs: copies, dropout, activations, rotary positions and
+// Kernels in which each output depends on a few inputs: copies, dropout, activations, RoPE and
 // table lookups.
 #include <cstring>
 
@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "cpu/elementwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/combine-inl.hpp"
+#include "cpu/bias_dropout_add-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
@@ -32,9 +32,9 @@ void copy(Workers& workers, const Tensor& from, const Tensor& to) {
   });
 }
 
-void combine(Workers& workers, const Combine& call) {
+void bias_dropout_add(Workers& workers, const BiasDropoutAdd& call) {
   workers.for_pieces(call.x.rows, call.x.cols,
-                     [&](int64_t row, Range cols) { combine_row(call, row, cols); });
+                     [&](int64_t row, Range cols) { bias_dropout_add_row(call, row, cols); });
 }
 
 void activate(Workers& workers, const Activate& call) {
@@ -67,7 +67,7 @@ void activate_backward(Workers& workers, const ActivateBackward& call) {
   });
 }
 
-void rotary(Workers& workers, const Rotary& call) {
+void rope(Workers& workers, const Rope& call) {
   const int64_t half = call.table.cols / 2;
   workers.for_rows(call.x.rows, call.x.cols, [&](int64_t row) {
     const int64_t position = call.positions.as<int32_t>()[row];
@@ -122,10 +122,10 @@ void lookup_backward(Workers& workers, const LookupBackward& call) {
 void install_elementwise(Kernels& kernels) {
   kernels.zero = zero;
   kernels.copy = copy;
-  kernels.combine = combine;
+  kernels.bias_dropout_add = bias_dropout_add;
   kernels.activate = activate;
   kernels.activate_backward = activate_backward;
-  kernels.rotary = rotary;
+  kernels.rope = rope;
   kernels.lookup = lookup;
   kernels.lookup_backward = lookup_backward;
 }

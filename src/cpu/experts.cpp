@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "cpu/experts.cpp"
 #include <hwy/foreach_target.h>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -72,21 +72,21 @@ void route(Workers& workers, const Route& call) {
 }
 
 void route_sums(Workers& workers, const RouteSums& call) {
-  const int64_t experts = call.probabilities.cols, windows = call.sums.rows;
+  const int64_t experts = call.probabilities.cols, sequences = call.sums.rows;
   WEFT_ASSERT(experts <= kMostExperts);
-  if (windows == 0) return;
+  if (sequences == 0) return;
   const auto* bounds = call.bounds.as<int32_t>();
-  workers.for_rows(windows, call.probabilities.size() / windows, [&](int64_t window) {
-    // In fp64, so that the error does not grow with the window.
+  workers.for_rows(sequences, call.probabilities.size() / sequences, [&](int64_t sequence) {
+    // In fp64, so that the error does not grow with the sequence.
     double sums[2 * kMostExperts];
     std::fill_n(sums, 2 * experts, 0.0);
-    for (int64_t token = bounds[window]; token < bounds[window + 1]; ++token) {
+    for (int64_t token = bounds[sequence]; token < bounds[sequence + 1]; ++token) {
       const auto* chosen = row_of<int32_t>(call.experts, token);
       const auto* probabilities = row_of<float>(call.probabilities, token);
       for (int64_t j = 0; j < call.experts.cols; ++j) sums[chosen[j]] += 1;
       for (int64_t expert = 0; expert < experts; ++expert) sums[experts + expert] += probabilities[expert];
     }
-    std::transform(sums, sums + 2 * experts, row_of<float>(call.sums, window),
+    std::transform(sums, sums + 2 * experts, row_of<float>(call.sums, sequence),
                    [](double sum) { return static_cast<float>(sum); });
   });
 }
@@ -107,7 +107,7 @@ void add_weight_gradients(const RouteBackward& call, int64_t token, float* gradi
 }
 
 // The last one that starts at or before the token; any others that start there are empty.
-int64_t window_of(const Tensor& bounds, int64_t token) {
+int64_t sequence_of(const Tensor& bounds, int64_t token) {
   const auto* starts = bounds.as<int32_t>();
   return std::upper_bound(starts, starts + bounds.rows, token) - starts - 1;
 }
@@ -118,7 +118,7 @@ void route_backward(Workers& workers, const RouteBackward& call) {
   WEFT_ASSERT(experts <= kMostExperts);
   workers.for_rows(call.probabilities.rows, experts, [&](int64_t token) {
     const Row probabilities(call.probabilities, token), dlogits(call.dlogits, token);
-    const Row slopes(call.slopes, call.slopes ? window_of(call.bounds, token) : 0);
+    const Row slopes(call.slopes, call.slopes ? sequence_of(call.bounds, token) : 0);
     float gradient[kMostExperts];
     for_lanes(experts,
               [&](Lanes at) WEFT_INLINE { store(slopes ? slopes[at] : splat(0), gradient + at.first); });
@@ -134,7 +134,7 @@ void route_backward(Workers& workers, const RouteBackward& call) {
   });
 }
 
-void mix_rows(Workers& workers, const MixRows& call) {
+void unpermute(Workers& workers, const Unpermute& call) {
   const int64_t k = call.slots.cols, width = call.y.cols;
   workers.for_rows(call.y.rows, k * width, [&](int64_t token) {
     const auto* slots = row_of<int32_t>(call.slots, token);
@@ -157,7 +157,7 @@ void mix_rows(Workers& workers, const MixRows& call) {
   });
 }
 
-void mix_rows_backward(Workers& workers, const MixRowsBackward& call) {
+void unpermute_backward(Workers& workers, const UnpermuteBackward& call) {
   const int64_t k = call.slots.cols, width = call.dy.cols;
   workers.for_rows(call.dy.rows, k * width, [&](int64_t token) {
     const Row dy(call.dy, token);
@@ -182,8 +182,8 @@ void install_experts(Kernels& kernels) {
   kernels.route = route;
   kernels.route_sums = route_sums;
   kernels.route_backward = route_backward;
-  kernels.mix_rows = mix_rows;
-  kernels.mix_rows_backward = mix_rows_backward;
+  kernels.unpermute = unpermute;
+  kernels.unpermute_backward = unpermute_backward;
 }
 
 }  // namespace weft::cpu::HWY_NAMESPACE

@@ -8,8 +8,8 @@
 
 #include <atomic>
 
-#include "core/error.hpp"
-#include "core/range.hpp"
+#include "base/error.hpp"
+#include "base/range.hpp"
 
 namespace weft::cpu {
 namespace {

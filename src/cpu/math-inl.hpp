@@ -9,7 +9,7 @@
 #include <limits>
 #include <numbers>
 
-#include "core/kernels.hpp"
+#include "core/ops/ops.hpp"
 #include "cpu/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -106,7 +106,7 @@ inline void activate_row(Activation activation, Row x, Row up, Row y, int64_t co
   });
 }
 
-// mix32 and random_word of core/random.hpp, with a row key, in two halves, and a column in each lane.
+// mix32 and random_word of base/random.hpp, with a row key, in two halves, and a column in each lane.
 HWY_INLINE Words mix_words(Words x) {
   x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(kU32, 0x7feb352dU));
   x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(kU32, 0x846ca68bU));

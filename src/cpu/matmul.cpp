@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cpu/dispatch.hpp"
-#include "cpu/product_tasks.hpp"
+#include "cpu/gemm_tasks.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/matmul.cpp"
@@ -47,7 +47,7 @@ HWY_INLINE void prefetch_later_row(const Tensor& tensor, const Row& row, int64_t
 }
 
 // One box of c, no wider than a block.
-class BoxProduct {
+class BoxGemm {
  public:
   // The tiles cannot sum into c itself if it has 16 bits, or if the box ends inside a vector.
   static bool needs_stage(const Tensor& c, int64_t cols) {
@@ -61,7 +61,7 @@ class BoxProduct {
            (1 + std::min(call.depth(), kBlockDepth) + stage_rows) * round_up(cols, kTileCols);
   }
 
-  BoxProduct(const Matmul& call, const Box& box, float* scratch)
+  BoxGemm(const Matmul& call, const Box& box, float* scratch)
       : call_(call),
         box_(box),
         width_(round_up(box.cols.size(), kTileCols)),
@@ -72,7 +72,7 @@ class BoxProduct {
                                                     : nullptr) {}
 
   // `next` is what this thread will probably have next.
-  void run(const ProductTask& next) const {
+  void run(const GemmTask& next) const {
     if (call_.bias) widen_row(Row(call_.bias, 0, box_.cols.begin), bias_, box_.cols.size());
     if (stage_ != nullptr && call_.addend) widen_box(call_.addend, box_, stage_, width_);
     const int64_t blocks = kDepthBlocks.count(call_);
@@ -213,26 +213,26 @@ class BoxProduct {
   float *packed_a_, *bias_, *packed_b_, *stage_;
 };
 
-void run_task(const ProductTask& task, const ProductTask& next, float* scratch) {
+void run_task(const GemmTask& task, const GemmTask& next, float* scratch) {
   const auto [rows, cols] = task.box;
   const int64_t pieces =
-      BoxProduct::needs_stage(task.call->c, cols.size()) ? ceil_div(rows.size(), kStagedRows) : 1;
+      BoxGemm::needs_stage(task.call->c, cols.size()) ? ceil_div(rows.size(), kStagedRows) : 1;
   for (int64_t piece = 0; piece < pieces; ++piece) {
-    BoxProduct(*task.call, {part_of(rows.size(), pieces, piece).shifted(rows.begin), cols}, scratch)
+    BoxGemm(*task.call, {part_of(rows.size(), pieces, piece).shifted(rows.begin), cols}, scratch)
         .run(piece + 1 < pieces ? task : next);
   }
 }
 
-void matmul_group(Workers& workers, const std::span<const Matmul>& calls) {
+void gemms(Workers& workers, const std::span<const Matmul>& calls) {
   const int64_t threads = workers.threads();
-  std::vector<ProductTask> tasks;
-  cut_products(calls, {kTileRows, kTileCols, block_cols_for(kBlockDepth * sizeof(float))}, threads, tasks);
+  std::vector<GemmTask> tasks;
+  cut_gemms(calls, {kTileRows, kTileCols, block_cols_for(kBlockDepth * sizeof(float))}, threads, tasks);
   int64_t scratch_floats = 0;
   for (const auto& [call, box] : tasks)
-    scratch_floats = std::max(scratch_floats, BoxProduct::scratch_floats(*call, box));
+    scratch_floats = std::max(scratch_floats, BoxGemm::scratch_floats(*call, box));
   workers.run(std::ssize(tasks), scratch_floats, [&](int64_t index, float* scratch) {
     const int64_t next = index + threads;
-    run_task(tasks[index], next < std::ssize(tasks) ? tasks[next] : ProductTask{}, scratch);
+    run_task(tasks[index], next < std::ssize(tasks) ? tasks[next] : GemmTask{}, scratch);
   });
 }
 
@@ -248,7 +248,7 @@ void multiply_tile(const Product& product, int64_t rows, int64_t cols) {
   kShapes[(rows - 1) * kTileVectors + (cols - 1) / kLanes](product);
 }
 
-void install_matmul(Kernels& kernels) { kernels.matmul_group = matmul_group; }
+void install_matmul(Kernels& kernels) { kernels.gemms = gemms; }
 
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,7 +1,7 @@
 // Kernels that pass over all the parameters: their first values, the gradient's norm, and AdamW.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <limits>
 
 #include "cpu/dispatch.hpp"
 
@@ -33,7 +33,7 @@ void fill_normal(Workers& workers, const FillNormal& call) {
       const Floats radius = hn::Mul(hn::Add(top_bits(random_words(key, even)), splat(1)), splat(0x1p-24F));
       const Floats angle = hn::Mul(top_bits(random_words(key, odd)), splat(6.2831853F * 0x1p-24F));
       const Floats length = hn::Sqrt(hn::Mul(splat(-2), hn::Log(kF32, radius)));
-      x.set(at, hn::Mul(splat(call.deviation), hn::Mul(length, hn::Cos(kF32, angle))));
+      x.set(at, hn::Mul(splat(call.init_std), hn::Mul(length, hn::Cos(kF32, angle))));
     });
   });
 }
@@ -60,7 +60,17 @@ double sum_of_squares(const float* x, int64_t count) {
   return sum;
 }
 
-void add_squares(Workers& workers, const Tensor& x, const Tensor& total) {
+void gradient_factor(Workers& /*workers*/, const GradientFactor& call) {
+  const double squares = *call.squares.as<double>();
+  const double norm = std::sqrt(squares) / call.loss_scale;
+  const double clip = call.max_norm > 0 ? std::min(1.0, call.max_norm / (norm + 1e-6)) : 1.0;
+  const bool finite = std::isfinite(squares) && std::isfinite(*call.loss.as<double>());
+  *call.factor.as<float>() =
+      finite ? static_cast<float>(clip / call.loss_scale) : std::numeric_limits<float>::quiet_NaN();
+}
+
+void add_squares(Workers& workers, const SumSquares& call) {
+  const Tensor &x = call.x, &total = call.total;
   const int64_t pieces = ceil_div(x.cols, kTaskElements) * x.rows;
   auto* sums = workers.partials<double>(pieces);
   workers.for_pieces(x.rows, x.cols, [&](int64_t /*row*/, Range cols) {
@@ -104,6 +114,7 @@ void adamw(Workers& workers, const AdamW& call) {
 void install_parameters(Kernels& kernels) {
   kernels.fill_normal = fill_normal;
   kernels.add_squares = add_squares;
+  kernels.gradient_factor = gradient_factor;
   kernels.adamw = adamw;
 }
 

@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "cpu/reductions.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/combine-inl.hpp"
+#include "cpu/bias_dropout_add-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
@@ -18,9 +18,9 @@ namespace {
 
 // Sums over rows, for which each task keeps its own [count, width] in fp32. The tasks depend on the shape
 // alone, so the order of the additions does not depend on the threads.
-class ColumnSums {
+class ColumnAccumulator {
  public:
-  ColumnSums(Workers& workers, const Tensor& x, int64_t count, int64_t width)
+  ColumnAccumulator(Workers& workers, const Tensor& x, int64_t count, int64_t width)
       : workers_(workers),
         rows_(x.rows),
         tasks_(std::clamp<int64_t>(std::min(x.size() / kTaskElements, x.rows / 8), 1, kMostTasks)),
@@ -64,13 +64,14 @@ class ColumnSums {
 
 HWY_INLINE void add_into(float* sums, Floats values) { store(hn::Add(load(sums), values), sums); }
 
-void add_column_sums(Workers& workers, const Tensor& x, const Tensor& total) {
-  const ColumnSums columns(workers, x, 1, x.cols);
+void add_column_sums(Workers& workers, const ColumnSums& call) {
+  const Tensor& x = call.x;
+  const ColumnAccumulator columns(workers, x, 1, x.cols);
   columns.gather([&](int64_t row, float* sums) {
     const Row values(x, row);
     for_lanes(x.cols, [&](Lanes at) WEFT_INLINE { add_into(sums + at.first, values[at]); });
   });
-  columns.add_to(0, total);
+  columns.add_to(0, call.sums);
 }
 
 void norm_run(const Norm& call, int64_t row, int64_t group) {
@@ -100,7 +101,7 @@ void norm_run(const Norm& call, int64_t row, int64_t group) {
 
 void norm(Workers& workers, const Norm& call) {
   workers.for_rows(call.x.rows, call.x.cols, [&](int64_t row) {
-    if (call.sum.x) combine_row(call.sum, row, {0, call.x.cols});
+    if (call.sum.x) bias_dropout_add_row(call.sum, row, {0, call.x.cols});
     for (int64_t group = 0; group * call.weight.cols < call.x.cols; ++group) norm_run(call, row, group);
   });
 }
@@ -133,7 +134,7 @@ void norm_backward_run(const NormBackward& call, int64_t row, int64_t group, flo
 }
 
 void norm_backward(Workers& workers, const NormBackward& call) {
-  const ColumnSums columns(workers, call.x, call.dbias ? 2 : 1, call.weight.cols);
+  const ColumnAccumulator columns(workers, call.x, call.dbias ? 2 : 1, call.weight.cols);
   columns.gather([&](int64_t row, float* sums) {
     for (int64_t group = 0; group * call.weight.cols < call.x.cols; ++group) {
       norm_backward_run(call, row, group, sums, call.dbias ? sums + columns.stride() : nullptr);

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/range.hpp"
+#include "base/range.hpp"
 #include "cpu/host_memory.hpp"
 
 namespace weft::cpu {

@@ -1,1 +1,1 @@
-weft_folder(model PUBLIC weft_parallel PRIVATE weft_io)
+weft_folder(model PUBLIC weft_parallel)

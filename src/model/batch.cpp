@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <numeric>
 
-namespace weft {
+namespace weft::model {
 namespace {
 
-std::vector<Document> documents_of(const MicroBatch& windows) {
-  std::vector<Document> documents;
-  for (const Window& window : windows) {
-    for (const int32_t start : window.document_starts) {
+std::vector<parallel::Document> documents_of(const MicroBatch& sequences) {
+  std::vector<parallel::Document> documents;
+  for (const Sequence& sequence : sequences) {
+    for (const int32_t start : sequence.document_starts) {
       if (start > 0) documents.back().offsets.end = start;
-      documents.push_back({window.sample, {start, std::ssize(window.ids)}});
+      documents.push_back({sequence.sample, {start, std::ssize(sequence.ids)}});
     }
   }
   return documents;
@@ -19,21 +19,22 @@ std::vector<Document> documents_of(const MicroBatch& windows) {
 
 }  // namespace
 
-DeviceBatch::DeviceBatch(const Site& site, const MicroBatch& windows, int64_t first_position)
-    : device_(&site.device), attention_(site, documents_of(windows)) {
-  const Zigzag& zigzag = attention_.zigzag();
-  for (const Window& window : windows) window_lengths_.push_back(std::ssize(window.ids));
-  window_bounds_.host.resize(windows.size() + 1);
-  auto window = windows.begin();
-  for (const Zigzag::Chunk& chunk : zigzag.chunks(site.mesh.place().sp)) {
-    const Document& document = zigzag.document(chunk);
-    while (window->sample != document.sample) ++window;
+DeviceBatch::DeviceBatch(const parallel::ParallelContext& context, const MicroBatch& sequences,
+                         int64_t first_position)
+    : device_(&context.device), attention_(context, documents_of(sequences)) {
+  const parallel::Zigzag& zigzag = attention_.zigzag();
+  for (const Sequence& sequence : sequences) sequence_lengths_.push_back(std::ssize(sequence.ids));
+  sequence_bounds_.host.resize(sequences.size() + 1);
+  auto sequence = sequences.begin();
+  for (const parallel::Zigzag::Chunk& chunk : zigzag.chunks(context.mesh.place().cp)) {
+    const parallel::Document& document = zigzag.document(chunk);
+    while (sequence->sample != document.sample) ++sequence;
     for (int64_t offset = chunk.offsets.begin; offset < chunk.offsets.end; ++offset) {
-      ids_.host.push_back(window->ids[offset]);
-      targets_.host.push_back(window->targets[offset]);
+      ids_.host.push_back(sequence->ids[offset]);
+      targets_.host.push_back(sequence->targets[offset]);
       positions_.host.push_back(static_cast<int32_t>(first_position + offset - document.offsets.begin));
     }
-    window_bounds_.host[window - windows.begin() + 1] = static_cast<int32_t>(tokens());
+    sequence_bounds_.host[sequence - sequences.begin() + 1] = static_cast<int32_t>(tokens());
   }
 }
 
@@ -54,4 +55,4 @@ SortedIds DeviceBatch::sorted(const Column& column, Range rows, int64_t left_out
   return {both.slice_rows({0, rows.size()}), both.slice_rows({rows.size(), both.rows})};
 }
 
-}  // namespace weft
+}  // namespace weft::model

@@ -5,14 +5,14 @@
 
 #include <vector>
 
-#include "parallel/ring_attention.hpp"
+#include "parallel/context/ring_attention.hpp"
 
-namespace weft {
+namespace weft::model {
 
-constexpr int32_t kNotScored = -1;
+constexpr int32_t kIgnoreIndex = -1;
 
 // One sample: S inputs and their targets.
-struct Window {
+struct Sequence {
   int32_t sample = 0;  // Its number in the step, over all ranks.
   std::vector<int32_t> ids;
   std::vector<int32_t> targets;
@@ -20,31 +20,32 @@ struct Window {
   std::vector<int32_t> document_starts{0};
 };
 
-using MicroBatch = std::vector<Window>;
+using MicroBatch = std::vector<Sequence>;
 
 // Ids and the order in which to add their gradients, both i32 [tokens, 1].
 struct SortedIds {
   Tensor ids, order;
 };
 
-// This ring rank's tokens of the windows, in order. A tensor is uploaded when a layer first asks for it.
+// This ring rank's tokens of the sequences, in order. A tensor is uploaded when a layer first asks for it.
 class DeviceBatch {
  public:
   // Each document counts its positions from `first_position`.
-  DeviceBatch(const Site& site, const MicroBatch& windows, int64_t first_position = 0);
+  DeviceBatch(const parallel::ParallelContext& context, const MicroBatch& sequences,
+              int64_t first_position = 0);
 
   int64_t tokens() const { return std::ssize(ids_.host); }
-  int64_t windows() const { return std::ssize(window_lengths_); }
+  int64_t sequences() const { return std::ssize(sequence_lengths_); }
   // Over the whole ring.
-  int64_t window_length(int64_t window) const { return window_lengths_[window]; }
-  // [windows + 1, 1]: the first row of each window, and the end of the last.
-  const Tensor& window_bounds() { return uploaded(window_bounds_); }
+  int64_t sequence_length(int64_t sequence) const { return sequence_lengths_[sequence]; }
+  // [sequences + 1, 1]: the first row of each sequence, and the end of the last.
+  const Tensor& sequence_bounds() { return uploaded(sequence_bounds_); }
   const Tensor& ids() { return uploaded(ids_); }
   const Tensor& targets() { return uploaded(targets_); }
   const Tensor& positions() { return uploaded(positions_); }
-  // [tokens, 2]: sample and window offset.
+  // [tokens, 2]: sample and offset in the sequence.
   const Tensor& places() { return attention_.places(); }
-  RingAttention& attention() { return attention_; }
+  parallel::RingAttention& attention() { return attention_; }
 
   // For the embeddings' backward pass. `left_out` gets no gradient.
   SortedIds sorted_ids(Range rows, int64_t left_out) const { return sorted(ids_, rows, left_out); }
@@ -60,9 +61,9 @@ class DeviceBatch {
   SortedIds sorted(const Column& column, Range rows, int64_t left_out) const;
 
   Device* device_;
-  Column ids_, targets_, positions_, window_bounds_;
-  std::vector<int64_t> window_lengths_;
-  RingAttention attention_;
+  Column ids_, targets_, positions_, sequence_bounds_;
+  std::vector<int64_t> sequence_lengths_;
+  parallel::RingAttention attention_;
 };
 
-}  // namespace weft
+}  // namespace weft::model

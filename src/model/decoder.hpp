@@ -6,24 +6,24 @@
 #include <vector>
 
 #include "model/context.hpp"
-#include "parallel/pipeline.hpp"
+#include "parallel/pipeline/pipeline.hpp"
 
-namespace weft {
+namespace weft::model {
 
 class Decoder {
  public:
   // Collective. Makes and connects the groups that the constructor would ask the mesh for, and allocates
   // nothing.
-  static void open_groups(Mesh& mesh, const DecoderConfig& config, const DecoderOptions& options);
+  static void open_groups(parallel::Mesh& mesh, const DecoderConfig& config, const DecoderOptions& options);
 
   // Collective. The weights are allocated, and still have to be filled through `store()`.
-  Decoder(Device& device, Mesh& mesh, DecoderConfig config, const DecoderOptions& options,
-          const StoreOptions& store_options);
+  Decoder(Device& device, parallel::Mesh& mesh, DecoderConfig config, const DecoderOptions& options,
+          const parallel::StoreOptions& store_options);
 
   const DecoderConfig& config() const { return context_.config; }
   Device& device() const { return context_.device; }
-  Mesh& mesh() const { return context_.mesh; }
-  ParameterStore& store() { return store_; }
+  parallel::Mesh& mesh() const { return context_.mesh; }
+  parallel::ParameterStore& store() { return store_; }
 
   // Every rank gives the same number of micro-batches, some of which may be empty. `train` leaves the reduced
   // gradients in the store. `evaluate` returns the logits, if the pass asks for them.
@@ -31,15 +31,15 @@ class Decoder {
   std::vector<Tensor> evaluate(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
   // On one rank: adds `ids` to the text in `cache`, and returns the logits after the last, fp32 [1,
   // vocabulary].
-  Tensor extend(KeyValueCache& cache, std::span<const int32_t> ids);
+  Tensor extend(KvCache& cache, std::span<const int32_t> ids);
 
  private:
   void begin_pass(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
 
-  ParameterStore store_;
+  parallel::ParameterStore store_;
   Context context_;
-  std::vector<std::unique_ptr<Layer>> layers_;
-  std::unique_ptr<Pipeline> pipeline_;
+  std::vector<std::unique_ptr<parallel::Layer>> layers_;
+  std::unique_ptr<parallel::Pipeline> pipeline_;
 };
 
-}  // namespace weft
+}  // namespace weft::model

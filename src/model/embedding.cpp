@@ -1,49 +1,51 @@
 #include "model/embedding.hpp"
 
-namespace weft {
+namespace weft::model {
 
-Embedding::Embedding(Context& context, UnitId unit) : Layer(unit), context_(context) {
+Embedding::Embedding(Context& context, parallel::UnitId unit) : parallel::Layer(unit), context_(context) {
   const DecoderConfig& config = context.config;
-  const auto declare = [&](const std::string& name, int64_t rows, Axis axis, int64_t zero_row) {
-    const Placement placement =
-        axis == Axis::none ? context.between_layers() : Placement{axis, context.mesh.tp().size()};
+  const auto declare = [&](const std::string& name, int64_t rows, parallel::Axis axis, int64_t zero_row) {
+    const parallel::Placement placement = axis == parallel::Axis::none
+                                              ? context.between_layers()
+                                              : parallel::Placement{axis, context.mesh.tp().size()};
     return context.store.declare(unit, {name + ".weight",
-                                        {rows, config.width},
-                                        {.deviation = config.deviation, .zero_row = zero_row},
+                                        {rows, config.hidden_size},
+                                        {.init_std = config.init_std, .zero_row = zero_row},
                                         placement});
   };
-  const TensorPlan& plan = context.options.plan;
+  const parallel::TensorPlan& plan = context.options.plan;
   tokens_ = declare(config.names.token_embedding, config.vocab_size, plan.token_table, config.padding_token);
   if (config.learned_positions()) {
     positions_ = declare(config.names.position_embedding, config.max_positions, plan.position_table, -1);
   }
 }
 
-LayerOutput Embedding::forward(int micro_batch, const Tensor& /*x*/, Mode mode) {
+parallel::LayerOutput Embedding::forward(int micro_batch, const Tensor& /*x*/, parallel::Mode mode) {
   DeviceBatch& batch = context_.batches[micro_batch];
   const auto look_up_split_tables = [&](Range rows, const Tensor& block) {
     look_up(tokens_, batch.ids().slice_rows(rows), block, false);
     if (positions_are_split()) look_up(*positions_, batch.positions().slice_rows(rows), block, true);
   };
   Tensor y;
-  if (context_.options.plan.token_table == Axis::cols) {
-    y = context_.activation(batch.tokens(), context_.config.width);
+  if (context_.options.plan.token_table == parallel::Axis::cols) {
+    y = context_.activation(batch.tokens(), context_.config.hidden_size);
     look_up_split_tables({0, y.rows}, y);
     context_.gather_columns(y.slice_cols(own_box(tokens_).cols), y);
   } else {
-    y = context_.reduce_tokens(batch.tokens(), context_.config.width, look_up_split_tables);
+    y = context_.reduce_tokens(batch.tokens(), context_.config.hidden_size, look_up_split_tables);
   }
   if (positions_ && !positions_are_split())
     look_up(*positions_, context_.own_rows(batch.positions()), y, true);
   return {context_.dropped(micro_batch, context_.dropout(DropoutSite::embedding, 0, mode), y),
-          std::make_unique<Saved>()};
+          std::make_unique<parallel::Saved>()};
 }
 
-Tensor Embedding::backward(int micro_batch, Saved& /*saved*/, const Tensor& dy, WeightQueue& queue) {
+Tensor Embedding::backward(int micro_batch, parallel::Saved& /*saved*/, const Tensor& dy,
+                           parallel::WgradQueue& queue) {
   queue.add([this, micro_batch, dy] {
     const DeviceBatch& batch = context_.batches[micro_batch];
     const Tensor own =
-        context_.dropped(micro_batch, context_.dropout(DropoutSite::embedding, 0, Mode::train), dy);
+        context_.dropped(micro_batch, context_.dropout(DropoutSite::embedding, 0, parallel::Mode::train), dy);
     const Tensor all = context_.gather_tokens(own, batch.tokens());
     add_gradient(tokens_, batch.sorted_ids({0, all.rows}, context_.config.padding_token), all);
     if (positions_are_split()) {
@@ -55,14 +57,15 @@ Tensor Embedding::backward(int micro_batch, Saved& /*saved*/, const Tensor& dy, 
   return {};
 }
 
-void Embedding::look_up(ParameterId table, const Tensor& ids, const Tensor& y, bool accumulate) const {
+void Embedding::look_up(parallel::ParameterId table, const Tensor& ids, const Tensor& y,
+                        bool accumulate) const {
   const Box box = own_box(table);
   context_.device.lookup(
       {context_.store.weight(table), ids, box.rows.begin, y.slice_cols(box.cols), accumulate});
 }
 
-void Embedding::add_gradient(ParameterId table, const SortedIds& ids, const Tensor& dy) const {
-  ParameterStore& store = context_.store;
+void Embedding::add_gradient(parallel::ParameterId table, const SortedIds& ids, const Tensor& dy) const {
+  parallel::ParameterStore& store = context_.store;
   const Box box = own_box(table);
   context_.device.lookup_backward({.dy = dy.slice_cols(box.cols),
                                    .ids = ids.ids,
@@ -71,4 +74,4 @@ void Embedding::add_gradient(ParameterId table, const SortedIds& ids, const Tens
                                    .dtable = store.gradient_to_add_to(store.gradient(table))});
 }
 
-}  // namespace weft
+}  // namespace weft::model

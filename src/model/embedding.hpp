@@ -5,30 +5,33 @@
 
 #include "model/context.hpp"
 
-namespace weft {
+namespace weft::model {
 
-class Embedding final : public Layer {
+class Embedding final : public parallel::Layer {
  public:
-  Embedding(Context& context, UnitId unit);
+  Embedding(Context& context, parallel::UnitId unit);
 
-  ParameterId token_table() const { return tokens_; }
-  LayerOutput forward(int micro_batch, const Tensor& x, Mode mode) override;
-  Tensor backward(int micro_batch, Saved& saved, const Tensor& dy, WeightQueue& queue) override;
+  parallel::ParameterId token_table() const { return tokens_; }
+  parallel::LayerOutput forward(int micro_batch, const Tensor& x, parallel::Mode mode) override;
+  Tensor backward(int micro_batch, parallel::Saved& saved, const Tensor& dy,
+                  parallel::WgradQueue& queue) override;
   bool is_block() const override { return false; }
 
  private:
   // Positions that are split as the tokens are join them before the ranks' parts are put together.
   bool positions_are_split() const {
-    return positions_ && context_.options.plan.position_table != Axis::none;
+    return positions_ && context_.options.plan.position_table != parallel::Axis::none;
   }
   // The part of the table that this rank holds.
-  Box own_box(ParameterId table) const { return context_.store.local_shape(table).sections.front().global; }
-  void look_up(ParameterId table, const Tensor& ids, const Tensor& y, bool accumulate) const;
-  void add_gradient(ParameterId table, const SortedIds& ids, const Tensor& dy) const;
+  Box own_box(parallel::ParameterId table) const {
+    return context_.store.local_shape(table).sections.front().global;
+  }
+  void look_up(parallel::ParameterId table, const Tensor& ids, const Tensor& y, bool accumulate) const;
+  void add_gradient(parallel::ParameterId table, const SortedIds& ids, const Tensor& dy) const;
 
   Context& context_;
-  ParameterId tokens_;
-  std::optional<ParameterId> positions_;
+  parallel::ParameterId tokens_;
+  std::optional<parallel::ParameterId> positions_;
 };
 
-}  // namespace weft
+}  // namespace weft::model

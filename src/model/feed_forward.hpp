@@ -3,17 +3,18 @@
 
 #include "model/context.hpp"
 
-namespace weft {
+namespace weft::model {
 
 class FeedForward {
  public:
   virtual ~FeedForward() = default;
 
   // x, residual: [tokens, width]. The output is residual + the network's, and in a replay absent.
-  virtual LayerOutput forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode) const = 0;
+  virtual parallel::LayerOutput forward(int micro_batch, const Tensor& x, const Tensor& residual,
+                                        parallel::Mode mode) const = 0;
   // Returns the gradient of x.
-  virtual Tensor backward(int micro_batch, const Tensor& x, Saved& saved, const Tensor& dy,
-                          WeightQueue& queue) const = 0;
+  virtual Tensor backward(int micro_batch, const Tensor& x, parallel::Saved& saved, const Tensor& dy,
+                          parallel::WgradQueue& queue) const = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::model

@@ -3,7 +3,7 @@
 
 #include "model/config.hpp"
 
-namespace weft {
+namespace weft::model {
 
 // Multiply-adds for one token in the forward pass of the average block.
 double multiplies_per_block(const DecoderConfig& config, int64_t seq_len);
@@ -11,4 +11,4 @@ double multiplies_per_block(const DecoderConfig& config, int64_t seq_len);
 // For the forward and the backward pass, with the head.
 double model_flops_per_token(const DecoderConfig& config, int64_t seq_len);
 
-}  // namespace weft
+}  // namespace weft::model

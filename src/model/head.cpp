@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-namespace weft {
+namespace weft::model {
 namespace {
 
 // Each slice reads the weight and its gradient once more, which fewer tokens than this would not pay for.
 constexpr int64_t kLeastSliceTokens = 256;
 
-struct HeadRecord final : Saved {
+struct HeadRecord final : parallel::Saved {
   Tensor dx;
   Tensor last_x, last_dlogits;  // Of the last slice, if its weight gradient was put off.
 };
@@ -20,19 +20,20 @@ Tensor allocate_with_aligned_rows(Device& device, DType dtype, int64_t rows, int
 
 }  // namespace
 
-Head::Head(Context& context, UnitId unit, ParameterId token_table)
-    : Layer(unit),
+Head::Head(Context& context, parallel::UnitId unit, parallel::ParameterId token_table)
+    : parallel::Layer(unit),
       context_(context),
-      norm_(context, unit, context.config.names.final_norm, context.config.width, context.between_layers()),
+      norm_(context, unit, context.config.names.final_norm, context.config.hidden_size,
+            context.between_layers()),
       weight_(token_table) {
   const DecoderConfig& config = context.config;
   if (config.tied_head) {
     context.store.share(unit, token_table);
     return;
   }
-  ParameterSpec spec = context.store.spec(token_table);
+  parallel::ParameterSpec spec = context.store.spec(token_table);
   spec.name = config.names.head + ".weight";
-  spec.initializer = {.deviation = config.deviation};
+  spec.initializer = {.init_std = config.init_std};
   weight_ = context.store.declare(unit, spec);
 }
 
@@ -79,8 +80,8 @@ void Head::add_weight_gradient(const Tensor& x, const Tensor& dlogits) const {
       {.a = dlogits, .b = x, .c = dweight, .transpose_a = true, .addend = written ? dweight : Tensor{}});
 }
 
-LayerOutput Head::forward(int micro_batch, const Tensor& x, Mode mode) {
-  Normalizer::Record norm_record;
+parallel::LayerOutput Head::forward(int micro_batch, const Tensor& x, parallel::Mode mode) {
+  NormLayer::Record norm_record;
   DeviceBatch& batch = context_.batches[micro_batch];
   const Tensor normed = context_.gather_tokens(norm_.forward(x, norm_record), batch.tokens());
   const Tensor input = normed.slice_cols(own_box().cols);
@@ -90,7 +91,7 @@ LayerOutput Head::forward(int micro_batch, const Tensor& x, Mode mode) {
   // Every tensor rank arrives at the same loss, and the first one reports it.
   const Group& ranks = context_.mesh.tp();
   const Tensor loss = ranks.rank() == 0 ? context_.pass.loss : context_.device.zeros(DType::fp64, 1, 1);
-  const bool trains = mode == Mode::train;
+  const bool trains = mode == parallel::Mode::train;
   const int64_t most_ids = ceil_div(context_.config.vocab_size, splits_vocabulary() ? ranks.size() : 1);
   const DeviceHints hints = context_.device.hints();
   // Slices are made of whole tiles of the GEMMs.
@@ -124,7 +125,8 @@ LayerOutput Head::forward(int micro_batch, const Tensor& x, Mode mode) {
   return {.saved = std::move(record)};
 }
 
-Tensor Head::backward(int /*micro_batch*/, Saved& saved, const Tensor& /*dy*/, WeightQueue& queue) {
+Tensor Head::backward(int /*micro_batch*/, parallel::Saved& saved, const Tensor& /*dy*/,
+                      parallel::WgradQueue& queue) {
   const auto& record = static_cast<HeadRecord&>(saved);
   if (record.last_x) {
     queue.add_urgent(
@@ -133,4 +135,4 @@ Tensor Head::backward(int /*micro_batch*/, Saved& saved, const Tensor& /*dy*/, W
   return record.dx;
 }
 
-}  // namespace weft
+}  // namespace weft::model

@@ -4,21 +4,22 @@
 // pass takes each slice straight through its backward pass too, and keeps only the input's gradient.
 #pragma once
 
-#include "model/normalizer.hpp"
+#include "model/norm_layer.hpp"
 
-namespace weft {
+namespace weft::model {
 
-class Head final : public Layer {
+class Head final : public parallel::Layer {
  public:
-  Head(Context& context, UnitId unit, ParameterId token_table);
+  Head(Context& context, parallel::UnitId unit, parallel::ParameterId token_table);
 
-  LayerOutput forward(int micro_batch, const Tensor& x, Mode mode) override;
-  Tensor backward(int micro_batch, Saved& saved, const Tensor& dy, WeightQueue& queue) override;
+  parallel::LayerOutput forward(int micro_batch, const Tensor& x, parallel::Mode mode) override;
+  Tensor backward(int micro_batch, parallel::Saved& saved, const Tensor& dy,
+                  parallel::WgradQueue& queue) override;
   bool is_block() const override { return false; }
 
  private:
-  bool splits_vocabulary() const { return context_.options.plan.token_table == Axis::rows; }
-  bool splits_features() const { return context_.options.plan.token_table == Axis::cols; }
+  bool splits_vocabulary() const { return context_.options.plan.token_table == parallel::Axis::rows; }
+  bool splits_features() const { return context_.options.plan.token_table == parallel::Axis::cols; }
   // This rank's ids and features of the weight.
   Box own_box() const { return context_.store.local_shape(weight_).sections.front().global; }
   // x: [tokens, own features]; returns fp32 [tokens, own ids].
@@ -30,8 +31,8 @@ class Head final : public Layer {
   void add_weight_gradient(const Tensor& x, const Tensor& dlogits) const;
 
   Context& context_;
-  Normalizer norm_;
-  ParameterId weight_;
+  NormLayer norm_;
+  parallel::ParameterId weight_;
 };
 
-}  // namespace weft
+}  // namespace weft::model

@@ -1,38 +1,38 @@
 #include "model/mlp.hpp"
 
-namespace weft {
+namespace weft::model {
 namespace {
 
-struct MlpRecord final : Saved {
+struct MlpRecord final : parallel::Saved {
   Tensor hidden;     // Before the activation.
   Tensor activated;  // Absent with selective recomputation.
 };
 
-LinearSpec up_spec(const Context& context, const std::string& prefix) {
+parallel::LinearSpec up_spec(const Context& context, const std::string& prefix) {
   const DecoderConfig& config = context.config;
-  LinearSpec spec{.in_features = config.width,
-                  .has_bias = config.mlp_bias,
-                  .input_major = config.input_major_weights,
-                  .deviation = config.deviation,
-                  .split = context.options.plan.mlp_up};
+  parallel::LinearSpec spec{.in_features = config.hidden_size,
+                            .has_bias = config.mlp_bias,
+                            .input_major = config.input_major_weights,
+                            .init_std = config.init_std,
+                            .split = context.options.plan.mlp_up};
   for (const std::string& name : config.names.mlp_up)
-    spec.projections.push_back({prefix + name, config.mlp_width});
+    spec.projections.push_back({prefix + name, config.intermediate_size});
   return spec;
 }
 
-LinearSpec down_spec(const Context& context, const std::string& prefix) {
+parallel::LinearSpec down_spec(const Context& context, const std::string& prefix) {
   const DecoderConfig& config = context.config;
-  return {.projections = {{prefix + config.names.mlp_down, config.width}},
-          .in_features = config.mlp_width,
+  return {.projections = {{prefix + config.names.mlp_down, config.hidden_size}},
+          .in_features = config.intermediate_size,
           .has_bias = config.mlp_bias,
           .input_major = config.input_major_weights,
-          .deviation = config.residual_deviation,
+          .init_std = config.residual_init_std,
           .split = context.options.plan.mlp_down};
 }
 
 }  // namespace
 
-Mlp::Mlp(Context& context, UnitId unit, int layer, const std::string& prefix)
+Mlp::Mlp(Context& context, parallel::UnitId unit, int layer, const std::string& prefix)
     : context_(context),
       layer_(layer),
       up_(context, unit, up_spec(context, prefix)),
@@ -42,32 +42,33 @@ Tensor Mlp::new_activated(int64_t tokens) const {
   return context_.activation(tokens, up_.out_features() / (context_.config.gated_mlp() ? 2 : 1));
 }
 
-LayerOutput Mlp::forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode) const {
+parallel::LayerOutput Mlp::forward(int micro_batch, const Tensor& x, const Tensor& residual,
+                                   parallel::Mode mode) const {
   auto saved = std::make_unique<MlpRecord>();
   MlpRecord& record = *saved;
   const int64_t tokens = context_.batches[micro_batch].tokens();
   const Tensor activated = new_activated(tokens);
   record.hidden = up_.forward(x, tokens, {.activated = activated, .activation = context_.config.activation});
   record.activated = context_.kept_unless_cheap(activated);
-  if (mode == Mode::replay) return {.saved = std::move(saved)};
+  if (mode == parallel::Mode::replay) return {.saved = std::move(saved)};
   const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, mode);
   return {down_.forward(activated, tokens, context_.residual_epilogue(micro_batch, dropout, residual)),
           std::move(saved)};
 }
 
-Tensor Mlp::backward(int micro_batch, const Tensor& x, Saved& saved, const Tensor& dy,
-                     WeightQueue& queue) const {
+Tensor Mlp::backward(int micro_batch, const Tensor& x, parallel::Saved& saved, const Tensor& dy,
+                     parallel::WgradQueue& queue) const {
   auto& record = static_cast<MlpRecord&>(saved);
   const Activation activation = context_.config.activation;
   if (!record.activated) {
     record.activated = new_activated(record.hidden.rows);
     context_.device.activate({activation, record.hidden, record.activated});
   }
-  const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, Mode::train);
+  const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, parallel::Mode::train);
   down_.backward_through(activation, record.hidden, record.activated,
                          context_.dropped(micro_batch, dropout, dy), queue);
   record.activated = {};
   return up_.backward(x, record.hidden, queue);
 }
 
-}  // namespace weft
+}  // namespace weft::model

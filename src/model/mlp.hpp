@@ -3,22 +3,23 @@
 
 #include "model/feed_forward.hpp"
 
-namespace weft {
+namespace weft::model {
 
 class Mlp final : public FeedForward {
  public:
-  Mlp(Context& context, UnitId unit, int layer, const std::string& prefix);
+  Mlp(Context& context, parallel::UnitId unit, int layer, const std::string& prefix);
 
-  LayerOutput forward(int micro_batch, const Tensor& x, const Tensor& residual, Mode mode) const override;
-  Tensor backward(int micro_batch, const Tensor& x, Saved& saved, const Tensor& dy,
-                  WeightQueue& queue) const override;
+  parallel::LayerOutput forward(int micro_batch, const Tensor& x, const Tensor& residual,
+                                parallel::Mode mode) const override;
+  Tensor backward(int micro_batch, const Tensor& x, parallel::Saved& saved, const Tensor& dy,
+                  parallel::WgradQueue& queue) const override;
 
  private:
   Tensor new_activated(int64_t tokens) const;
 
   Context& context_;
   int layer_;
-  Linear up_, down_;
+  parallel::Linear up_, down_;
 };
 
-}  // namespace weft
+}  // namespace weft::model

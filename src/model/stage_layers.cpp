@@ -4,11 +4,12 @@
 
 #include "model/flops.hpp"
 
-namespace weft {
+namespace weft::model {
 
-std::vector<int> balance_stages(const DecoderConfig& config, int64_t seq_len, const PipelineShape& shape) {
+std::vector<int> balance_stages(const DecoderConfig& config, int64_t seq_len,
+                                const parallel::PipelineShape& shape) {
   const double block = multiplies_per_block(config, seq_len);
-  const auto table = static_cast<double>(config.vocab_size * config.width);
+  const auto table = static_cast<double>(config.vocab_size * config.hidden_size);
   std::vector<int> counts(shape.stages(), 1);
   std::vector<double> stage_costs(shape.stages(), block);
   // The embedding multiplies nothing, but its gradient and its update pass over the whole table once a step.
@@ -33,4 +34,4 @@ std::vector<int> balance_stages(const DecoderConfig& config, int64_t seq_len, co
   return counts;
 }
 
-}  // namespace weft
+}  // namespace weft::model

@@ -4,12 +4,13 @@
 #include <vector>
 
 #include "model/config.hpp"
-#include "parallel/schedule.hpp"
+#include "parallel/pipeline/schedule.hpp"
 
-namespace weft {
+namespace weft::model {
 
 // At least one each. It evens out the ranks' arithmetic, counting the embedding on the first stage and the
 // head on the last.
-std::vector<int> balance_stages(const DecoderConfig& config, int64_t seq_len, const PipelineShape& shape);
+std::vector<int> balance_stages(const DecoderConfig& config, int64_t seq_len,
+                                const parallel::PipelineShape& shape);
 
-}  // namespace weft
+}  // namespace weft::model

@@ -1,7 +1,7 @@
 // What cuda/gpu.hpp answers in a build without the CUDA toolkit.
 #include "cuda/gpu.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace weft {
 namespace {

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <utility>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
-namespace weft {
+namespace weft::parallel {
 namespace {
 
 // A pipeline's receives wait beside whole actions, and a ring's beside attention, so they get few channels.
@@ -29,9 +29,9 @@ void connect_all(Group& group) {
 }  // namespace
 
 MeshPlace place_of(int rank, const MeshShape& shape) {
-  return {.dp = rank / (shape.tp * shape.sp) % shape.dp,
+  return {.dp = rank / (shape.tp * shape.cp) % shape.dp,
           .tp = rank % shape.tp,
-          .sp = rank / shape.tp % shape.sp,
+          .cp = rank / shape.tp % shape.cp,
           .pp = rank / (shape.tp * shape.replicas())};
 }
 
@@ -47,13 +47,13 @@ Mesh::Mesh(SizedGroupMaker make_group, const MeshShape& shape, int rank, Timelin
       make_group_(std::move(make_group)),
       timeline_(timeline) {
   if (shape_.zero_size == 0) shape_.zero_size = shape.replicas();
-  if (shape_.inner_ring == 0) shape_.inner_ring = shape.sp;
+  if (shape_.inner_ring == 0) shape_.inner_ring = shape.cp;
   WEFT_ASSERT(rank < shape.ranks() && shape.replicas() % shape_.zero_size == 0);
   tp_ = along("tp", 1, shape.tp, kTensorUse);
   make_rings();
   replicas_.shard = along("replicas", shape.tp, shape_.zero_size);
   replicas_.across = along("shard groups", shape.tp * shape_.zero_size, shape.replicas() / shape_.zero_size);
-  ep_ = along("ep", shape.tp * shape.sp, shape.ep, kExpertUse);
+  ep_ = along("ep", shape.tp * shape.cp, shape.ep, kExpertUse);
   connect_all(*ep_);
   if (shape.ep > 1) expert_replicas_ = make_expert_replicas();
   if (spanning_group() == nullptr) world_ = along("world", 1, shape.ranks(), kSmallSumsUse);
@@ -66,29 +66,29 @@ Group* Mesh::spanning_group() const {
 }
 
 int Mesh::ring_neighbour(int rings, int places) const {
-  const int inner = shape_.inner_ring, count = shape_.sp / inner;
-  return (place_.sp / inner + rings % count + count) % count * inner +
-         (place_.sp % inner + places % inner + inner) % inner;
+  const int inner = shape_.inner_ring, count = shape_.cp / inner;
+  return (place_.cp / inner + rings % count + count) % count * inner +
+         (place_.cp % inner + places % inner + inner) % inner;
 }
 
 // Keys and values go one place on, or one ring on. Their gradients go both at once at the end of a lap.
 void Mesh::make_rings() {
   const auto connect = [&](Group& group, int rings, int places) {
-    if (ring_neighbour(rings, places) != place_.sp)
+    if (ring_neighbour(rings, places) != place_.cp)
       group.connect({{ring_neighbour(rings, places)}, {ring_neighbour(-rings, -places)}});
   };
-  sp_ = along("sp", shape_.tp, shape_.sp, kRingUse);
-  connect(*sp_, 0, 1);
-  if (shape_.inner_ring == shape_.sp) return;
-  connect(*sp_, 1, 1);
-  outer_ring_ = along("outer ring", shape_.tp, shape_.sp, kOuterRingUse);
+  cp_ = along("sp", shape_.tp, shape_.cp, kRingUse);
+  connect(*cp_, 0, 1);
+  if (shape_.inner_ring == shape_.cp) return;
+  connect(*cp_, 1, 1);
+  outer_ring_ = along("outer ring", shape_.tp, shape_.cp, kOuterRingUse);
   connect(*outer_ring_, 1, 0);
 }
 
 Replicas Mesh::make_expert_replicas() const {
   const int count = shape_.replicas() / shape_.ep;
   const int shard_size = std::gcd(shape_.zero_size, count);
-  const int index = place_.dp / shape_.ep * shape_.sp + place_.sp;
+  const int index = place_.dp / shape_.ep * shape_.cp + place_.cp;
   const int first_color = ((place_.pp * shape_.ep + place_.dp % shape_.ep) * shape_.tp + place_.tp) * count;
   const auto group = [&](const char* name, int size, int color, int rank) {
     return size == 1 ? make_solo_group() : make(name, first_color + color, rank, size);
@@ -151,4 +151,4 @@ void Mesh::connect_tensor_ranks() {
   if (!std::exchange(tensor_ranks_connected_, true)) connect_all(*tp_);
 }
 
-}  // namespace weft
+}  // namespace weft::parallel

@@ -6,27 +6,27 @@
 
 #include "core/group.hpp"
 #include "core/timeline.hpp"
-#include "parallel/schedule.hpp"
+#include "parallel/pipeline/schedule.hpp"
 
-namespace weft {
+namespace weft::parallel {
 
 struct MeshShape {
   int dp = 1;
   int tp = 1;
-  int sp = 1;
+  int cp = 1;
   int pp = 1;
   int zero_size = 0;   // Replicas in a shard group; 0 for all of them.
   int inner_ring = 0;  // Ranks in an inner ring; 0 for a single ring.
   int ep = 1;          // Consecutive data ranks that share out the experts. It adds no ranks.
 
-  int ranks() const { return dp * tp * sp * pp; }
-  int replicas() const { return dp * sp; }
+  int ranks() const { return dp * tp * cp * pp; }
+  int replicas() const { return dp * cp; }
 };
 
 struct MeshPlace {
   int dp = 0;
   int tp = 0;
-  int sp = 0;
+  int cp = 0;
   int pp = 0;
 };
 
@@ -55,7 +55,7 @@ class Mesh {
 
   Group& world() const { return world_ ? *world_ : *spanning_group(); }
   Group& tp() const { return *tp_; }
-  Group& sp() const { return *sp_; }
+  Group& cp() const { return *cp_; }
   // The sp ranks once more, for the slow transfers between inner rings, behind which others must not queue.
   Group& outer_ring() const { return *outer_ring_; }
   Group& ep() const { return *ep_; }
@@ -92,10 +92,10 @@ class Mesh {
   MeshPlace place_;
   SizedGroupMaker make_group_;
   Timeline* timeline_;
-  std::unique_ptr<Group> world_, tp_, sp_, outer_ring_, ep_, pipeline_ends_;
+  std::unique_ptr<Group> world_, tp_, cp_, outer_ring_, ep_, pipeline_ends_;
   Replicas replicas_, expert_replicas_;
   std::map<int, std::unique_ptr<Group>> tensor_copies_, links_;
   bool tensor_ranks_connected_ = false;
 };
 
-}  // namespace weft
+}  // namespace weft::parallel

@@ -11,7 +11,7 @@
 #include <ctime>
 #include <iostream>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "coverage.hpp"
 #include "mutator.hpp"
 #include "support/scratch.hpp"

@@ -1,14 +1,15 @@
 // Run files, JSON, config.json, and the logs of a run.
-#include "core/error.hpp"
-#include "io/metrics.hpp"
-#include "model/config_override.hpp"
-#include "model/families.hpp"
-#include "report/history.hpp"
-#include "report/traced_step.hpp"
+#include "base/error.hpp"
+#include "hf/config_override.hpp"
+#include "hf/families.hpp"
+#include "io/files.hpp"
+#include "io/metrics/metrics.hpp"
+#include "options/run_file.hpp"
+#include "run/state/launches.hpp"
 #include "support/tiny_models.hpp"
 #include "target.hpp"
-#include "train/settings/run_file.hpp"
-#include "train/state/launches.hpp"
+#include "tools/report/history.hpp"
+#include "tools/report/traced_step.hpp"
 
 namespace weft::fuzz {
 namespace {
@@ -40,15 +41,15 @@ std::vector<std::string> lines_of(const std::string& text) {
 }
 
 void run_run_file(const Input& /*input*/, const fs::path& folder) {
-  format_run_file(read_run_file(folder / "run.toml"));
+  options::format_run_file(options::read_run_file(folder / "run.toml"));
 }
 
 void run_overrides(const Input& input, const fs::path& folder) {
-  format_run_file(parse_run_file("", folder / "run.toml", lines_of(input.at("overrides"))));
+  options::format_run_file(options::parse_run_file("", folder / "run.toml", lines_of(input.at("overrides"))));
 }
 
 void run_json(const Input& /*input*/, const fs::path& folder) {
-  const Json json = Json::read(folder / "x.json");
+  const Json json = io::read_json(folder / "x.json");
   try {
     Json::parse(json.dump(1), "the dump");
   } catch (const InputError& error) {
@@ -58,26 +59,26 @@ void run_json(const Input& /*input*/, const fs::path& folder) {
 }
 
 void run_config(const Input& input, const fs::path& folder) {
-  Json config = Json::read(folder / "config.json");
+  Json config = io::read_json(folder / "config.json");
   if (input.contains("override")) {
-    const Json changes = Json::read(folder / "override");
+    const Json changes = io::read_json(folder / "override");
     std::map<std::string, std::string> values;
     for (const std::string& key : changes.keys()) values[key] = changes[key].dump();
-    config = overridden_config(config, values);
+    config = hf::overridden_config(config, values);
   }
-  describe_shape(read_decoder_config(config));
-  exported_config(config, DType::bf16);
+  hf::describe_shape(hf::read_decoder_config(config));
+  hf::exported_config(config, DType::bf16);
 }
 
 void run_metrics(const Input& /*input*/, const fs::path& folder) {
-  for (const Json& row : read_metrics(folder / "metrics.jsonl")) row.get_int("step");
+  for (const Json& row : io::read_metrics(folder / "metrics.jsonl")) row.get_int("step");
 }
 
 void run_report(const Input& input, const fs::path& folder) {
   std::vector<std::string> notes;
-  summarize_metrics(folder / "metrics.jsonl", notes).dump();
-  read_launches(folder);
-  if (input.contains("trace.json")) summarize_trace(folder / "trace.json", notes).dump();
+  tools::summarize_metrics(folder / "metrics.jsonl", notes).dump();
+  run::read_launches(folder);
+  if (input.contains("trace.json")) tools::summarize_trace(folder / "trace.json", notes).dump();
 }
 
 std::vector<Input> report_seeds() {
@@ -117,7 +118,7 @@ std::vector<Target> settings_targets() {
       {"run_file",
        run_run_file,
        {{{"run.toml", kRunFile}},
-        {{"run.toml", format_run_file(parse_run_file(kRunFile, "/run.toml", {}))}}}},
+        {{"run.toml", options::format_run_file(options::parse_run_file(kRunFile, "/run.toml", {}))}}}},
       {"overrides",
        run_overrides,
        {{{"overrides", "train.steps=1e3\noptimizer.lr=.5\ndata.skip=1-3,7\nparallel.stage_layers=3,4"}},

@@ -5,13 +5,13 @@
 namespace weft::fuzz {
 
 void write_bytes(const std::filesystem::path& path, std::string_view bytes) {
-  OutputFile(path, OutputFile::Mode::replace).write(bytes);
+  io::OutputFile(path, io::OutputFile::Mode::replace).write(bytes);
 }
 
 Input input_in(const std::filesystem::path& folder) {
   Input input;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.is_regular_file()) input[entry.path().filename()] = read_file(entry);
+    if (entry.is_regular_file()) input[entry.path().filename()] = io::read_file(entry);
   }
   return input;
 }

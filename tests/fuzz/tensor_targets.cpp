@@ -1,10 +1,10 @@
 // Safetensors and checkpoints.
-#include "io/weights/checkpoint_format.hpp"
-#include "io/weights/safetensors.hpp"
+#include "io/checkpoint/checkpoint_format.hpp"
+#include "io/safetensors/safetensors.hpp"
+#include "run/state/run_state.hpp"
 #include "support/hdf5_leaks.hpp"
 #include "support/scratch.hpp"
 #include "target.hpp"
-#include "train/state/run_state.hpp"
 
 namespace weft::fuzz {
 namespace {
@@ -19,8 +19,8 @@ constexpr std::string_view kTensorHeader = R"({"__metadata__": {"format": "pt"},
   "e": {"dtype": "F32", "shape": [0, 5], "data_offsets": [40, 40]}})";
 
 // Two corners of each tensor: a reader's caller, not its input, decides how much memory is used.
-void read_corners(const TensorSource& source) {
-  for (const TensorInfo& tensor : source.tensors()) {
+void read_corners(const io::TensorSource& source) {
+  for (const io::TensorInfo& tensor : source.tensors()) {
     if (!tensor.readable() || tensor.size() == 0) continue;
     std::array<float, 9> values{};
     const Box all = tensor.whole();
@@ -37,24 +37,24 @@ std::string safetensors_file(std::string_view header) {
 void run_safetensors(const Input& input, const fs::path& folder) {
   if (input.contains("header"))
     write_bytes(folder / "model.safetensors", safetensors_file(input.at("header")));
-  read_corners(*open_safetensors(folder));
+  read_corners(*io::open_safetensors(folder));
 }
 
 void run_safetensors_index(const Input& /*input*/, const fs::path& folder) {
   write_bytes(folder / "one.safetensors", safetensors_file(kTensorHeader));
   write_bytes(folder / "two.safetensors",
               safetensors_file(R"({"z": {"dtype": "F32", "shape": [10], "data_offsets": [0, 40]}})"));
-  read_corners(*open_safetensors(folder));
+  read_corners(*io::open_safetensors(folder));
 }
 
 Input saved_checkpoint() {
   const test::Scratch folder;
   const std::array<float, 6> values{};
-  ShardWriter shard(folder.path(), 0);
-  shard.write(0, {{0, 1}, {0, 3}}, Section::model, values.data());
-  shard.write(0, {{1, 2}, {0, 3}}, Section::model, values.data());
-  shard.write(0, {{0, 2}, {0, 3}}, Section::exp_avg, values.data());
-  write_checkpoint_index(folder.path(), {{"a", {2, 3}}}, {shard.finish()}, 7, {{"config.json", "{}"}});
+  io::ShardWriter shard(folder.path(), 0);
+  shard.write(0, {{0, 1}, {0, 3}}, io::Section::model, values.data());
+  shard.write(0, {{1, 2}, {0, 3}}, io::Section::model, values.data());
+  shard.write(0, {{0, 2}, {0, 3}}, io::Section::exp_avg, values.data());
+  io::write_checkpoint_index(folder.path(), {{"a", {2, 3}}}, {shard.finish()}, 7, {{"config.json", "{}"}});
   return input_in(folder.path());
 }
 
@@ -64,11 +64,11 @@ const Input& good_checkpoint() {
 }
 
 void run_checkpoint(const Input& /*input*/, const fs::path& folder) {
-  const CheckpointReader reader(folder);
-  for (const Section section : {Section::model, Section::exp_avg, Section::exp_avg_sq}) {
+  const io::CheckpointReader reader(folder);
+  for (const io::Section section : {io::Section::model, io::Section::exp_avg, io::Section::exp_avg_sq}) {
     if (reader.has(section)) read_corners(reader.source(section));
   }
-  reader.find_damage(1, 2, CheckDepth::everything);
+  reader.find_damage(1, 2, io::CheckDepth::everything);
 }
 
 void run_checkpoint_files(const Input& input, const fs::path& folder) {
@@ -79,26 +79,27 @@ void run_checkpoint_files(const Input& input, const fs::path& folder) {
 struct IndexTable {
   const char* file;
   const char* dataset;
-  hdf5::Object type;
+  io::hdf5::Object type;
 };
 
 std::array<IndexTable, 4> index_tables() {
-  return {{{"tensors", "layout/tensors", hdf5::Object(H5Tcopy(H5T_STD_U8LE))},
-           {"shards", "layout/shards", checkpoint::shard_type()},
-           {"pieces", "layout/pieces", checkpoint::piece_type()},
-           {kStateDocument, "documents/state.json", hdf5::Object(H5Tcopy(H5T_STD_U8LE))}}};
+  return {{{"tensors", "layout/tensors", io::hdf5::Object(H5Tcopy(H5T_STD_U8LE))},
+           {"shards", "layout/shards", io::checkpoint::shard_type()},
+           {"pieces", "layout/pieces", io::checkpoint::piece_type()},
+           {run::kStateDocument, "documents/state.json", io::hdf5::Object(H5Tcopy(H5T_STD_U8LE))}}};
 }
 
 Input good_tables() {
   const test::Scratch folder;
-  const hdf5::Object file = hdf5::open_file(folder.write("index.h5", good_checkpoint().at("index.h5")));
+  const io::hdf5::Object file =
+      io::hdf5::open_file(folder.write("index.h5", good_checkpoint().at("index.h5")));
   Input tables;
   for (const IndexTable& table : index_tables()) {
-    if (std::string_view(table.file) == kStateDocument) continue;
-    const hdf5::Object dataset(H5Dopen2(file, table.dataset, H5P_DEFAULT));
+    if (std::string_view(table.file) == run::kStateDocument) continue;
+    const io::hdf5::Object dataset(H5Dopen2(file, table.dataset, H5P_DEFAULT));
     std::string& bytes = tables[table.file];
     bytes.resize(H5Dget_storage_size(dataset));
-    hdf5::check(H5Dread(dataset, table.type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
+    io::hdf5::check(H5Dread(dataset, table.type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
   }
   return tables;
 }
@@ -107,19 +108,19 @@ Input good_tables() {
 void forge_index(Input input, const fs::path& folder) {
   static const Input good = good_tables();
   input.insert(good.begin(), good.end());
-  const std::string shard = checkpoint::shard_name(0);
+  const std::string shard = io::checkpoint::shard_name(0);
   write_bytes(folder / shard, good_checkpoint().at(shard));
-  const hdf5::Object file = hdf5::create_file(folder / checkpoint::kIndexFile);
-  hdf5::write_attribute(file, "format_version", kCheckpointFormatVersion);
-  hdf5::write_attribute(file, "step", 7);
-  hdf5::create_group(file, "layout");
-  hdf5::create_group(file, "documents");
+  const io::hdf5::Object file = io::hdf5::create_file(folder / io::checkpoint::kIndexFile);
+  io::hdf5::write_attribute(file, "format_version", io::kCheckpointFormatVersion);
+  io::hdf5::write_attribute(file, "step", 7);
+  io::hdf5::create_group(file, "layout");
+  io::hdf5::create_group(file, "documents");
   for (const IndexTable& table : index_tables()) {
     const std::string& bytes = input[table.file];
     const auto width = static_cast<int64_t>(H5Tget_size(table.type));
     const int64_t rows = std::ssize(bytes) / width;
-    hdf5::write_attribute(hdf5::write_dataset(file, table.dataset, table.type, {rows}, bytes.data()),
-                          "checksum", checkpoint::checksum(bytes.data(), rows * width));
+    io::hdf5::write_attribute(io::hdf5::write_dataset(file, table.dataset, table.type, {rows}, bytes.data()),
+                              "checksum", io::checkpoint::checksum(bytes.data(), rows * width));
   }
 }
 
@@ -130,14 +131,14 @@ void run_checkpoint_tables(const Input& input, const fs::path& folder) {
 
 void run_checkpoint_state(const Input& input, const fs::path& folder) {
   forge_index(input, folder);
-  format_run_state(read_run_state(CheckpointReader(folder)));
+  run::format_run_state(run::read_run_state(io::CheckpointReader(folder)));
 }
 
 std::vector<Input> state_seeds() {
-  RunState state{.precision = "fp32", .total_steps = 9, .settings = {{"data.train", {"\"a\"", "1f"}}}};
-  const std::string without_mixture = format_run_state(state);
-  state.progress.mixture = {3, {{"1f", "a", 2, 0, 1}}, {{"2e", "b", 1, 5, 0}}};
-  return {{{kStateDocument, without_mixture}}, {{kStateDocument, format_run_state(state)}}};
+  run::RunState state{.precision = "fp32", .total_steps = 9, .settings = {{"data.train", {"\"a\"", "1f"}}}};
+  const std::string without_blend = run::format_run_state(state);
+  state.progress.blend = {3, {{"1f", "a", 2, 0, 1}}, {{"2e", "b", 1, 5, 0}}};
+  return {{{run::kStateDocument, without_blend}}, {{run::kStateDocument, run::format_run_state(state)}}};
 }
 
 }  // namespace

@@ -5,13 +5,13 @@
 #include <algorithm>
 
 #include "../text/jinja_cases.hpp"
-#include "../text/toy_tokenizer.hpp"
-#include "io/chat/builtin_templates.hpp"
-#include "io/chat/chat_encoder.hpp"
-#include "io/chat/jinja.hpp"
-#include "io/raw/records.hpp"
-#include "io/raw/text_file.hpp"
+#include "data/tokenize/text_file.hpp"
+#include "io/records/records.hpp"
+#include "support/toy_tokenizer.hpp"
 #include "target.hpp"
+#include "text/chat/builtin_templates.hpp"
+#include "text/chat/chat_encoder.hpp"
+#include "text/jinja/jinja.hpp"
 
 namespace weft::fuzz {
 namespace {
@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 constexpr const char* kMixedText = " ab  <s>aaaa 1234 it's e\xcc\x81 é🙂\r\n\n<e>>! 한\t";
 
 // Besides surviving, the three ways to encode must agree.
-void encode_in_every_way(const Tokenizer& tokenizer, std::string_view text) {
+void encode_in_every_way(const text::Tokenizer& tokenizer, std::string_view text) {
   const std::vector<int32_t> ids = tokenizer.encode(text);
   std::vector<int32_t> streamed;
   size_t taken = 0;
@@ -34,7 +34,7 @@ void encode_in_every_way(const Tokenizer& tokenizer, std::string_view text) {
     streamed.insert(streamed.end(), more.begin(), more.end());
   });
   WEFT_ASSERT(streamed == ids);
-  const IdsWithOffsets placed = tokenizer.encode_with_offsets(text);
+  const text::IdsWithOffsets placed = tokenizer.encode_with_offsets(text);
   WEFT_ASSERT(placed.ids == tokenizer.encode_bare(text) && std::ranges::is_sorted(placed.ends));
   WEFT_ASSERT(placed.ends.empty() || placed.ends.back() <= text.size());
   for (const int32_t id : ids) WEFT_ASSERT(id >= 0 && id < tokenizer.vocab_size());
@@ -44,16 +44,17 @@ void encode_in_every_way(const Tokenizer& tokenizer, std::string_view text) {
 // In a seed, "BYTES": 0 stands for the 256 byte tokens, which would draw most of the mutations.
 std::string with_byte_tokens(std::string rules) {
   static const std::string vocabulary =
-      Json::parse(load_tokenizer("bytes")->files().at("tokenizer.json"), "bytes")["model"]["vocab"].dump();
+      Json::parse(text::load_tokenizer("bytes")->files().at("tokenizer.json"), "bytes")["model"]["vocab"]
+          .dump();
   constexpr std::string_view kMark = "\"BYTES\": 0";
   const size_t at = rules.find(kMark);
   return at == std::string::npos ? rules
                                  : rules.replace(at, kMark.size(), vocabulary, 1, vocabulary.size() - 2);
 }
 
-std::shared_ptr<const Tokenizer> tokenizer_of(Input files) {
+std::shared_ptr<const text::Tokenizer> tokenizer_of(Input files) {
   files["tokenizer.json"] = with_byte_tokens(files["tokenizer.json"]);
-  return tokenizer_from_files(std::move(files), "the folder");
+  return text::tokenizer_from_files(std::move(files), "the folder");
 }
 
 std::vector<Input> tokenizer_seeds() {
@@ -91,7 +92,7 @@ void run_tokenizer(const Input& input, const fs::path& /*folder*/) {
 
 void run_encoding(const Input& input, const fs::path& /*folder*/) {
   static const auto tokenizers = [] {
-    std::vector all{test::toy_tokenizer(), load_tokenizer("bytes")};
+    std::vector all{test::toy_tokenizer(), text::load_tokenizer("bytes")};
     for (const Input& seed : tokenizer_seeds()) all.push_back(tokenizer_of(seed));
     return all;
   }();
@@ -121,28 +122,29 @@ std::string utf16_of(std::u16string_view text, bool big_endian) {
   return bytes;
 }
 
-void drain(const RawFile& file, RecordReader& reader) {
-  while (const std::optional<Record> record = reader.next()) {
-    use_record(file, *record, [](const Json& object) { object.get_string("text"); });
+void drain(const io::RawFile& file, io::RecordReader& reader) {
+  while (const std::optional<io::Record> record = reader.next()) {
+    io::use_record(file, *record, [](const Json& object) { object.get_string("text"); });
   }
 }
 
 void run_records(const Input& input, const fs::path& folder) {
-  const RawFile file = examine_file(folder / input.begin()->first);
-  if (file.format() == RawFormat::text) {
+  const io::RawFile file = io::examine_file(folder / input.begin()->first);
+  if (file.format() == io::RawFormat::text) {
     static const auto tokenizer = test::toy_tokenizer();
-    return encode_file(file, *tokenizer, [](std::span<const int32_t>) {});
+    return data::encode_file(file, *tokenizer, [](std::span<const int32_t>) {});
   }
-  if (can_read_ranges(file)) drain(file, *read_record_range(file, file.bytes / 2, file.bytes));
-  drain(file, *read_records(file, open_bytes(file)));
+  if (io::can_read_ranges(file)) drain(file, *io::read_record_range(file, file.bytes / 2, file.bytes));
+  drain(file, *io::read_records(file, io::open_bytes(file)));
 }
 
 constexpr const char* kRecordLines = "{\"text\": \"a\\\"}\", \"n\": [1, {}]}\r\n\n{\"text\": \"é\\n\"}\n";
 constexpr const char* kRecordArray = "\xef\xbb\xbf [{\"text\": \"]\",\n \"n\": [[]]},\n{\"text\": \"\\\\\"}]";
 
 void run_jinja(const Input& input, const fs::path& /*folder*/) {
-  static const auto variables = jinja::Value::from_json(Json::parse(test::kJinjaVariables, "variables"));
-  jinja::Template(input.at("template")).render(*variables.dict());
+  static const auto variables =
+      text::jinja::Value::from_json(Json::parse(test::kJinjaVariables, "variables"));
+  text::jinja::Template(input.at("template")).render(*variables.dict());
 }
 
 std::vector<Input> jinja_seeds() {
@@ -160,13 +162,13 @@ constexpr const char* kToolTemplate =
     "{{ m.tool_calls | tojson if m.tool_calls }}{{ eos_token }}{% endgeneration %}{% endfor %}"
     "{% if add_generation_prompt %}[assistant]{% endif %}";
 
-void check_conversation(const ChatEncoder& encoder, const Json& record) {
-  const ScoredIds encoded = encoder.encode(record);
+void check_conversation(const text::ChatEncoder& encoder, const Json& record) {
+  const text::MaskedIds encoded = encoder.encode(record);
   WEFT_ASSERT(encoded.ids.size() == encoded.scored.size());
   for (const int32_t id : encoded.ids) WEFT_ASSERT(id >= 0);
 }
 
-std::shared_ptr<const Tokenizer> chat_tokenizer(Input files) {
+std::shared_ptr<const text::Tokenizer> chat_tokenizer(Input files) {
   files.insert({"tokenizer_config.json", R"({"eos_token": "<s>"})"});
   static const std::string rules = tokenizer_seeds().front().at("tokenizer.json");
   files["tokenizer.json"] = rules;
@@ -175,7 +177,7 @@ std::shared_ptr<const Tokenizer> chat_tokenizer(Input files) {
 
 void run_chat_template(const Input& input, const fs::path& /*folder*/) {
   const auto tokenizer = chat_tokenizer(input);
-  const ChatEncoder encoder(*tokenizer, "");
+  const text::ChatEncoder encoder(*tokenizer, "");
   const Json record = Json::parse(kTwoTurns, "record");
   check_conversation(encoder, record);
   encoder.encode_prompt(record["messages"]);
@@ -186,17 +188,17 @@ std::vector<Input> chat_template_seeds() {
   std::vector<Input> seeds{
       {{"tokenizer_config.json", Json::object().set("eos_token", "<s>").set("chat_template", named).dump()}}};
   for (const char* name : {"chatml", "qwen3", "llama3", "mistral"}) {
-    seeds.push_back({{"chat_template.jinja", builtin_template(name, *chat_tokenizer({}))}});
+    seeds.push_back({{"chat_template.jinja", text::builtin_template(name, *chat_tokenizer({}))}});
   }
   return seeds;
 }
 
 void run_conversation(const Input& input, const fs::path& /*folder*/) {
   static const auto tokenizer = chat_tokenizer({{"chat_template.jinja", kToolTemplate}});
-  static const ChatEncoder own(*tokenizer, "");
-  static const ChatEncoder qwen3(*tokenizer, "qwen3");
+  static const text::ChatEncoder own(*tokenizer, "");
+  static const text::ChatEncoder qwen3(*tokenizer, "qwen3");
   const Json record = Json::parse(input.begin()->second, "record");
-  if (is_conversation(record)) check_conversation(input.contains("qwen3") ? qwen3 : own, record);
+  if (text::is_conversation(record)) check_conversation(input.contains("qwen3") ? qwen3 : own, record);
 }
 
 std::vector<Input> conversation_seeds() {

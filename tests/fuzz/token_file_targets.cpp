@@ -1,11 +1,11 @@
 // Files of token ids.
-#include "core/error.hpp"
-#include "io/corpus/corpus.hpp"
-#include "io/corpus/megatron_writer.hpp"
-#include "io/corpus/npy_table.hpp"
-#include "io/corpus/token_info.hpp"
-#include "io/json.hpp"
-#include "io/raw/tokenize_part.hpp"
+#include "base/error.hpp"
+#include "base/json.hpp"
+#include "data/open_corpus.hpp"
+#include "data/tokenize/tokenize_part.hpp"
+#include "data/tokenizer_fit.hpp"
+#include "io/tokens/megatron_writer.hpp"
+#include "io/tokens/npy_table.hpp"
 #include "support/scratch.hpp"
 #include "target.hpp"
 
@@ -17,8 +17,8 @@ namespace fs = std::filesystem;
 constexpr int32_t kCorpusVocabulary = 300;
 
 void run_corpus(const Input& /*input*/, const fs::path& folder) {
-  static const auto tokenizer = load_tokenizer("bytes");
-  const auto corpus = open_corpus(
+  static const auto tokenizer = text::load_tokenizer("bytes");
+  const auto corpus = data::open_corpus(
       folder, {.vocab_size = kCorpusVocabulary, .tokenizer = [] { return tokenizer; }, .delimiter = 9});
   Json facts = Json::object();
   corpus->add_facts(facts);
@@ -41,7 +41,7 @@ void run_corpus(const Input& /*input*/, const fs::path& folder) {
 
 Input megatron_files(int32_t largest_id) {
   const test::Scratch folder;
-  MegatronWriter writer(folder / "x", largest_id, 2);
+  io::MegatronWriter writer(folder / "x", largest_id, 2);
   for (const std::vector<int32_t>& document : {std::vector{1, 2, 3}, {}, {4, 5}, {6, 7}}) {
     writer.append(document);
     writer.end_document();
@@ -57,11 +57,11 @@ void run_token_info(const Input& input, const fs::path& folder) {
 }
 
 Input token_info_files() {
-  TokenFileInfo info = token_info_for(*load_tokenizer("bytes"), "bytes");
+  io::TokenFileInfo info = data::token_info_for(*text::load_tokenizer("bytes"), "bytes");
   info.conversations = true;
   info.end_of_turn = 256;
   info.chat_template = "{{ x }}";
-  return {{"x.info", format_token_info(info)}, {"x.loss", packed({0, 1, 1, 0, 1, 0, 1}, 1)}};
+  return {{"x.info", io::format_token_info(info)}, {"x.loss", packed({0, 1, 1, 0, 1, 0, 1}, 1)}};
 }
 
 std::string llmc_file(int width) {
@@ -97,17 +97,17 @@ Input internevo_files(int width) {
 
 void run_npy_header(const Input& input, const fs::path& /*folder*/) {
   const std::string bytes = npy_file(input.at("header"), 1, input.at("values"));
-  const NpyTable table(bytes, "x.npy");
+  const io::NpyTable table(bytes, "x.npy");
   if (table.rows() > 0 && table.columns() > 0) table.at(table.rows() - 1, table.columns() - 1);
 }
 
 void run_part(const Input& input, const fs::path& folder) {
-  read_part(folder / input.begin()->first, [](const TokenBlock&) {});
+  data::read_part(folder / input.begin()->first, [](const data::TokenBlock&) {});
 }
 
 Input part_file() {
   const test::Scratch folder;
-  PartWriter writer({folder.path(), "span"}, 0);
+  data::PartWriter writer({folder.path(), "span"}, 0);
   writer.append({packed({1, 2, 3}, 2), packed({0, 1, 1}, 1), {2, 6}});
   writer.append({packed({4}, 2), "", {}});
   writer.commit(true);

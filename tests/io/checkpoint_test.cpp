@@ -1,15 +1,15 @@
 // Checkpoints: any layout in and out, what other HDF5 readers see, damage, and the folder of a run.
-#include "io/weights/checkpoint.hpp"
+#include "io/checkpoint/checkpoint.hpp"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 
 #include "fixtures.hpp"
+#include "io/checkpoint/checkpoint_folder.hpp"
+#include "io/checkpoint/checkpoint_format.hpp"
+#include "io/checkpoint/hdf5.hpp"
 #include "io/files.hpp"
-#include "io/weights/checkpoint_folder.hpp"
-#include "io/weights/checkpoint_format.hpp"
-#include "io/weights/hdf5.hpp"
 #include "support/hdf5_leaks.hpp"
 #include "support/scratch.hpp"
 
@@ -20,47 +20,48 @@ namespace fs = std::filesystem;
 using namespace std::string_literals;
 using Steps = std::vector<int64_t>;
 
-const std::vector<TensorInfo> kTensors{
+const std::vector<io::TensorInfo> kTensors{
     {"matrix", {5, 7}}, {"bias", {2}}, {"experts", {2, 3, 2, 4}}, {"scalar", {}}};
-const Documents kDocuments{{"config.json", "{\"hidden_size\": 7}"}, {"binary", "\0\xff"s}, {"empty", ""}};
+const io::Documents kDocuments{{"config.json", "{\"hidden_size\": 7}"}, {"binary", "\0\xff"s}, {"empty", ""}};
 
 // Splits the weights by rows and the first moments, which are 0.5 greater, by columns.
-void save(const fs::path& folder, int64_t ranks, const std::vector<TensorInfo>& tensors = kTensors) {
-  make_folders(folder);
+void save(const fs::path& folder, int64_t ranks, const std::vector<io::TensorInfo>& tensors = kTensors) {
+  io::make_folders(folder);
   std::vector<std::string> tables;
   for (int64_t rank = 0; rank < ranks; ++rank) {
-    ShardWriter writer(folder, rank);
+    io::ShardWriter writer(folder, rank);
     for (int64_t number = 0; number < std::ssize(tensors); ++number) {
-      const TensorInfo& tensor = tensors[number];
+      const io::TensorInfo& tensor = tensors[number];
       const Box by_rows{part_of(tensor.rows(), ranks, rank), tensor.whole().cols};
       const Box by_cols{tensor.whole().rows, part_of(tensor.cols(), ranks, rank)};
-      writer.write(number, by_rows, Section::model,
+      writer.write(number, by_rows, io::Section::model,
                    values_of(CountingSource(tensors), tensor.name, by_rows).data());
-      writer.write(number, by_cols, Section::exp_avg,
+      writer.write(number, by_cols, io::Section::exp_avg,
                    values_of(CountingSource(tensors, 0.5), tensor.name, by_cols).data());
     }
     tables.push_back(writer.finish());
   }
-  write_checkpoint_index(folder, tensors, tables, 100, kDocuments);
+  io::write_checkpoint_index(folder, tensors, tables, 100, kDocuments);
 }
 
 void flip_byte(const fs::path& path, size_t offset) {
-  std::string bytes = read_file(path);
+  std::string bytes = io::read_file(path);
   bytes.at(offset) ^= 1;
-  OutputFile(path, OutputFile::Mode::replace).write(bytes);
+  io::OutputFile(path, io::OutputFile::Mode::replace).write(bytes);
 }
 
 void expect_damage(const std::function<void()>& action, std::string_view expected) {
-  EXPECT_THROW(action(), DamagedCheckpoint);
+  EXPECT_THROW(action(), io::DamagedCheckpoint);
   expect_refusal(action, expected);
 }
 
-std::vector<float> read_view(const fs::path& folder, const std::string& group, const TensorInfo& tensor) {
-  const hdf5::Object file = hdf5::open_file(folder / "index.h5");
-  const hdf5::Object dataset(H5Dopen2(file, (group + tensor.name).c_str(), H5P_DEFAULT));
-  EXPECT_GT(H5Sextent_equal(hdf5::Object(H5Dget_space(dataset)), hdf5::create_space(tensor.shape)), 0);
+std::vector<float> read_view(const fs::path& folder, const std::string& group, const io::TensorInfo& tensor) {
+  const io::hdf5::Object file = io::hdf5::open_file(folder / "index.h5");
+  const io::hdf5::Object dataset(H5Dopen2(file, (group + tensor.name).c_str(), H5P_DEFAULT));
+  EXPECT_GT(H5Sextent_equal(io::hdf5::Object(H5Dget_space(dataset)), io::hdf5::create_space(tensor.shape)),
+            0);
   std::vector<float> values(tensor.size());
-  hdf5::check(H5Dread(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()));
+  io::hdf5::check(H5Dread(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()));
   return values;
 }
 
@@ -68,22 +69,22 @@ TEST(Checkpoint, any_box_reads_back_whatever_layout_saved_it) {
   for (const int64_t ranks : {1, 3, 8}) {
     const Scratch scratch;
     save(scratch.path(), ranks);
-    const CheckpointReader reader(scratch.path());
+    const io::CheckpointReader reader(scratch.path());
     reader.check();
     EXPECT_EQ(reader.step(), 100);
     EXPECT_EQ(reader.shard_count(), ranks);
     EXPECT_EQ(reader.tensors(), kTensors);
     EXPECT_EQ(reader.documents(), kDocuments);
-    for (const TensorInfo& tensor : kTensors) {
+    for (const io::TensorInfo& tensor : kTensors) {
       const Box corner{part_of(tensor.rows(), 2, 1), part_of(tensor.cols(), 2, 1)};
       for (const Box& box : {corner, tensor.whole(), corner}) {
-        EXPECT_EQ(values_of(reader.source(Section::model), tensor.name, box),
+        EXPECT_EQ(values_of(reader.source(io::Section::model), tensor.name, box),
                   values_of(CountingSource(kTensors), tensor.name, box));
-        EXPECT_EQ(values_of(reader.source(Section::exp_avg), tensor.name, box),
+        EXPECT_EQ(values_of(reader.source(io::Section::exp_avg), tensor.name, box),
                   values_of(CountingSource(kTensors, 0.5), tensor.name, box));
       }
     }
-    expect_refusal([&] { reader.source(Section::exp_avg_sq); }, "holds no /optimizer/exp_avg_sq");
+    expect_refusal([&] { reader.source(io::Section::exp_avg_sq); }, "holds no /optimizer/exp_avg_sq");
     expect_refusal([&] { reader.document("run.toml"); }, "holds no run.toml");
   }
 }
@@ -93,7 +94,7 @@ TEST(Checkpoint, box_larger_than_a_piece_is_cut) {
   const CountingSource model({{"wide", {1, kPieceElements + 5}}});
   save(scratch.path(), 1, model.tensors());
   const Box across{{0, 1}, {kPieceElements - 2, kPieceElements + 5}};
-  EXPECT_EQ(values_of(CheckpointReader(scratch.path()).source(Section::model), "wide", across),
+  EXPECT_EQ(values_of(io::CheckpointReader(scratch.path()).source(io::Section::model), "wide", across),
             values_of(model, "wide", across));
 }
 
@@ -102,7 +103,7 @@ TEST(Checkpoint, hdf5_shows_whole_tensors_after_a_move_and_nan_for_a_lost_shard)
     const Scratch scratch;
     save(scratch / "first", ranks);
     fs::rename(scratch / "first", scratch / "moved");
-    for (const TensorInfo& tensor : kTensors) {
+    for (const io::TensorInfo& tensor : kTensors) {
       EXPECT_EQ(read_view(scratch / "moved", "/model/", tensor),
                 values_of(CountingSource(kTensors), tensor.name, tensor.whole()));
       EXPECT_EQ(read_view(scratch / "moved", "/optimizer/exp_avg/", tensor),
@@ -116,10 +117,11 @@ TEST(Checkpoint, hdf5_shows_whole_tensors_after_a_move_and_nan_for_a_lost_shard)
 TEST(Checkpoint, index_needs_each_element_exactly_once) {
   const auto failure_with = [](const std::vector<Box>& boxes) -> std::string {
     const Scratch scratch;
-    ShardWriter writer(scratch.path(), 0);
-    for (const Box& box : boxes) writer.write(0, box, Section::model, std::vector<float>(box.size()).data());
+    io::ShardWriter writer(scratch.path(), 0);
+    for (const Box& box : boxes)
+      writer.write(0, box, io::Section::model, std::vector<float>(box.size()).data());
     try {
-      write_checkpoint_index(scratch.path(), {{"w", {2, 2}}}, {writer.finish()}, 1, {});
+      io::write_checkpoint_index(scratch.path(), {{"w", {2, 2}}}, {writer.finish()}, 1, {});
     } catch (const std::runtime_error& error) {
       return error.what();
     }
@@ -137,24 +139,24 @@ TEST(Checkpoint, lost_cut_or_altered_shard_is_damage) {
   save(scratch.path(), 2);
   const fs::path shard = scratch / "shard-00001.h5";
   const auto restore = [&] {
-    values_of(CheckpointReader(scratch.path()).source(Section::model), "matrix", {{3, 4}, {0, 1}});
+    values_of(io::CheckpointReader(scratch.path()).source(io::Section::model), "matrix", {{3, 4}, {0, 1}});
   };
   const float last_weight = 34;
-  flip_byte(shard, read_file(shard).find(reinterpret_cast<const char*>(&last_weight), 0, sizeof(float)));
+  flip_byte(shard, io::read_file(shard).find(reinterpret_cast<const char*>(&last_weight), 0, sizeof(float)));
   expect_damage(restore, "shard-00001.h5 is damaged: a piece of /model/matrix does not match");
   fs::resize_file(shard, 1000);
   expect_damage(restore, "shard-00001.h5 is damaged: it has 1,000 bytes");
   fs::remove(shard);
   expect_damage(restore, "shard-00001.h5 is missing");
-  expect_damage([&] { CheckpointReader(scratch.path()).check_sizes(); }, "shard-00001.h5 is missing");
+  expect_damage([&] { io::CheckpointReader(scratch.path()).check_sizes(); }, "shard-00001.h5 is missing");
 }
 
 TEST(Checkpoint, lost_cut_or_altered_index_is_damage) {
   const Scratch scratch;
   save(scratch.path(), 2);
   const fs::path index = scratch / "index.h5";
-  const auto open = [&] { CheckpointReader{scratch.path()}; };
-  flip_byte(index, read_file(index).find("hidden_size"));
+  const auto open = [&] { io::CheckpointReader{scratch.path()}; };
+  flip_byte(index, io::read_file(index).find("hidden_size"));
   expect_damage(open, "index.h5 is damaged: /documents/config.json does not match");
   fs::resize_file(index, 1000);
   expect_damage(open, "index.h5 is damaged");
@@ -164,12 +166,15 @@ TEST(Checkpoint, lost_cut_or_altered_index_is_damage) {
 
 TEST(Checkpoint, impossible_sizes_are_damage_despite_right_checksums) {
   const Scratch scratch;
-  const auto open = [&] { CheckpointReader{scratch.path()}; };
-  const auto table = [](int64_t rank, int64_t bytes) { return checkpoint::pack_table({rank, bytes}, {}); };
-  write_checkpoint_index(scratch.path(), {}, {table(0, INT64_MAX), table(1, INT64_MAX)}, 1, {});
+  const auto open = [&] { io::CheckpointReader{scratch.path()}; };
+  const auto table = [](int64_t rank, int64_t bytes) {
+    return io::checkpoint::pack_table({rank, bytes}, {});
+  };
+  io::write_checkpoint_index(scratch.path(), {}, {table(0, INT64_MAX), table(1, INT64_MAX)}, 1, {});
   expect_damage(open, "a shard has an impossible size");
-  const checkpoint::Piece far{.box = {{0, 1}, {0, 1}}, .offset = INT64_MAX};
-  write_checkpoint_index(scratch.path(), {{"a", {1}}}, {checkpoint::pack_table({0, 9}, {far})}, 1, {});
+  const io::checkpoint::Piece far{.box = {{0, 1}, {0, 1}}, .offset = INT64_MAX};
+  io::write_checkpoint_index(scratch.path(), {{"a", {1}}}, {io::checkpoint::pack_table({0, 9}, {far})}, 1,
+                             {});
   expect_damage(open, "a piece lies outside the shards");
 }
 
@@ -181,43 +186,44 @@ TEST(Checkpoint, check_finds_a_flipped_bit_anywhere_without_hdf5_noise) {
   for (const char* name : {"index.h5", "shard-00000.h5"}) {
     for (size_t offset = 0; offset < fs::file_size(scratch / name); offset += 61) {
       flip_byte(scratch / name, offset);
-      expect_damage([&] { CheckpointReader(scratch.path()).check(); }, name);
+      expect_damage([&] { io::CheckpointReader(scratch.path()).check(); }, name);
       flip_byte(scratch / name, offset);
     }
   }
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
-  CheckpointReader(scratch.path()).check();
+  io::CheckpointReader(scratch.path()).check();
 }
 
 TEST(Checkpoint, parts_of_a_check_share_the_reading_and_miss_nothing) {
   const Scratch scratch;
   save(scratch.path(), 2);
-  const CheckpointReader reader(scratch.path(), pack_index(scratch.path()));
-  const auto parts_with_damage = [&](CheckDepth depth) {
+  const io::CheckpointReader reader(scratch.path(), io::pack_index(scratch.path()));
+  const auto parts_with_damage = [&](io::CheckDepth depth) {
     int count = 0;
     for (int64_t part = 0; part < 5; ++part) count += reader.find_damage(part, 5, depth).empty() ? 0 : 1;
     return count;
   };
   const auto loads = [&] {
-    const CheckpointReader fresh(scratch.path(), pack_index(scratch.path()));
+    const io::CheckpointReader fresh(scratch.path(), io::pack_index(scratch.path()));
     try {
-      for (const Section section : {Section::model, Section::exp_avg}) {
-        for (const TensorInfo& tensor : fresh.tensors())
+      for (const io::Section section : {io::Section::model, io::Section::exp_avg}) {
+        for (const io::TensorInfo& tensor : fresh.tensors())
           fresh.source(section).read(tensor.name, tensor.whole(), std::vector<float>(tensor.size()).data());
       }
-    } catch (const DamagedCheckpoint&) {
+    } catch (const io::DamagedCheckpoint&) {
       return false;
     }
     return true;
   };
-  EXPECT_EQ(parts_with_damage(CheckDepth::everything), 0);
+  EXPECT_EQ(parts_with_damage(io::CheckDepth::everything), 0);
   EXPECT_TRUE(loads());
   for (const char* name : {"shard-00000.h5", "shard-00001.h5"}) {
     for (size_t offset = 0; offset < fs::file_size(scratch / name); offset += 149) {
       flip_byte(scratch / name, offset);
-      EXPECT_EQ(parts_with_damage(CheckDepth::everything), 1) << name << " at " << offset;
+      EXPECT_EQ(parts_with_damage(io::CheckDepth::everything), 1) << name << " at " << offset;
       // Each byte is checked either beforehand or by the loading.
-      EXPECT_EQ(parts_with_damage(CheckDepth::all_but_pieces), loads() ? 1 : 0) << name << " at " << offset;
+      EXPECT_EQ(parts_with_damage(io::CheckDepth::all_but_pieces), loads() ? 1 : 0)
+          << name << " at " << offset;
       flip_byte(scratch / name, offset);
     }
   }
@@ -226,31 +232,31 @@ TEST(Checkpoint, parts_of_a_check_share_the_reading_and_miss_nothing) {
 // It needs 2 GiB of memory and of disk. Run it with --gtest_also_run_disabled_tests.
 TEST(Checkpoint, DISABLED_tensor_above_2_gib) {
   const Scratch scratch;
-  const TensorInfo tensor{"huge", {(1 << 19) + 3, 1024}};
+  const io::TensorInfo tensor{"huge", {(1 << 19) + 3, 1024}};
   std::vector<float> values(tensor.size());
   for (int64_t row = 0; row < tensor.rows(); ++row) values[row * 1024] = static_cast<float>(row);
-  ShardWriter writer(scratch.path(), 0);
-  writer.write(0, tensor.whole(), Section::model, values.data());
-  write_checkpoint_index(scratch.path(), {tensor}, {writer.finish()}, 1, {});
-  const CheckpointReader reader(scratch.path());
+  io::ShardWriter writer(scratch.path(), 0);
+  writer.write(0, tensor.whole(), io::Section::model, values.data());
+  io::write_checkpoint_index(scratch.path(), {tensor}, {writer.finish()}, 1, {});
+  const io::CheckpointReader reader(scratch.path());
   reader.check();
   for (int64_t row = 0; row < tensor.rows(); ++row) values[row * 1024] = -1;
-  reader.source(Section::model).read("huge", tensor.whole(), values.data());
+  reader.source(io::Section::model).read("huge", tensor.whole(), values.data());
   for (int64_t row = 0; row < tensor.rows(); ++row) ASSERT_EQ(values[row * 1024], static_cast<float>(row));
 }
 
 TEST(Checkpoint, newer_format_is_refused_and_is_not_damage) {
   const Scratch scratch;
-  hdf5::write_attribute(hdf5::create_file(scratch / "index.h5"), "format_version", 2);
-  expect_refusal([&] { CheckpointReader{scratch.path()}; },
+  io::hdf5::write_attribute(io::hdf5::create_file(scratch / "index.h5"), "format_version", 2);
+  expect_refusal([&] { io::CheckpointReader{scratch.path()}; },
                  "has format_version 2, and this weft reads up to 1");
-  expect_refusal([&] { pack_index(scratch.path()); }, "has format_version 2");
+  expect_refusal([&] { io::pack_index(scratch.path()); }, "has format_version 2");
 }
 
 TEST(Checkpoint, full_disk_fails_clearly_and_leaves_the_last_checkpoint_loadable) {
   const DamagedHdf5Scope damaged;
   const Scratch scratch;
-  const CheckpointFolder folder(scratch.path());
+  const io::CheckpointFolder folder(scratch.path());
   save(folder.staging_of(1), 1);
   folder.commit(1);
   const auto index_bytes = static_cast<int64_t>(fs::file_size(folder.path_of(1) / "index.h5"));
@@ -260,13 +266,13 @@ TEST(Checkpoint, full_disk_fails_clearly_and_leaves_the_last_checkpoint_loadable
     EXPECT_TRUE(failure.starts_with("cannot write " + folder.staging_of(2).string())) << failure;
     EXPECT_TRUE(failure.ends_with("File too large")) << failure;
   }
-  ASSERT_EQ(resolve_checkpoint(scratch.path()), folder.path_of(1));
-  CheckpointReader(folder.path_of(1)).check();
+  ASSERT_EQ(io::resolve_checkpoint(scratch.path()), folder.path_of(1));
+  io::CheckpointReader(folder.path_of(1)).check();
 }
 
 TEST(CheckpointFolder, lists_only_committed_steps_in_numeric_order) {
   const Scratch scratch;
-  const CheckpointFolder folder(scratch.path());
+  const io::CheckpointFolder folder(scratch.path());
   EXPECT_TRUE(folder.list().empty());
   for (const int64_t step : {1000000, 999999, 5, 6, 7}) folder.begin(step);
   folder.commit(1000000);
@@ -277,41 +283,41 @@ TEST(CheckpointFolder, lists_only_committed_steps_in_numeric_order) {
   folder.remove(6);
   scratch.write("checkpoints/step-000005.backup/index.h5", "");
   scratch.write("checkpoints/.removing-000004/index.h5", "");
-  EXPECT_EQ(folder.list(), (std::vector<SavedStep>{{5, true}, {999999, true}, {1000000, false}}));
+  EXPECT_EQ(folder.list(), (std::vector<io::SavedStep>{{5, true}, {999999, true}, {1000000, false}}));
   folder.remove_leftovers();
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.root()), {}), 4);
 }
 
 TEST(CheckpointFolder, commit_replaces_a_checkpoint_of_the_same_step) {
   const Scratch scratch;
-  const CheckpointFolder folder(scratch.path());
+  const io::CheckpointFolder folder(scratch.path());
   scratch.write("checkpoints/step-000003/old", "");
   folder.begin(3);
-  write_atomically(folder.staging_of(3) / "new", "");
+  io::write_atomically(folder.staging_of(3) / "new", "");
   folder.commit(3);
   EXPECT_TRUE(fs::exists(folder.path_of(3) / "new"));
   EXPECT_FALSE(fs::exists(folder.path_of(3) / "old"));
 }
 
 TEST(CheckpointFolder, keeps_the_newest_the_pinned_and_the_first_of_each_span) {
-  const std::vector<SavedStep> saved{{40}, {80}, {100}, {120, true}, {160}, {210}, {240}, {280}, {290}};
-  EXPECT_EQ(expired_checkpoints(saved, 2, 100), (Steps{80, 160, 240}));
-  EXPECT_EQ(expired_checkpoints(saved, 3, 0), (Steps{40, 80, 100, 160, 210}));
-  EXPECT_EQ(expired_checkpoints({{2}, {1}}, 0, 0), (Steps{1}));
-  EXPECT_EQ(expired_checkpoints(saved, 20, 0), Steps{});
+  const std::vector<io::SavedStep> saved{{40}, {80}, {100}, {120, true}, {160}, {210}, {240}, {280}, {290}};
+  EXPECT_EQ(io::expired_checkpoints(saved, 2, 100), (Steps{80, 160, 240}));
+  EXPECT_EQ(io::expired_checkpoints(saved, 3, 0), (Steps{40, 80, 100, 160, 210}));
+  EXPECT_EQ(io::expired_checkpoints({{2}, {1}}, 0, 0), (Steps{1}));
+  EXPECT_EQ(io::expired_checkpoints(saved, 20, 0), Steps{});
 }
 
 TEST(CheckpointFolder, resolves_the_ways_to_name_a_checkpoint) {
   const Scratch scratch;
   const fs::path older = scratch.write("run/checkpoints/step-000009/index.h5", "").parent_path();
   const fs::path newer = scratch.write("run/checkpoints/step-000010/index.h5", "").parent_path();
-  EXPECT_EQ(resolve_checkpoint(scratch / "run"), newer);
-  EXPECT_EQ(resolve_checkpoint(scratch / "run/checkpoints/"), newer);
-  EXPECT_EQ(resolve_checkpoint(older / ""), older);
-  EXPECT_EQ(resolve_checkpoint(older / "index.h5"), older);
-  EXPECT_FALSE(resolve_checkpoint(scratch.write("model/config.json", "{}")));
-  EXPECT_FALSE(resolve_checkpoint(scratch / "model"));
-  EXPECT_FALSE(resolve_checkpoint(scratch / "absent"));
+  EXPECT_EQ(io::resolve_checkpoint(scratch / "run"), newer);
+  EXPECT_EQ(io::resolve_checkpoint(scratch / "run/checkpoints/"), newer);
+  EXPECT_EQ(io::resolve_checkpoint(older / ""), older);
+  EXPECT_EQ(io::resolve_checkpoint(older / "index.h5"), older);
+  EXPECT_FALSE(io::resolve_checkpoint(scratch.write("model/config.json", "{}")));
+  EXPECT_FALSE(io::resolve_checkpoint(scratch / "model"));
+  EXPECT_FALSE(io::resolve_checkpoint(scratch / "absent"));
 }
 
 }  // namespace

@@ -5,10 +5,10 @@
 
 #include <cmath>
 
+#include "base/json.hpp"
 #include "fixtures.hpp"
-#include "io/json.hpp"
-#include "io/memory_room.hpp"
-#include "io/metrics.hpp"
+#include "io/metrics/metrics.hpp"
+#include "job/memory_room.hpp"
 #include "support/scratch.hpp"
 
 namespace weft::test {
@@ -19,37 +19,39 @@ using namespace std::string_literals;
 TEST(Files, text_is_utf8_however_it_was_saved) {
   const Scratch scratch;
   const std::string text = "\u00e9\r\n\U0001F600";
-  EXPECT_EQ(read_text(scratch.write("plain", text)), text);
-  EXPECT_EQ(read_text(scratch.write("marked", "\xef\xbb\xbf" + text)), text);
-  EXPECT_EQ(read_text(scratch.write("little", "\xff\xfe\xe9\0\r\0\n\0\x3d\xd8\0\xde"s)), text);
-  EXPECT_EQ(read_text(scratch.write("big", "\xfe\xff\0\xe9\0\r\0\n\xd8\x3d\xde\0"s)), text);
-  expect_refusal([&] { read_text(scratch.write("odd", "\xff\xfez")); }, "not valid at byte offset 2");
-  expect_refusal([&] { read_text(scratch.write("lone", "\xff\xfe\0\xde"s)); }, "not valid at byte offset 2");
-  EXPECT_EQ(read_text(scratch.write("wide", "\xff\xfe\0\0\xe9\0\0\0"s)), "\u00e9");
+  EXPECT_EQ(io::read_text(scratch.write("plain", text)), text);
+  EXPECT_EQ(io::read_text(scratch.write("marked", "\xef\xbb\xbf" + text)), text);
+  EXPECT_EQ(io::read_text(scratch.write("little", "\xff\xfe\xe9\0\r\0\n\0\x3d\xd8\0\xde"s)), text);
+  EXPECT_EQ(io::read_text(scratch.write("big", "\xfe\xff\0\xe9\0\r\0\n\xd8\x3d\xde\0"s)), text);
+  expect_refusal([&] { io::read_text(scratch.write("odd", "\xff\xfez")); }, "not valid at byte offset 2");
+  expect_refusal([&] { io::read_text(scratch.write("lone", "\xff\xfe\0\xde"s)); },
+                 "not valid at byte offset 2");
+  EXPECT_EQ(io::read_text(scratch.write("wide", "\xff\xfe\0\0\xe9\0\0\0"s)), "\u00e9");
 }
 
 TEST(Files, what_cannot_be_read_is_refused_by_name) {
   const Scratch scratch;
-  EXPECT_EQ(read_file(scratch.write("four", "1234"), 4), "1234");
-  expect_refusal([&] { read_file(scratch / "four", 3); }, "four is larger than");
-  expect_refusal([&] { read_file(scratch / "absent"); }, "absent does not exist");
-  expect_refusal([&] { MappedFile{scratch / "absent"}; }, "absent does not exist");
-  expect_refusal([&] { MappedFile{scratch.path()}; }, "is a folder");
-  expect_refusal([&] { make_folders(scratch / "four/below"); }, "cannot create the folder");
+  EXPECT_EQ(io::read_file(scratch.write("four", "1234"), 4), "1234");
+  expect_refusal([&] { io::read_file(scratch / "four", 3); }, "four is larger than");
+  expect_refusal([&] { io::read_file(scratch / "absent"); }, "absent does not exist");
+  expect_refusal([&] { io::MappedFile{scratch / "absent"}; }, "absent does not exist");
+  expect_refusal([&] { io::MappedFile{scratch.path()}; }, "is a folder");
+  expect_refusal([&] { io::make_folders(scratch / "four/below"); }, "cannot create the folder");
 }
 
 TEST(Files, mapping_shows_the_bytes_even_of_an_empty_file) {
   const Scratch scratch;
-  EXPECT_EQ(MappedFile(scratch.write("some", "a\0b"s)).bytes(), "a\0b"s);
-  EXPECT_EQ(MappedFile(scratch.write("none", "")).bytes(), "");
+  EXPECT_EQ(io::MappedFile(scratch.write("some", "a\0b"s)).bytes(), "a\0b"s);
+  EXPECT_EQ(io::MappedFile(scratch.write("none", "")).bytes(), "");
 }
 
 TEST(Files, failed_atomic_write_leaves_the_old_content_and_nothing_else) {
   const Scratch scratch;
-  write_atomically(scratch / "file", "old");
-  const std::string failure = failure_on_full_disk(4, [&] { write_atomically(scratch / "file", "longer"); });
+  io::write_atomically(scratch / "file", "old");
+  const std::string failure =
+      failure_on_full_disk(4, [&] { io::write_atomically(scratch / "file", "longer"); });
   EXPECT_TRUE(failure.starts_with("cannot write")) << failure;
-  EXPECT_EQ(read_file(scratch / "file"), "old");
+  EXPECT_EQ(io::read_file(scratch / "file"), "old");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path()), {}), 1);
 }
 
@@ -120,50 +122,50 @@ TEST(Metrics, resume_drops_later_rows_and_a_torn_line) {
   const Scratch scratch;
   const std::string kept = "{\"step\":1,\"loss\":null}\n{\"step\":2}\n{\"step\":2,\"valid_loss\":0.5}\n";
   const auto path = scratch.write("metrics.jsonl", kept + "{\"step\":3}\n{\"step\":4,\"lo");
-  EXPECT_EQ(read_metrics(path).size(), 4);
-  MetricsWriter writer(path, 2);
+  EXPECT_EQ(io::read_metrics(path).size(), 4);
+  io::MetricsWriter writer(path, 2);
   writer.append(Json::object().set("step", 3).set("loss", 0.25));
-  EXPECT_EQ(read_file(path), kept + "{\"step\":3,\"loss\":0.25}\n");
+  EXPECT_EQ(io::read_file(path), kept + "{\"step\":3,\"loss\":0.25}\n");
 }
 
 TEST(Metrics, first_start_begins_an_empty_file) {
   const Scratch scratch;
-  EXPECT_TRUE(read_metrics(scratch / "absent").empty());
-  const MetricsWriter writer(scratch.write("metrics.jsonl", "{\"step\":1}\n"), 0);
-  EXPECT_EQ(read_file(scratch / "metrics.jsonl"), "");
+  EXPECT_TRUE(io::read_metrics(scratch / "absent").empty());
+  const io::MetricsWriter writer(scratch.write("metrics.jsonl", "{\"step\":1}\n"), 0);
+  EXPECT_EQ(io::read_file(scratch / "metrics.jsonl"), "");
 }
 
 TEST(Metrics, bad_line_before_the_end_is_refused_and_not_dropped) {
   const Scratch scratch;
   const auto path = scratch.write("metrics.jsonl", "{\"step\":1}\noops\n{\"step\":2}\n");
-  expect_refusal([&] { MetricsWriter(path, 2); }, "metrics.jsonl, line 2");
+  expect_refusal([&] { io::MetricsWriter(path, 2); }, "metrics.jsonl, line 2");
 }
 
 TEST(Metrics, zeros_left_by_a_crash_do_not_block_a_resume) {
   const Scratch scratch;
   const auto path =
       scratch.write("metrics.jsonl", "{\"step\":1}\n" + std::string(20, '\0') + "3}\n{\"step\":4}\n");
-  const MetricsWriter writer(path, 1);
-  EXPECT_EQ(read_file(path), "{\"step\":1}\n");
+  const io::MetricsWriter writer(path, 1);
+  EXPECT_EQ(io::read_file(path), "{\"step\":1}\n");
 }
 
 TEST(MemoryRoom, is_the_least_that_the_machine_and_any_control_group_leave) {
   const Scratch scratch;
   scratch.write("proc/meminfo", "MemTotal:      900 kB\nMemAvailable:     8 kB\n");
-  EXPECT_EQ(memory_room_bytes(scratch.path()), 8192);
+  EXPECT_EQ(job::memory_room_bytes(scratch.path()), 8192);
 
   scratch.write("proc/self/cgroup", "4:memory:/job/task\n0::/job/task\n");
   scratch.write("sys/fs/cgroup/job/task/memory.max", "max\n");
   scratch.write("sys/fs/cgroup/job/memory.max", "5000\n");
   scratch.write("sys/fs/cgroup/job/memory.current", "4000\n");
   scratch.write("sys/fs/cgroup/job/memory.stat", "anon 3700\ninactive_file 200\nactive_file 100\n");
-  EXPECT_EQ(memory_room_bytes(scratch.path()), 1300);
+  EXPECT_EQ(job::memory_room_bytes(scratch.path()), 1300);
 
   scratch.write("sys/fs/cgroup/memory/job/task/memory.limit_in_bytes", "9223372036854771712\n");
   scratch.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n");
   scratch.write("sys/fs/cgroup/memory/memory.usage_in_bytes", "600\n");
   scratch.write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 50\n");
-  EXPECT_EQ(memory_room_bytes(scratch.path()), 150);
+  EXPECT_EQ(job::memory_room_bytes(scratch.path()), 150);
 }
 
 }  // namespace

@@ -8,20 +8,20 @@
 #include <string>
 #include <vector>
 
-#include "io/weights/tensor_source.hpp"
+#include "io/tensor_source.hpp"
 
 namespace weft::test {
 
 // Element i of tensor t is first + 1000 t + i, so that a misplaced element shows.
-class CountingSource final : public TensorSource {
+class CountingSource final : public io::TensorSource {
  public:
-  explicit CountingSource(std::vector<TensorInfo> tensors, float first = 0)
+  explicit CountingSource(std::vector<io::TensorInfo> tensors, float first = 0)
       : tensors_(std::move(tensors)), first_(first) {}
 
-  const std::vector<TensorInfo>& tensors() const override { return tensors_; }
+  const std::vector<io::TensorInfo>& tensors() const override { return tensors_; }
 
   void read(std::string_view name, const Box& box, float* dense_out) const override {
-    const TensorInfo& info = locate(name, box);
+    const io::TensorInfo& info = locate(name, box);
     const int64_t base = 1000 * (&info - tensors_.data());
     const int64_t cols = info.cols();
     for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
@@ -32,11 +32,11 @@ class CountingSource final : public TensorSource {
   }
 
  private:
-  std::vector<TensorInfo> tensors_;
+  std::vector<io::TensorInfo> tensors_;
   float first_;
 };
 
-inline std::vector<float> values_of(const TensorSource& source, std::string_view name, const Box& box) {
+inline std::vector<float> values_of(const io::TensorSource& source, std::string_view name, const Box& box) {
   std::vector<float> values(box.size(), -1);
   source.read(name, box, values.data());
   return values;

@@ -1,13 +1,13 @@
 // Hugging Face weight files, in and out.
-#include "io/weights/safetensors.hpp"
+#include "io/safetensors/safetensors.hpp"
 
 #include <gtest/gtest.h>
 
 #include <set>
 
+#include "base/json.hpp"
 #include "fixtures.hpp"
 #include "io/files.hpp"
-#include "io/json.hpp"
 #include "support/scratch.hpp"
 
 namespace weft::test {
@@ -20,9 +20,9 @@ CountingSource small_model(float first = 0) {
   return CountingSource({{"matrix", {5, 7}}, {"experts", {2, 3, 4}}, {"bias", {9}}}, first);
 }
 
-void export_to(const Scratch& scratch, const TensorSource& source, DType dtype,
-               int64_t shard_bytes = kSafetensorsShardBytes) {
-  write_safetensors(scratch.path(), source, source.tensors(), dtype, shard_bytes);
+void export_to(const Scratch& scratch, const io::TensorSource& source, DType dtype,
+               int64_t shard_bytes = io::kSafetensorsShardBytes) {
+  io::write_safetensors(scratch.path(), source, source.tensors(), dtype, shard_bytes);
 }
 
 Names files_in(const Scratch& scratch) {
@@ -54,7 +54,7 @@ TEST(Safetensors, reads_three_float_types_and_refuses_others_only_when_read) {
       "brain": {"dtype": "BF16", "shape": [1], "data_offsets": [5, 7]},
       "half": {"dtype": "F16", "shape": [1], "data_offsets": [7, 9]}})",
                                                 "\0\0\xc0\x3f\1\0\xc0\0\x38"s));
-  const auto source = open_safetensors(scratch.path());
+  const auto source = io::open_safetensors(scratch.path());
   const Box first{{0, 1}, {0, 1}};
   EXPECT_EQ(values_of(*source, "single", first)[0], 1.5F);
   EXPECT_EQ(values_of(*source, "brain", first)[0], -2.0F);
@@ -70,10 +70,10 @@ TEST(Safetensors, export_reads_back_rounded_to_its_type) {
   for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
     const Scratch scratch;
     export_to(scratch, model, dtype, 100);
-    const auto source = open_safetensors(scratch.path());
+    const auto source = io::open_safetensors(scratch.path());
     ASSERT_EQ(source->tensors().size(), 3);
-    for (const TensorInfo& tensor : model.tensors()) {
-      EXPECT_EQ(*source->find(tensor.name), (TensorInfo{tensor.name, tensor.shape, dtype}));
+    for (const io::TensorInfo& tensor : model.tensors()) {
+      EXPECT_EQ(*source->find(tensor.name), (io::TensorInfo{tensor.name, tensor.shape, dtype}));
       const Box box{{tensor.rows() / 2, tensor.rows()}, {1, 3}};
       std::vector<float> expected = values_of(model, tensor.name, box);
       // fp16 holds whole numbers up to 2048 exactly.
@@ -87,7 +87,7 @@ TEST(Safetensors, boxes_are_right_in_tensors_larger_than_the_buffer) {
   const Scratch scratch;
   const CountingSource model({{"tall", {600, 2000}}, {"wide", {2, kPieceElements + 9}}});
   export_to(scratch, model, DType::fp32);
-  const auto source = open_safetensors(scratch / "model.safetensors");
+  const auto source = io::open_safetensors(scratch / "model.safetensors");
   const std::vector<std::pair<std::string, Box>> reads{{"tall", {{1, 600}, {3, 1999}}},
                                                        {"tall", {{7, 590}, {1000, 1003}}},
                                                        {"wide", {{0, 2}, {2, kPieceElements + 8}}}};
@@ -103,7 +103,8 @@ TEST(Safetensors, export_leaves_no_weights_of_an_earlier_one) {
   export_to(scratch, small_model(), DType::fp32, 140);
   EXPECT_EQ(files_in(scratch), (Names{"model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors",
                                       "model.safetensors.index.json", "model-notes.safetensors"}));
-  EXPECT_EQ(Json::read(scratch / "model.safetensors.index.json")["metadata"].get_int("total_size"), 68 * 4);
+  EXPECT_EQ(io::read_json(scratch / "model.safetensors.index.json")["metadata"].get_int("total_size"),
+            68 * 4);
   export_to(scratch, small_model(), DType::fp32);
   EXPECT_EQ(files_in(scratch), (Names{"model.safetensors", "model-notes.safetensors"}));
 }
@@ -114,13 +115,13 @@ TEST(Safetensors, fp16_overflow_is_refused_and_the_earlier_export_survives) {
   const Names before = files_in(scratch);
   expect_refusal([&] { export_to(scratch, small_model(63512), DType::fp16, 1); }, "bias holds 65520");
   EXPECT_EQ(files_in(scratch), before);
-  EXPECT_EQ(values_of(*open_safetensors(scratch.path()), "matrix", {{0, 1}, {1, 2}})[0], 1.0F);
+  EXPECT_EQ(values_of(*io::open_safetensors(scratch.path()), "matrix", {{0, 1}, {1, 2}})[0], 1.0F);
 }
 
 TEST(Safetensors, index_that_disagrees_with_its_files_names_what_is_missing) {
   const Scratch scratch;
   export_to(scratch, small_model(), DType::fp32, 140);
-  const auto open = [&] { open_safetensors(scratch.path()); };
+  const auto open = [&] { io::open_safetensors(scratch.path()); };
   std::filesystem::remove(scratch / "model-00002-of-00002.safetensors");
   expect_refusal(open, "there is no model-00002-of-00002.safetensors");
   scratch.write("model.safetensors.index.json",
@@ -134,7 +135,7 @@ TEST(Safetensors, index_that_disagrees_with_its_files_names_what_is_missing) {
 
 TEST(Safetensors, unusable_folders_and_files_say_what_is_wrong) {
   const Scratch scratch;
-  const auto open = [&] { open_safetensors(scratch.path()); };
+  const auto open = [&] { io::open_safetensors(scratch.path()); };
   expect_refusal(open, "holds no weights");
   scratch.write("pytorch_model.bin", "");
   expect_refusal(open, "does not read PyTorch pickles");

@@ -95,7 +95,8 @@ TEST(Topology, a_process_takes_the_gpu_beside_the_cpu_that_it_is_bound_to) {
   const cpu_set_t bound = cpu_range(cpu, 1);
   ASSERT_EQ(sched_setaffinity(0, sizeof bound, &bound), 0);
   const PretendedNode node(fmt::format("package:{} numa:1 core:1 pu:1", cpu + 2), {cpu + 1, cpu});
-  EXPECT_EQ(nearest_gpu(*make_solo_job(), {{"unknown", 0, 9, 0}, {"far", 0, 1, 0}, {"near", 0, 2, 0}}), 2);
+  EXPECT_EQ(nearest_gpu(*job::make_solo_job(), {{"unknown", 0, 9, 0}, {"far", 0, 1, 0}, {"near", 0, 2, 0}}),
+            2);
   sched_setaffinity(0, sizeof before, &before);
 }
 

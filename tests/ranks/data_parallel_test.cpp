@@ -12,7 +12,7 @@ TEST(DataParallel, every_family_has_the_gradients_of_one_rank) {
   }
 }
 
-TEST(DataParallel, a_rank_without_windows_changes_nothing) {
+TEST(DataParallel, a_rank_without_sequences_changes_nothing) {
   expect_same_as_one_rank(tiny_config("gpt2"), {"train.global_batch=1"});
   expect_same_as_one_rank(tiny_config("qwen3"), {"train.global_batch=1", "data.attention=causal"});
 }

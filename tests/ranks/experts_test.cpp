@@ -2,14 +2,14 @@
 #include <gtest/gtest.h>
 
 #include "cpu/cpu_device.hpp"
+#include "engine/state_transfer.hpp"
 #include "harness.hpp"
+#include "hf/families.hpp"
+#include "model/attention/rope.hpp"
 #include "model/block.hpp"
 #include "model/embedding.hpp"
-#include "model/families.hpp"
-#include "model/rope.hpp"
+#include "optim/optimizer.hpp"
 #include "support/tiny_models.hpp"
-#include "train/models/weights.hpp"
-#include "train/optimizer.hpp"
 
 namespace weft::test {
 namespace {
@@ -18,19 +18,23 @@ constexpr int64_t kTokens = 8;
 constexpr int64_t kWidth = 32;
 
 // In place of the head: the loss is the mean of the last hidden state.
-class MeanOfHidden final : public Layer {
+class MeanOfHidden final : public parallel::Layer {
  public:
-  MeanOfHidden(Context& context, UnitId unit, double& loss)
-      : Layer(unit), context_(context), norm_(context, unit, "model.norm", kWidth, {}), loss_(loss) {}
+  MeanOfHidden(model::Context& context, parallel::UnitId unit, double& loss)
+      : parallel::Layer(unit),
+        context_(context),
+        norm_(context, unit, "model.norm", kWidth, {}),
+        loss_(loss) {}
 
-  LayerOutput forward(int /*micro_batch*/, const Tensor& x, Mode /*mode*/) override {
+  parallel::LayerOutput forward(int /*micro_batch*/, const Tensor& x, parallel::Mode /*mode*/) override {
     auto record = std::make_unique<Record>();
     for (const float value : download(norm_.forward(x, record->norm)))
       loss_ += value * context_.pass.gradient_scale;
     return {.saved = std::move(record)};
   }
-  Tensor backward(int /*micro_batch*/, Saved& saved, const Tensor& /*dy*/, WeightQueue& /*queue*/) override {
-    const Normalizer::Record& record = static_cast<Record&>(saved).norm;
+  Tensor backward(int /*micro_batch*/, parallel::Saved& saved, const Tensor& /*dy*/,
+                  parallel::WgradQueue& /*queue*/) override {
+    const model::NormLayer::Record& record = static_cast<Record&>(saved).norm;
     Tensor dx = upload(std::vector(record.x.size(), context_.pass.gradient_scale), record.x.dtype,
                        record.x.rows, kWidth);
     norm_.backward(record, dx);
@@ -38,11 +42,11 @@ class MeanOfHidden final : public Layer {
   }
 
  private:
-  struct Record final : Saved {
-    Normalizer::Record norm;
+  struct Record final : parallel::Saved {
+    model::NormLayer::Record norm;
   };
-  Context& context_;
-  Normalizer norm_;
+  model::Context& context_;
+  model::NormLayer norm_;
   double& loss_;
 };
 
@@ -52,39 +56,43 @@ struct HeadlessStep {
 };
 
 // Every micro-batch is the same sequence, so some experts get no token.
-HeadlessStep headless_step(const MeshShape& shape, const StoreOptions& options) {
+HeadlessStep headless_step(const parallel::MeshShape& shape, const parallel::StoreOptions& options) {
   Device& device = machine().device;
-  Mesh mesh(shape, shape.ranks() > 1 ? machine().job.rank() : 0, machine().make_group);
-  ParameterStore store(device, mesh, options);
-  const DecoderConfig config =
-      read_decoder_config(tiny_config("mixtral", R"({"hidden_size": 32, "intermediate_size": 32,
+  parallel::Mesh mesh(shape, shape.ranks() > 1 ? machine().job.rank() : 0, machine().make_group);
+  parallel::ParameterStore store(device, mesh, options);
+  const model::DecoderConfig config =
+      hf::read_decoder_config(tiny_config("mixtral", R"({"hidden_size": 32, "intermediate_size": 32,
       "num_attention_heads": 8, "num_key_value_heads": 8, "num_local_experts": 8, "vocab_size": 1000, "router_aux_loss_coef": 0})"));
-  Context context{
-      {device, mesh, store}, config, {.plan = shape.tp > 1 ? tensor_plan_named("megatron") : TensorPlan{}}};
-  context.rotary_table = upload(rotary_table(config.rotary, kTokens), DType::fp32, kTokens, config.head_dim);
+  model::Context context{
+      {device, mesh, store},
+      config,
+      {.plan = shape.tp > 1 ? parallel::tensor_plan_named("megatron") : parallel::TensorPlan{}}};
+  context.rope_table = upload(rope_table(config.rope, kTokens), DType::fp32, kTokens, config.head_dim);
   context.routing.load.resize(16);
 
   HeadlessStep result;
-  Embedding embedding(context, store.add_unit(0));
-  Block first(context, store.add_unit(0), 0);
-  Block second(context, store.add_unit(shape.pp - 1), 1);
+  model::Embedding embedding(context, store.add_unit(0));
+  model::Block first(context, store.add_unit(0), 0);
+  model::Block second(context, store.add_unit(shape.pp - 1), 1);
   MeanOfHidden mean(context, store.add_unit(shape.pp - 1), result.loss);
   store.allocate();
-  draw_fresh_weights(device, store, 1);
-  const std::vector<Stage> whole{{store, {&embedding, &first, &second, &mean}, false}};
-  const std::vector<Stage> halves{{store, {&embedding, &first}, false}, {store, {&second, &mean}, false}};
-  Pipeline pipeline(mesh, store, {.ranks = shape.pp}, shape.pp == 1 ? whole : halves,
-                    [&](int /*micro_batch*/) { return context.activation(kTokens, kWidth); });
+  engine::draw_fresh_weights(device, store, 1);
+  const std::vector<parallel::Stage> whole{{store, {&embedding, &first, &second, &mean}, false}};
+  const std::vector<parallel::Stage> halves{{store, {&embedding, &first}, false},
+                                            {store, {&second, &mean}, false}};
+  parallel::Pipeline pipeline(mesh, store, {.ranks = shape.pp}, shape.pp == 1 ? whole : halves,
+                              [&](int /*micro_batch*/) { return context.activation(kTokens, kWidth); });
 
   const int micro_batches = shape.pp;
-  const Window window{.ids = {5, 999, 17, 0, 412, 17, 640, 3}, .targets = std::vector<int32_t>(kTokens)};
-  for (int i = 0; i < micro_batches; ++i) context.batches.emplace_back(context, MicroBatch{window});
+  const model::Sequence sequence{.ids = {5, 999, 17, 0, 412, 17, 640, 3},
+                                 .targets = std::vector<int32_t>(kTokens)};
+  for (int i = 0; i < micro_batches; ++i) context.batches.emplace_back(context, model::MicroBatch{sequence});
   context.pass.gradient_scale = 1.0F / static_cast<float>(kTokens * kWidth * micro_batches * shape.dp);
   pipeline.train(micro_batches);
   result.loss *= shape.dp;
   result.before_update = held_values(store);
-  apply_update(device, store, mesh.world(), TotalsOnDevice(device), {.weight_decay = 0, .clip_grad_norm = 0},
-               {.lr = 1e-3});
+  optim::apply_update(device, store, mesh.world(), optim::TotalsOnDevice(device),
+                      {.weight_decay = 0, .clip_grad_norm = 0}, {.lr = 1e-3});
   result.updated_o_proj = held_values(store);
   std::erase_if(result.updated_o_proj,
                 [](const auto& piece) { return !piece.name.ends_with("0.self_attn.o_proj.weight"); });
@@ -92,13 +100,13 @@ HeadlessStep headless_step(const MeshShape& shape, const StoreOptions& options) 
 }
 
 TEST(HeadlessMixtral, all_seven_layouts_have_the_loss_gradients_and_update_of_one_process) {
-  const std::vector<std::pair<MeshShape, int>> layouts{{{.dp = 4}, 1},
-                                                       {{.dp = 2, .pp = 2}, 1},
-                                                       {{.tp = 2, .pp = 2}, 1},
-                                                       {{.dp = 2, .pp = 2, .ep = 2}, 1},
-                                                       {{.dp = 4, .ep = 2}, 0},
-                                                       {{.dp = 4, .ep = 4}, 0},
-                                                       {{.dp = 2, .tp = 2, .ep = 2}, 0}};
+  const std::vector<std::pair<parallel::MeshShape, int>> layouts{{{.dp = 4}, 1},
+                                                                 {{.dp = 2, .pp = 2}, 1},
+                                                                 {{.tp = 2, .pp = 2}, 1},
+                                                                 {{.dp = 2, .pp = 2, .ep = 2}, 1},
+                                                                 {{.dp = 4, .ep = 2}, 0},
+                                                                 {{.dp = 4, .ep = 4}, 0},
+                                                                 {{.dp = 2, .tp = 2, .ep = 2}, 0}};
   for (const DType dtype : {DType::fp32, DType::fp16}) {
     const auto limit = [&](double absolute, double relative) {
       return dtype == DType::fp32 ? Closeness{absolute, relative} : Closeness{5e-3, 5e-3};
@@ -109,7 +117,7 @@ TEST(HeadlessMixtral, all_seven_layouts_have_the_loss_gradients_and_update_of_on
           fmt::format("{} dp={} tp={} pp={} ep={}", name_of(dtype), shape.dp, shape.tp, shape.pp, shape.ep));
       const HeadlessStep split =
           headless_step(shape, {.compute_type = dtype, .zero = zero, .overlap = false});
-      if (place_of(machine().job.rank(), shape).pp + 1 == shape.pp) {
+      if (parallel::place_of(machine().job.rank(), shape).pp + 1 == shape.pp) {
         expect_close({static_cast<float>(split.loss)}, {static_cast<float>(alone.loss)}, limit(1e-5, 1e-3));
       }
       expect_values_close(split.before_update, alone.before_update, limit(5e-5, 1e-4));
@@ -144,8 +152,8 @@ TEST(Experts, every_token_may_go_to_one_rank) {
 }
 
 TEST(Experts, the_worst_routing_needs_no_more_memory_than_the_best) {
-  Job& job = machine().job;
-  const auto peak_bytes = [&](const RoutingReview& review) {
+  job::Job& job = machine().job;
+  const auto peak_bytes = [&](const model::RoutingReview& review) {
     const std::unique_ptr<Device> device = make_cpu_device(1);
     run_on({job, *device, [&](int color, int key, const GroupUse& /*use*/) { return job.split(color, key); }},
            tiny_config("mixtral", R"({"num_local_experts": 8, "intermediate_size": 128})"),

@@ -39,8 +39,9 @@ TEST(Groups, calls_run_in_order_without_a_wait_between_them) {
   const std::unique_ptr<Group> group = everyone();
   const int64_t count = int64_t{300000} * group->size();
   const Tensor x = upload(pattern(group->rank(), count), DType::fp32, 1, count);
-  const Handle scattered = group->reduce_scatter(x);
+  Handle scattered = group->reduce_scatter(x);
   group->all_gather(x).wait();
+  scattered.wait();
   EXPECT_TRUE(download(x) == summed_patterns(group->size(), count));
 }
 
@@ -61,7 +62,7 @@ TEST(Groups, crossing_transfers_of_unequal_sizes_arrive) {
 }
 
 TEST(Groups, the_job_shares_bytes_and_numbers) {
-  Job& job = machine().job;
+  job::Job& job = machine().job;
   std::vector<std::string> texts(job.size());
   for (int rank = 0; rank < job.size(); ++rank) texts[rank].assign(rank, static_cast<char>('a' + rank));
   EXPECT_EQ(job.all_gather(texts[job.rank()]), texts);
@@ -80,31 +81,31 @@ std::vector<float> members(Group& group) {
 }
 
 TEST(Mesh, groups_follow_the_rank_formula) {
-  const std::vector<MeshShape> shapes{{.dp = 3, .tp = 2, .pp = 2},
-                                      {.dp = 2, .tp = 2, .sp = 3, .zero_size = 2}};
-  for (const MeshShape& shape : shapes) {
-    Mesh mesh(shape, machine().job.rank(), machine().make_group);
-    const auto varying = [&](int MeshPlace::* axis, int count) {
+  const std::vector<parallel::MeshShape> shapes{{.dp = 3, .tp = 2, .pp = 2},
+                                                {.dp = 2, .tp = 2, .cp = 3, .zero_size = 2}};
+  for (const parallel::MeshShape& shape : shapes) {
+    parallel::Mesh mesh(shape, machine().job.rank(), machine().make_group);
+    const auto varying = [&](int parallel::MeshPlace::* axis, int count) {
       std::vector<float> ranks(count);
       for (int i = 0; i < count; ++i) {
-        MeshPlace at = mesh.place();
+        parallel::MeshPlace at = mesh.place();
         at.*axis = i;
-        ranks[i] = static_cast<float>(((at.pp * shape.dp + at.dp) * shape.sp + at.sp) * shape.tp + at.tp);
+        ranks[i] = static_cast<float>(((at.pp * shape.dp + at.dp) * shape.cp + at.cp) * shape.tp + at.tp);
       }
       return ranks;
     };
-    EXPECT_EQ(members(mesh.tp()), varying(&MeshPlace::tp, shape.tp));
-    EXPECT_EQ(members(mesh.sp()), varying(&MeshPlace::sp, shape.sp));
+    EXPECT_EQ(members(mesh.tp()), varying(&parallel::MeshPlace::tp, shape.tp));
+    EXPECT_EQ(members(mesh.cp()), varying(&parallel::MeshPlace::cp, shape.cp));
     mesh.open_links({.ranks = shape.pp});
     if (shape.pp == 2) {
-      EXPECT_EQ(members(mesh.link_to(1 - mesh.place().pp)), varying(&MeshPlace::pp, shape.pp));
+      EXPECT_EQ(members(mesh.link_to(1 - mesh.place().pp)), varying(&parallel::MeshPlace::pp, shape.pp));
     }
-    if (shape.sp == 1) {
-      EXPECT_EQ(members(*mesh.replicas().shard), varying(&MeshPlace::dp, shape.dp));
+    if (shape.cp == 1) {
+      EXPECT_EQ(members(*mesh.replicas().shard), varying(&parallel::MeshPlace::dp, shape.dp));
     }
-    const Replicas& replicas = mesh.replicas();
+    const parallel::Replicas& replicas = mesh.replicas();
     EXPECT_EQ(replicas.across->rank() * replicas.shard->size() + replicas.shard->rank(),
-              mesh.place().dp * shape.sp + mesh.place().sp);
+              mesh.place().dp * shape.cp + mesh.place().cp);
   }
 }
 

@@ -5,9 +5,9 @@
 
 #include <cmath>
 
+#include "options/run_file.hpp"
 #include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
-#include "train/settings/run_file.hpp"
 
 namespace weft::test {
 namespace {
@@ -77,9 +77,9 @@ Tensor upload(const std::vector<float>& values, DType dtype, int64_t rows, int64
   return tensor;
 }
 
-std::vector<Outcome::Values> held_values(ParameterStore& store) {
+std::vector<Outcome::Values> held_values(parallel::ParameterStore& store) {
   std::vector<Outcome::Values> values;
-  for (const Piece& piece : store.held_pieces()) {
+  for (const parallel::Piece& piece : store.held_pieces()) {
     values.push_back({store.spec(piece.id).name, piece.box, download(piece.gradient, store.device()),
                       download(piece.master, store.device()), download(piece.exp_avg, store.device()),
                       download(piece.exp_avg_sq, store.device())});
@@ -87,32 +87,34 @@ std::vector<Outcome::Values> held_values(ParameterStore& store) {
   return values;
 }
 
-Outcome run_on(const Machine& on, const Json& config, const Overrides& overrides,
-               const RoutingReview& review) {
+Outcome run_on(const engine::Machine& on, const Json& config, const Overrides& overrides,
+               const model::RoutingReview& review) {
   const Scratch scratch;
-  Options options = read_run_file(scratch.write("run.toml", kRunFile), overrides);
-  resolve_loss_scale(options);
-  const ModelSource model = ModelSource::from_config(scratch.write("config.json", config.dump()));
-  const Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
-  Session session(on, plan_layout(options, model.config(), on.job.seat().nodes, on.device.hints()), model, 1);
+  options::Options options = options::read_run_file(scratch.write("run.toml", kRunFile), overrides);
+  options::resolve_loss_scale(options);
+  const hf::ModelSource model = hf::ModelSource::from_config(scratch.write("config.json", config.dump()));
+  const data::Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
+  run::Session session(
+      on, options::plan_layout(options, model.config(), on.job.rank_info().nodes, on.device.hints()), model,
+      1);
 
   Outcome outcome{.label = fmt::format("{} {}", model.config().family, fmt::join(overrides, " "))};
   session.review_routing(review);
-  Progress progress;
+  run::Progress progress;
   while (progress.step < options.train.steps) outcome.steps.push_back(session.step(options, data, progress));
   outcome.validation = *session.validate(data, 3);
   outcome.pieces = held_values(session.decoder().store());
   return outcome;
 }
 
-Outcome run_on_all_ranks(const Json& config, const Overrides& overrides, const RoutingReview& review) {
+Outcome run_on_all_ranks(const Json& config, const Overrides& overrides, const model::RoutingReview& review) {
   return run_on(machine(), config, overrides, review);
 }
 
-Outcome run_alone(const Json& config, const Overrides& overrides, const RoutingReview& review) {
+Outcome run_alone(const Json& config, const Overrides& overrides, const model::RoutingReview& review) {
   Overrides kept = overrides;
   std::erase_if(kept, [](const std::string& setting) { return setting.starts_with("parallel."); });
-  const std::unique_ptr<Job> alone = make_solo_job();
+  const std::unique_ptr<job::Job> alone = job::make_solo_job();
   return run_on({*alone, machine().device}, config, kept, review);
 }
 
@@ -138,10 +140,10 @@ void expect_close(const Outcome& outcome, const Outcome& reference, double toler
   SCOPED_TRACE(outcome.label);
   ASSERT_EQ(outcome.steps.size(), reference.steps.size());
   for (size_t i = 0; i < outcome.steps.size(); ++i) {
-    const StepResult& want = reference.steps[i];
+    const run::StepResult& want = reference.steps[i];
     EXPECT_NEAR(outcome.steps[i].loss, want.loss, tolerance / 10 * want.loss);
     EXPECT_NEAR(outcome.steps[i].grad_norm, want.grad_norm, tolerance * want.grad_norm);
-    EXPECT_EQ(outcome.steps[i].scored_tokens, want.scored_tokens);
+    EXPECT_EQ(outcome.steps[i].loss_tokens, want.loss_tokens);
     EXPECT_NEAR(outcome.steps[i].aux_loss, want.aux_loss, tolerance / 10 * want.aux_loss);
     EXPECT_EQ(outcome.steps[i].expert_load, want.expert_load);
   }

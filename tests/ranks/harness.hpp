@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "train/session.hpp"
+#include "run/session.hpp"
 
 namespace weft::test {
 
 // The job and device of this launch.
-const Machine& machine();
+const engine::Machine& machine();
 
 std::vector<float> download(const Tensor& tensor, Device& device = machine().device);
 Tensor upload(const std::vector<float>& values, DType dtype, int64_t rows, int64_t cols);
@@ -24,19 +24,20 @@ struct Outcome {
     std::vector<float> gradient, master, exp_avg, exp_avg_sq;
   };
   std::string label;
-  std::vector<StepResult> steps;
-  Validation validation;
+  std::vector<run::StepResult> steps;
+  run::Validation validation;
   std::vector<Values> pieces;  // After the last step.
 };
 
 // What this rank holds, as boxes of the global tensors.
-std::vector<Outcome::Values> held_values(ParameterStore& store);
+std::vector<Outcome::Values> held_values(parallel::ParameterStore& store);
 
-Outcome run_on(const Machine& on, const Json& config, const Overrides& overrides,
-               const RoutingReview& review);
-Outcome run_on_all_ranks(const Json& config, const Overrides& overrides, const RoutingReview& review = {});
+Outcome run_on(const engine::Machine& on, const Json& config, const Overrides& overrides,
+               const model::RoutingReview& review);
+Outcome run_on_all_ranks(const Json& config, const Overrides& overrides,
+                         const model::RoutingReview& review = {});
 // Every rank runs it for itself. Settings of the `parallel` section are left out.
-Outcome run_alone(const Json& config, const Overrides& overrides, const RoutingReview& review = {});
+Outcome run_alone(const Json& config, const Overrides& overrides, const model::RoutingReview& review = {});
 
 // |got − want| ≤ absolute + relative·|want| + of_largest·(the largest magnitude in the tensor). By default,
 // equal.

@@ -2,17 +2,17 @@
 #include <gtest/gtest.h>
 
 #include "harness.hpp"
+#include "options/run_file.hpp"
+#include "run/run.hpp"
 #include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
-#include "train/run.hpp"
-#include "train/settings/run_file.hpp"
 
 namespace weft::test {
 namespace {
 
-class CountingJob final : public Job {
+class CountingJob final : public job::Job {
  public:
-  explicit CountingJob(Job& real) : Job(real.seat()), real_(real) {}
+  explicit CountingJob(job::Job& real) : job::Job(real.rank_info()), real_(real) {}
 
   void barrier() override { counted().barrier(); }
   std::string broadcast(std::string bytes) override { return counted().broadcast(std::move(bytes)); }
@@ -26,7 +26,7 @@ class CountingJob final : public Job {
   int64_t sum(int64_t value) override { return counted().sum(value); }
   std::unique_ptr<Group> split(int color, int key) override { return counted().split(color, key); }
   [[noreturn]] void abort(int status, const std::string& message) override { end(status, message); }
-  void call_roll(const std::vector<int>& /*ranks*/) override {}
+  void request_heartbeats(const std::vector<int>& /*ranks*/) override {}
   [[noreturn]] void end(int status, const std::string& message) override {
     real_.abort(status, message);
     std::abort();
@@ -35,24 +35,24 @@ class CountingJob final : public Job {
   int collectives = 0;
 
  private:
-  Job& counted() {
+  job::Job& counted() {
     ++collectives;
     return real_;
   }
 
-  Job& real_;
+  job::Job& real_;
 };
 
 int collectives_of_a_run(int steps) {
   const Scratch scratch;
   CountingJob job(machine().job);
   const std::string config = scratch.write("config.json", tiny_config("llama").dump());
-  const Options options = read_run_file(
+  const options::Options options = options::read_run_file(
       "/dev/null",
       {"model.config=" + config, "train.out=" + machine().job.broadcast(scratch / "run"),
        "train.steps=" + std::to_string(steps), "data.train=synthetic", "data.seq_len=8", "data.skip=5-6",
        "train.global_batch=2", "train.precision=fp32", "train.device=cpu", "train.threads=1"});
-  train(options, {job, machine().device, machine().make_group, 0, machine().gpu_free_bytes});
+  run::train(options, {job, machine().device, machine().make_group, 0, machine().gpu_free_bytes});
   machine().job.barrier();
   return job.collectives;
 }

@@ -4,29 +4,29 @@
 
 #include "cli/runtime.hpp"
 #include "harness.hpp"
-#include "train/settings/run_file.hpp"
+#include "options/run_file.hpp"
 
 namespace weft::test {
 namespace {
 
-const Machine* launched = nullptr;
+const engine::Machine* launched = nullptr;
 
 }  // namespace
 
-const Machine& machine() { return *launched; }
+const engine::Machine& machine() { return *launched; }
 
 }  // namespace weft::test
 
 int main(int argc, char** argv) {
-  weft::Runtime runtime;
+  weft::cli::Runtime runtime;
   // A rank that throws has left the others waiting, so it must end the job.
   GTEST_FLAG_SET(catch_exceptions, false);
   GTEST_FLAG_SET(brief, !runtime.job().leads());
   testing::InitGoogleTest(&argc, argv);
-  weft::Options options = weft::read_run_file("/dev/null", {argv + 1, argv + argc});
+  weft::options::Options options = weft::options::read_run_file("/dev/null", {argv + 1, argv + argc});
   options.train.threads = 1;
   if (options.train.device == "auto") options.train.device = "cpu";
-  const weft::Machine machine = runtime.open_machine(options.train);
+  const weft::engine::Machine machine = runtime.open_machine(options.train);
   weft::test::launched = &machine;
   const int status = RUN_ALL_TESTS();
   return testing::UnitTest::GetInstance()->test_to_run_count() == 0 ? 1 : status;

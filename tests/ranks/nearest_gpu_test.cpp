@@ -16,11 +16,11 @@ size_t choose_among(const std::vector<std::string>& uuids) {
 }
 
 TEST(NearestGpu, unknown_gpus_go_round_by_local_rank) {
-  EXPECT_EQ(choose_among({"GPU 0", "GPU \"1\""}), machine().job.seat().local_rank % 2);
+  EXPECT_EQ(choose_among({"GPU 0", "GPU \"1\""}), machine().job.rank_info().local_rank % 2);
 }
 
 TEST(NearestGpu, the_others_make_way_for_a_rank_that_sees_only_one) {
-  const int rank = machine().job.seat().local_rank;
+  const int rank = machine().job.rank_info().local_rank;
   EXPECT_EQ(rank == 2 ? choose_among({"a"}) : choose_among({"a", "b", "c"}), (rank + 1) % 3);
 }
 

@@ -8,7 +8,7 @@ namespace weft::test {
 namespace {
 
 // Micro-batch i is the row 0, 1, ..., 7 turned by i places and scaled a little, and is its own target.
-ToySpec deep_stack(const PipelineShape& pipeline, int micro_batches) {
+ToySpec deep_stack(const parallel::PipelineShape& pipeline, int micro_batches) {
   ToySpec spec{.rows = 1,
                .pipeline = pipeline,
                .input =
@@ -27,7 +27,7 @@ ToySpec deep_stack(const PipelineShape& pipeline, int micro_batches) {
 
 // A signed permutation that differs from layer to layer, so that their order matters, and a little mixing.
 void set_lively_weights(ToyModel& model) {
-  for (const Piece& piece : model.store.held_pieces()) {
+  for (const parallel::Piece& piece : model.store.held_pieces()) {
     std::vector<float> weights(64);
     for (int i = 0; i < 64; ++i)
       weights[i] = from_bf16(to_bf16(0.002F * random_normal(subkey(7, piece.id), i)));
@@ -59,7 +59,7 @@ void check_deep_stack(int micro_batches, int chunks, bool overlap) {
   }
   // One rank does the very same arithmetic, and the evaluation has left the gradients alone.
   expect_values_close(held_values(split.store), held_values(whole.store), {});
-  const Options::Optimizer adam{.lr = 1e-4, .weight_decay = 0.01};
+  const optim::OptimizerConfig adam{.lr = 1e-4, .weight_decay = 0.01};
   const double norm = whole.update(adam);
   EXPECT_GT(norm, 1);
   EXPECT_NEAR(split.update(adam), norm, 1e-6 * norm);
@@ -89,7 +89,7 @@ TEST(Pipeline, every_schedule_has_the_gradients_of_one_rank) {
   const Json config = tiny_config("gpt2", kSevenLayers);
   const Outcome alone = run_alone(config, {});
   for (Overrides overrides : schedules()) {
-    // Five windows make micro-batches of 2, 2 and 1.
+    // Five sequences make micro-batches of 2, 2 and 1.
     overrides.insert(overrides.end(),
                      {fmt::format("parallel.pp={}", machine().job.size()), "train.micro_batch=2"});
     expect_close(run_on_all_ranks(config, overrides), alone);

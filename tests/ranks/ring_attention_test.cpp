@@ -1,6 +1,6 @@
 // Ring attention by itself: ColossalAI's cases, larger rings, and float64. One launch of 8 ranks runs them
 // all. Its first ranks form each ring, and all of them share the work on the references.
-#include "parallel/ring_attention.hpp"
+#include "parallel/context/ring_attention.hpp"
 
 #include <gtest/gtest.h>
 
@@ -31,10 +31,11 @@ int64_t length_or(int64_t full, int64_t simulated) {
 
 struct Problem {
   int64_t length;
-  std::vector<Document> documents;
+  std::vector<parallel::Document> documents;
   Values q, k, v, dout;
 
-  Problem(int64_t tokens, std::vector<Document> parts) : length(tokens), documents(std::move(parts)) {
+  Problem(int64_t tokens, std::vector<parallel::Document> parts)
+      : length(tokens), documents(std::move(parts)) {
     uint64_t key = 0;
     for (Values* values : {&q, &k, &v, &dout}) {
       const Tensor normal = machine().device.allocate(DType::fp32, 2 * length, kAttentionWidth);
@@ -73,13 +74,13 @@ struct Share {
   Results results;
 };
 
-Share attend(Mesh& mesh, const Problem& problem, const std::vector<Document>& documents, DType dtype,
-             const Slope& slope) {
+Share attend(parallel::Mesh& mesh, const Problem& problem, const std::vector<parallel::Document>& documents,
+             DType dtype, const Slope& slope) {
   Device& device = machine().device;
-  ParameterStore store(device, mesh, {.compute_type = dtype});
-  const Site site{device, mesh, store};
-  RingAttention ring(site, documents);
-  const std::vector<int32_t> places = ring.zigzag().places(mesh.place().sp);
+  parallel::ParameterStore store(device, mesh, {.compute_type = dtype});
+  const parallel::ParallelContext context{device, mesh, store};
+  parallel::RingAttention ring(context, documents);
+  const std::vector<int32_t> places = ring.zigzag().places(mesh.place().cp);
   const int64_t rows = std::ssize(places) / 2;
   const auto own = [&](const Values& all) {
     return upload(problem.rows_at(all, places), dtype, rows, kAttentionWidth);
@@ -89,7 +90,7 @@ Share attend(Mesh& mesh, const Problem& problem, const std::vector<Document>& do
                            .v = own(problem.v),
                            .head_dim = kHeadDim,
                            .scale = 1 / std::sqrt(float{kHeadDim})};
-  const auto wide = [&] { return site.activation(rows, kAttentionWidth); };
+  const auto wide = [&] { return context.activation(rows, kAttentionWidth); };
   const Attention forward{in, wide(), device.allocate(DType::fp32, rows, kHeads)};
   ring.forward(forward, 0);
   const Tensor dout = upload(slope(download(forward.out), places), dtype, rows, kAttentionWidth);
@@ -105,17 +106,19 @@ Share attend(Mesh& mesh, const Problem& problem, const std::vector<Document>& do
 // Nothing on the ranks that are not in the ring.
 Share on_ring(int size, int inner, const Problem& problem, DType dtype, const Slope& slope) {
   const int rank = machine().job.rank();
-  Mesh mesh({.sp = size, .inner_ring = inner}, rank % size, [&](int color, int key, const GroupUse& use) {
-    return machine().make_group(rank < size ? color : size + rank, key, use);
-  });
+  parallel::Mesh mesh({.cp = size, .inner_ring = inner}, rank % size,
+                      [&](int color, int key, const GroupUse& use) {
+                        return machine().make_group(rank < size ? color : size + rank, key, use);
+                      });
   return rank < size ? attend(mesh, problem, problem.documents, dtype, slope) : Share{};
 }
 
 // Ranks 0 and 1 take a sample each.
 Results in_one_process(const Problem& problem, DType dtype, const Slope& slope) {
-  std::vector<Document> own = problem.documents;
-  std::erase_if(own, [](const Document& document) { return document.sample != machine().job.rank(); });
-  Mesh mesh({}, 0, nullptr);
+  std::vector<parallel::Document> own = problem.documents;
+  std::erase_if(own,
+                [](const parallel::Document& document) { return document.sample != machine().job.rank(); });
+  parallel::Mesh mesh({}, 0, nullptr);
   const Share share = attend(mesh, problem, own, dtype, slope);
   Results all = problem.zeros();
   for (size_t i = 0; i < all.size() && !own.empty(); ++i) {
@@ -202,12 +205,12 @@ TEST(Ring, dense_on_larger_rings) {
 
 TEST(Ring, packed_on_larger_rings) {
   const int64_t length = length_or(1008, 48);
-  const std::vector<Document> documents{{0, {0, 1}},
-                                        {0, {1, length / 3}},
-                                        {0, {length / 3, length}},
-                                        {1, {0, length / 2 + 5}},
-                                        {1, {length / 2 + 5, length - 7}},
-                                        {1, {length - 7, length}}};
+  const std::vector<parallel::Document> documents{{0, {0, 1}},
+                                                  {0, {1, length / 3}},
+                                                  {0, {length / 3, length}},
+                                                  {1, {0, length / 2 + 5}},
+                                                  {1, {length / 2 + 5, length - 7}},
+                                                  {1, {length - 7, length}}};
   expect_right_for_the_sum_of_outputs({length, documents}, larger_rings());
 }
 
@@ -222,8 +225,8 @@ TEST(Ring, padded_then_packed) {
   std::copy_n(padded.q.begin() + length * kAttentionWidth, valid * kAttentionWidth,
               packed.q.begin() + valid * kAttentionWidth);
   for (const int rank : {0, 1}) {
-    EXPECT_TRUE(padded.rows_at(padded.q, Zigzag(padded.documents, 2).places(rank)) ==
-                packed.rows_at(packed.q, Zigzag(packed.documents, 2).places(rank)));
+    EXPECT_TRUE(padded.rows_at(padded.q, parallel::Zigzag(padded.documents, 2).places(rank)) ==
+                packed.rows_at(packed.q, parallel::Zigzag(packed.documents, 2).places(rank)));
   }
   // Each rank's loss is the mean over its `valid` tokens of (the sum of the token's outputs − 1)².
   const Slope slope = [&](Values out, const auto& /*places*/) {

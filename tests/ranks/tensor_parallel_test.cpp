@@ -1,11 +1,11 @@
 // Tensor parallelism. The layer pair is nanotron's test, and the small GPT-2 is ColossalAI's.
 #include <gtest/gtest.h>
 
-#include "model/families.hpp"
+#include "engine/state_transfer.hpp"
+#include "hf/families.hpp"
+#include "optim/optimizer.hpp"
 #include "support/tiny_models.hpp"
 #include "toy_model.hpp"
-#include "train/models/weights.hpp"
-#include "train/optimizer.hpp"
 
 namespace weft::test {
 namespace {
@@ -14,27 +14,28 @@ constexpr Closeness kFp32Close{.absolute = 1e-5, .relative = 1.3e-6};
 constexpr std::array kPlans{"megatron", "column", "row", "mixed"};
 
 // Micro-batch i is the data of data rank first + i.
-ToySpec layer_pair(int64_t rows, bool splits_tokens, int first, int dp) {
-  return {.layers = {toy_linear("up", 5, 2, true, Split::column), toy_linear("down", 2, 3, true, Split::row)},
+ToySpec layer_pair(int64_t rows, bool sequence_parallel, int first, int dp) {
+  return {.layers = {toy_linear("up", 5, 2, true, parallel::Split::column),
+                     toy_linear("down", 2, 3, true, parallel::Split::row)},
           .rows = rows,
           .sigmoids = true,
-          .splits_tokens = splits_tokens,
+          .sequence_parallel = sequence_parallel,
           .input = [first](int micro_batch, int64_t row,
                            int64_t col) { return random_normal(subkey(first + micro_batch, row), col); },
           .loss = [dp](double output, double /*input*/) { return std::pair{output, 1.0 / dp}; }};
 }
 
 TEST(LayerPair, matches_the_unsplit_model_in_both_modes) {
-  const MeshShape shape{.dp = machine().job.size() / 2, .tp = 2};
-  const MeshPlace place = place_of(machine().job.rank(), shape);
-  const Options::Optimizer adam{.lr = 1e-3, .beta2 = 0.999, .weight_decay = 0.01, .clip_grad_norm = 0};
-  for (const bool splits_tokens : {false, true}) {
+  const parallel::MeshShape shape{.dp = machine().job.size() / 2, .tp = 2};
+  const parallel::MeshPlace place = parallel::place_of(machine().job.rank(), shape);
+  const optim::OptimizerConfig adam{.lr = 1e-3, .beta2 = 0.999, .weight_decay = 0.01, .clip_grad_norm = 0};
+  for (const bool sequence_parallel : {false, true}) {
     for (const bool overlap : {false, true}) {
-      const int64_t rows = splits_tokens ? 4 : 7;
+      const int64_t rows = sequence_parallel ? 4 : 7;
       ToyModel split(shape, {.zero = 1, .overlap = overlap},
-                     layer_pair(rows, splits_tokens, place.dp, shape.dp));
+                     layer_pair(rows, sequence_parallel, place.dp, shape.dp));
       ToyModel whole({}, {}, layer_pair(rows, false, 0, shape.dp));
-      const Range own = split.site.own_tokens(rows).shifted(place.dp * rows);
+      const Range own = split.context.own_tokens(rows).shifted(place.dp * rows);
       for (int step = 1; step <= 3; ++step) {
         const std::vector<float> all = whole.train(shape.dp);
         expect_close(split.train(1), {all.begin() + 3 * own.begin, all.begin() + 3 * own.end}, kFp32Close);
@@ -51,38 +52,41 @@ constexpr const char* kSmallGpt2 = R"({"hidden_size": 32, "n_inner": null, "voca
     "max_position_embeddings": 64, "attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0})";
 
 struct SmallGpt2 {
-  Mesh mesh;
-  Decoder decoder;
+  parallel::Mesh mesh;
+  model::Decoder decoder;
 
-  SmallGpt2(const MeshShape& shape, const TensorPlan& plan)
+  SmallGpt2(const parallel::MeshShape& shape, const parallel::TensorPlan& plan)
       : mesh(shape, shape.ranks() > 1 ? machine().job.rank() : 0, machine().make_group),
-        decoder(machine().device, mesh, read_decoder_config(tiny_config("gpt2", kSmallGpt2)),
+        decoder(machine().device, mesh, hf::read_decoder_config(tiny_config("gpt2", kSmallGpt2)),
                 {.seq_len = 64, .plan = plan}, {}) {
-    draw_fresh_weights(machine().device, decoder.store(), 1);
+    engine::draw_fresh_weights(machine().device, decoder.store(), 1);
   }
 
-  // The state after that many batches of 4 windows from each of `dp` data ranks, with no reset between them.
-  std::vector<Outcome::Values> accumulate(const Dataset& data, int batches, int dp) {
-    const TotalsOnDevice totals(machine().device);
-    decoder.train({.gradient_scale = 1.0F / 256, .loss = totals.loss()},
-                  deal(data, {0, int64_t{4} * batches * dp}, {mesh.place().dp, mesh.shape().dp, 4}));
+  // The state after that many batches of 4 sequences from each of `dp` data ranks, with no reset between
+  // them.
+  std::vector<Outcome::Values> accumulate(const data::Dataset& data, int batches, int dp) {
+    const optim::TotalsOnDevice totals(machine().device);
+    decoder.train(
+        {.gradient_scale = 1.0F / 256, .loss = totals.loss()},
+        data::sample_batch(data, {0, int64_t{4} * batches * dp}, {mesh.place().dp, mesh.shape().dp, 4}));
     return held_values(decoder.store());
   }
 };
 
 TEST(SmallGpt2, logits_weights_and_gradients_match_the_unsplit_model_under_every_plan) {
   constexpr Closeness kLimit{.absolute = 1e-4, .relative = 1e-4};  // Upstream allows 1e-1 and 1e-3.
-  const Dataset data(random_documents(), {.seq_len = 64});
+  const data::Dataset data(random_documents(), {.seq_len = 64});
   SmallGpt2 whole({}, {});
   for (const int tp : {4, 2}) {
     const int dp = machine().job.size() / tp;
     if (dp == 0) continue;
     for (const char* plan : kPlans) {
       SCOPED_TRACE(fmt::format("tp={} {}", tp, plan));
-      SmallGpt2 split({.dp = dp, .tp = tp}, tensor_plan_named(plan));
+      SmallGpt2 split({.dp = dp, .tp = tp}, parallel::tensor_plan_named(plan));
       const Range ids = split.decoder.store().local_shape(0).sections.front().global.rows;
       for (const int batches : {1, 2}) {
-        const auto batch = deal(data, Range{0, 4}.shifted(int64_t{4} * batches), {.micro_batch = 4});
+        const auto batch =
+            data::sample_batch(data, Range{0, 4}.shifted(int64_t{4} * batches), {.micro_batch = 4});
         const auto logits = [&](SmallGpt2& model) {
           return model.decoder.evaluate({.logits_from = 0}, batch).front();
         };
@@ -98,10 +102,10 @@ TEST(TensorParallel, each_plan_splits_the_axes_of_its_table) {
   const std::map<std::string, std::string> axes{
       {"megatron", "0-1010"}, {"column", "111111"}, {"row", "000000"}, {"mixed", "111110"}};
   for (const auto& [plan, expected] : axes) {
-    SmallGpt2 split({.tp = machine().job.size()}, tensor_plan_named(plan));
+    SmallGpt2 split({.tp = machine().job.size()}, parallel::tensor_plan_named(plan));
     std::string found;
-    for (ParameterId id = 0; found.size() < expected.size(); ++id) {
-      const ParameterSpec& spec = split.decoder.store().spec(id);
+    for (parallel::ParameterId id = 0; found.size() < expected.size(); ++id) {
+      const parallel::ParameterSpec& spec = split.decoder.store().spec(id);
       if (spec.is_matrix()) found += "-01"[static_cast<int>(spec.placement.axis)];
     }
     EXPECT_EQ(found, expected) << plan;

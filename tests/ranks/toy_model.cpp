@@ -2,28 +2,28 @@
 
 #include <cmath>
 
-#include "train/models/weights.hpp"
+#include "engine/state_transfer.hpp"
 
 namespace weft::test {
 namespace {
 
-struct ToyRecord final : Saved {
+struct ToyRecord final : parallel::Saved {
   Tensor x;
   std::vector<float> slopes;  // Of the sigmoid or the loss, at each output.
 };
 
-class ToyLayer final : public Layer {
+class ToyLayer final : public parallel::Layer {
  public:
-  ToyLayer(ToyModel& model, UnitId unit, size_t index)
-      : Layer(unit),
+  ToyLayer(ToyModel& model, parallel::UnitId unit, size_t index)
+      : parallel::Layer(unit),
         model_(model),
-        linear_(model.site, unit, model.spec.layers[index]),
+        linear_(model.context, unit, model.spec.layers[index]),
         first_(index == 0),
         last_(index + 1 == model.spec.layers.size()) {}
 
-  LayerOutput forward(int micro_batch, const Tensor& x, Mode /*mode*/) override {
+  parallel::LayerOutput forward(int micro_batch, const Tensor& x, parallel::Mode /*mode*/) override {
     const ToySpec& spec = model_.spec;
-    const Range rows = model_.site.own_tokens(spec.rows);
+    const Range rows = model_.context.own_tokens(spec.rows);
     const auto input_at = [&](int64_t i, int64_t cols) {
       return spec.input(micro_batch, rows.begin + i / cols, i % cols);
     };
@@ -53,7 +53,8 @@ class ToyLayer final : public Layer {
     return {as_output(values), std::move(record)};
   }
 
-  Tensor backward(int /*micro_batch*/, Saved& saved, const Tensor& dy, WeightQueue& queue) override {
+  Tensor backward(int /*micro_batch*/, parallel::Saved& saved, const Tensor& dy,
+                  parallel::WgradQueue& queue) override {
     auto& record = static_cast<ToyRecord&>(saved);
     if (!last_ && !model_.spec.sigmoids) return linear_.backward(record.x, dy, queue);
     if (!last_) {
@@ -69,7 +70,7 @@ class ToyLayer final : public Layer {
   }
 
   ToyModel& model_;
-  Linear linear_;
+  parallel::Linear linear_;
   bool first_, last_;
   Tensor shape_of_output_;
 };
@@ -86,34 +87,35 @@ std::vector<float> joined(const std::vector<Tensor>& outputs) {
 
 }  // namespace
 
-LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has_bias, Split split) {
+parallel::LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
+                                parallel::Split split) {
   return {.projections = {{name, out}},
           .in_features = in,
           .has_bias = has_bias,
-          .deviation = 0.4F,
+          .init_std = 0.4F,
           .split = split};
 }
 
-ToyModel::ToyModel(const MeshShape& shape, const StoreOptions& options, ToySpec toy)
+ToyModel::ToyModel(const parallel::MeshShape& shape, const parallel::StoreOptions& options, ToySpec toy)
     : mesh(shape, shape.ranks() > 1 ? machine().job.rank() : 0, machine().make_group),
       store(machine().device, mesh, options),
-      site{machine().device, mesh, store, toy.splits_tokens},
+      context{machine().device, mesh, store, toy.sequence_parallel},
       spec(std::move(toy)) {
-  std::vector<Stage> stages;
+  std::vector<parallel::Stage> stages;
   for (int stage = 0; stage < spec.pipeline.stages(); ++stage) {
-    std::vector<Layer*> layers;
+    std::vector<parallel::Layer*> layers;
     const Range indices = part_of(std::ssize(spec.layers), spec.pipeline.stages(), stage);
     for (int64_t i = indices.begin; i < indices.end; ++i) {
-      const UnitId unit = store.add_unit(spec.pipeline.rank_of(stage));
+      const parallel::UnitId unit = store.add_unit(spec.pipeline.rank_of(stage));
       layers.push_back(layers_.emplace_back(std::make_unique<ToyLayer>(*this, unit, i)).get());
     }
     stages.emplace_back(store, layers, false);
   }
   store.allocate();
-  draw_fresh_weights(site.device, store, 1);
-  pipeline_ = std::make_unique<Pipeline>(
+  engine::draw_fresh_weights(context.device, store, 1);
+  pipeline_ = std::make_unique<parallel::Pipeline>(
       mesh, store, spec.pipeline, std::move(stages),
-      [this](int /*micro_batch*/) { return site.activation(spec.rows, spec.layers.back().in_features); });
+      [this](int /*micro_batch*/) { return context.activation(spec.rows, spec.layers.back().in_features); });
 }
 
 std::vector<float> ToyModel::train(int micro_batches) {
@@ -126,10 +128,10 @@ std::vector<float> ToyModel::evaluate(int micro_batches) {
   return joined(pipeline_->evaluate(micro_batches));
 }
 
-double ToyModel::update(const Options::Optimizer& optimizer) {
-  const TotalsOnDevice totals(site.device);
-  apply_update(site.device, store, mesh.world(), totals, optimizer,
-               {.number = ++updates_, .lr = optimizer.lr});
+double ToyModel::update(const optim::OptimizerConfig& optimizer) {
+  const optim::TotalsOnDevice totals(context.device);
+  optim::apply_update(context.device, store, mesh.world(), totals, optimizer,
+                      {.number = ++updates_, .lr = optimizer.lr});
   return std::sqrt(totals.read().gradient_squares);
 }
 

@@ -5,32 +5,32 @@
 #include <functional>
 
 #include "harness.hpp"
-#include "train/optimizer.hpp"
+#include "optim/optimizer.hpp"
 
 namespace weft::test {
 
 struct ToySpec {
-  std::vector<LinearSpec> layers;
+  std::vector<parallel::LinearSpec> layers;
   int64_t rows = 0;       // Of one micro-batch.
   bool sigmoids = false;  // Between the layers.
-  bool splits_tokens = false;
-  PipelineShape pipeline;  // Each stage gets equally many layers.
+  bool sequence_parallel = false;
+  parallel::PipelineShape pipeline;  // Each stage gets equally many layers.
   std::function<float(int micro_batch, int64_t row, int64_t col)> input;
   // One output's term of the loss, and that term's slope.
   std::function<std::pair<double, double>(double output, double input)> loss;
 };
 
-LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
-                      Split split = Split::none);
+parallel::LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
+                                parallel::Split split = parallel::Split::none);
 
 class ToyModel {
  public:
   // A mesh of one rank is this rank's own.
-  ToyModel(const MeshShape& shape, const StoreOptions& options, ToySpec toy);
+  ToyModel(const parallel::MeshShape& shape, const parallel::StoreOptions& options, ToySpec toy);
 
-  Mesh mesh;
-  ParameterStore store;
-  Site site;
+  parallel::Mesh mesh;
+  parallel::ParameterStore store;
+  parallel::ParallelContext context;
   ToySpec spec;
   double loss = 0;  // This rank's part of the last pass's.
 
@@ -38,11 +38,11 @@ class ToyModel {
   std::vector<float> train(int micro_batches);
   std::vector<float> evaluate(int micro_batches);
   // Returns the gradient's norm.
-  double update(const Options::Optimizer& optimizer);
+  double update(const optim::OptimizerConfig& optimizer);
 
  private:
-  std::vector<std::unique_ptr<Layer>> layers_;
-  std::unique_ptr<Pipeline> pipeline_;
+  std::vector<std::unique_ptr<parallel::Layer>> layers_;
+  std::unique_ptr<parallel::Pipeline> pipeline_;
   int64_t updates_ = 0;
 };
 

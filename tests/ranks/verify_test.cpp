@@ -1,14 +1,14 @@
 // `verify` passes sound layouts, and catches faults that are planted in the ranks' communication.
-#include "train/verify/verify.hpp"
+#include "tools/verify/verify.hpp"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
 #include "harness.hpp"
+#include "options/run_file.hpp"
 #include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
-#include "train/settings/run_file.hpp"
 
 namespace weft::test {
 namespace {
@@ -55,20 +55,21 @@ class FaultyGroup final : public Group {
   const Fault& fault_;
 };
 
-Machine with_fault(const Fault& fault) {
+engine::Machine with_fault(const Fault& fault) {
   return {machine().job, machine().device, [&fault](int color, int key, const GroupUse& use) {
             return std::make_unique<FaultyGroup>(machine().make_group(color, key, use), fault);
           }};
 }
 
-Verdict run_verify(const Json& config, const Overrides& overrides, const Machine& on = machine()) {
+tools::Verdict run_verify(const Json& config, const Overrides& overrides,
+                          const engine::Machine& on = machine()) {
   const Scratch scratch;
   scratch.write("config.json", config.dump());
-  return verify(read_run_file(scratch.write("run.toml", kVerifiedRun), overrides), {.memory_bytes = 1 << 30},
-                on);
+  return tools::verify(options::read_run_file(scratch.write("run.toml", kVerifiedRun), overrides),
+                       {.memory_bytes = 1 << 30}, on);
 }
 
-void expect_problem(const Verdict& verdict, const std::string& words) {
+void expect_problem(const tools::Verdict& verdict, const std::string& words) {
   EXPECT_NE(verdict.problem.find(words), std::string::npos) << verdict.problem;
 }
 
@@ -90,7 +91,7 @@ TEST(Verify, SoundLayoutsAgreeInEveryPrecision) {
   for (const std::string precision : {"fp32", "bf16", "fp16"}) {
     for (auto [family, overrides] : cases) {
       overrides.push_back("train.precision=" + precision);
-      const Verdict verdict = run_verify(tiny_config(family), overrides);
+      const tools::Verdict verdict = run_verify(tiny_config(family), overrides);
       EXPECT_EQ(verdict.problem, "") << verdict.subject;
     }
   }
@@ -104,12 +105,12 @@ TEST(Verify, AWildOptimizerRaisesNoAlarm) {
 
 TEST(Verify, AGradientThatIsOffByAThousandthIsNamed) {
   const Fault fault{Call::reduce_scatter, is_mlp_matrix, 1.001F};
-  const Verdict verdict = run_verify(tiny_config("llama"), kOwnBuckets, with_fault(fault));
+  const tools::Verdict verdict = run_verify(tiny_config("llama"), kOwnBuckets, with_fault(fault));
   expect_problem(
       verdict,
       "at step 1 the layout disagrees with one rank in the gradient of model.layers.0.mlp.gate_proj.weight");
   if (!machine().job.leads()) return;
-  for (const Deviation& gradient : verdict.gradients) {
+  for (const tools::Deviation& gradient : verdict.gradients) {
     const bool spoiled =
         gradient.name.find(".mlp.") != std::string::npos && gradient.name.ends_with(".weight");
     EXPECT_NEAR(gradient.error, spoiled ? 1e-3 : 0, 1e-5) << gradient.name;
@@ -135,7 +136,7 @@ TEST(Verify, FlipsWithinRoundingAreCountedOnceAndReplayed) {
   const Overrides overrides{"parallel.tp=4", "train.precision=bf16", "data.seq_len=50"};
   Overrides recomputing = overrides;
   recomputing.emplace_back("train.recompute=full");
-  const Verdict verdict = run_verify(tiny_config("mixtral"), overrides);
+  const tools::Verdict verdict = run_verify(tiny_config("mixtral"), overrides);
   EXPECT_EQ(verdict.problem, "");
   EXPECT_EQ(verdict.routed_tokens, 3 * 2 * 5 * 50);
   EXPECT_GT(verdict.flipped_tokens, 0);
@@ -146,7 +147,7 @@ TEST(Verify, AFlipBeyondRoundingIsCaughtInItsLayer) {
   // One tensor rank's term is lost from the activations that the router reads.
   const Fault fault{Call::all_reduce, [](const Tensor& x) { return x.cols == 24; },
                     machine().job.rank() % 2 == 0 ? 1.0F : 0.0F};
-  const Verdict verdict = run_verify(tiny_config("qwen3_moe"), {"parallel.tp=2"}, with_fault(fault));
+  const tools::Verdict verdict = run_verify(tiny_config("qwen3_moe"), {"parallel.tp=2"}, with_fault(fault));
   expect_problem(verdict, "routing margin (error");
   expect_problem(verdict, "layer 1 is the first to choose other experts");
 }

@@ -9,7 +9,7 @@
 namespace weft::test {
 namespace {
 
-constexpr Options::Optimizer kAdam{.lr = 1e-3, .beta2 = 0.999, .weight_decay = 0.01, .clip_grad_norm = 0};
+constexpr optim::OptimizerConfig kAdam{.lr = 1e-3, .beta2 = 0.999, .weight_decay = 0.01, .clip_grad_norm = 0};
 
 int ranks() { return machine().job.size(); }
 
@@ -56,7 +56,8 @@ TEST(Zero, the_ranks_keep_and_save_each_named_element_once) {
   ToyModel model({.dp = ranks()}, {.zero = 1}, one_layer());
   for (const auto& pieces : {model.store.held_pieces(), model.store.owned_pieces()}) {
     std::map<std::string, int64_t> sizes{{"dense.weight", 0}, {"dense.bias", 0}};
-    for (const Piece& piece : pieces) sizes.at(model.store.spec(piece.id).name) += piece.exp_avg.size();
+    for (const parallel::Piece& piece : pieces)
+      sizes.at(model.store.spec(piece.id).name) += piece.exp_avg.size();
     EXPECT_EQ(machine().job.sum(sizes["dense.weight"]), 100);
     EXPECT_EQ(machine().job.sum(sizes["dense.bias"]), 10);
   }
@@ -65,7 +66,7 @@ TEST(Zero, the_ranks_keep_and_save_each_named_element_once) {
 TEST(Zero, slices_are_views_of_the_parameter_and_of_its_gradient) {
   ToyModel model({.dp = ranks()}, {.zero = 1}, one_layer());
   model.train(1);
-  for (const Piece& piece : model.store.held_pieces()) {
+  for (const parallel::Piece& piece : model.store.held_pieces()) {
     const Tensor whole_gradient = model.store.gradient(piece.id).values;
     EXPECT_EQ(piece.master.data, model.store.weight(piece.id).slice(piece.box).data);
     EXPECT_EQ(piece.gradient.data, whole_gradient.slice(piece.box).data);
@@ -77,7 +78,7 @@ TEST(Zero, slices_are_views_of_the_parameter_and_of_its_gradient) {
 
 TEST(Zero, without_a_whole_gradient_a_slice_has_none) {
   ToyModel model({.dp = ranks()}, {.zero = 1, .trains = false}, one_layer());
-  for (const Piece& piece : model.store.held_pieces()) EXPECT_FALSE(piece.gradient);
+  for (const parallel::Piece& piece : model.store.held_pieces()) EXPECT_FALSE(piece.gradient);
   EXPECT_THROW(model.store.gradient(0), std::runtime_error);
 }
 

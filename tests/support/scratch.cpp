@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace weft::test {
 

@@ -2,12 +2,12 @@
 
 #include <map>
 
-#include "core/random.hpp"
+#include "base/random.hpp"
 
 namespace weft::test {
 namespace {
 
-class RandomDocuments final : public Corpus {
+class RandomDocuments final : public io::Corpus {
  public:
   int64_t token_count() const override { return 100000; }
   int64_t document_count() const override { return 0; }
@@ -57,6 +57,6 @@ Json tiny_config(const std::string& family, const std::string& changes) {
   return config;
 }
 
-std::unique_ptr<Corpus> random_documents() { return std::make_unique<RandomDocuments>(); }
+std::unique_ptr<io::Corpus> random_documents() { return std::make_unique<RandomDocuments>(); }
 
 }  // namespace weft::test

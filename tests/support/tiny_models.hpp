@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "io/corpus/corpus.hpp"
-#include "io/json.hpp"
+#include "base/json.hpp"
+#include "io/tokens/corpus.hpp"
 
 namespace weft::test {
 
@@ -19,6 +19,6 @@ const std::vector<std::string>& tiny_families();
 Json tiny_config(const std::string& family, const std::string& changes = "{}");
 
 // Documents of 1 to 20 tokens, and no end to speak of.
-std::unique_ptr<Corpus> random_documents();
+std::unique_ptr<io::Corpus> random_documents();
 
 }  // namespace weft::test

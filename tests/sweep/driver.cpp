@@ -7,12 +7,12 @@
 #include <cstdio>
 #include <sstream>
 
+#include "base/error.hpp"
 #include "cli/runtime.hpp"
-#include "core/error.hpp"
 #include "io/files.hpp"
-#include "train/models/model_export.hpp"
-#include "train/run.hpp"
-#include "train/settings/run_file.hpp"
+#include "options/run_file.hpp"
+#include "run/run.hpp"
+#include "tools/export/model_export.hpp"
 
 namespace weft {
 namespace {
@@ -24,26 +24,26 @@ std::vector<std::string> split(const std::string& text, char separator) {
   return parts;
 }
 
-void run_command(const std::vector<std::string>& words, const Options::Train& opened,
-                 const Machine& machine) {
+void run_command(const std::vector<std::string>& words, const options::Options::Train& opened,
+                 const engine::Machine& machine) {
   if (words.size() == 3 && words[0] == "export") {
-    if (machine.job.leads()) export_model(words[1], words[2], DType::fp32);
+    if (machine.job.leads()) tools::export_model(words[1], words[2], DType::fp32);
     return;
   }
   if (words.size() < 2 || words[0] != "train") refuse("a line of the list is neither a train nor an export");
-  Options options = read_run_file(words[1], {words.begin() + 2, words.end()});
+  options::Options options = options::read_run_file(words[1], {words.begin() + 2, words.end()});
   options.train.device = opened.device;
   options.train.precision = opened.precision;
   options.train.threads = opened.threads;
-  train(options, machine);
+  run::train(options, machine);
 }
 
-void run_list(const std::vector<std::string>& arguments, Runtime& runtime) {
+void run_list(const std::vector<std::string>& arguments, cli::Runtime& runtime) {
   if (arguments.size() != 2) refuse("usage: sweep_driver DEVICE LIST");
-  Options options =
-      read_run_file("/dev/null", {"train.device=" + arguments[0], "train.precision=fp32", "train.threads=1"});
-  const Machine machine = runtime.open_machine(options.train);
-  for (const std::string& line : split(read_text(arguments[1]), '\n')) {
+  options::Options options = options::read_run_file(
+      "/dev/null", {"train.device=" + arguments[0], "train.precision=fp32", "train.threads=1"});
+  const engine::Machine machine = runtime.open_machine(options.train);
+  for (const std::string& line : split(io::read_text(arguments[1]), '\n')) {
     run_command(split(line, '\t'), options.train, machine);
     // No rank starts the next command before this one is reported, so an error is laid at the right door.
     machine.job.barrier();
@@ -57,7 +57,7 @@ void run_list(const std::vector<std::string>& arguments, Runtime& runtime) {
 }  // namespace weft
 
 int main(int argc, char** argv) {
-  weft::Runtime runtime;
+  weft::cli::Runtime runtime;
   try {
     weft::run_list({argv + 1, argv + argc}, runtime);
   } catch (const weft::InputError& error) {

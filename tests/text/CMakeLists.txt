@@ -1,1 +1,1 @@
-weft_unit_test(text weft_io)
+weft_unit_test(text weft_text)

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "toy_chat.hpp"
+#include "support/toy_chat.hpp"
 
 namespace weft::test {
 namespace {

@@ -1,7 +1,7 @@
 // Where an answer ends, what inside it is not the assistant's, and templates that dislike trials.
 #include <gtest/gtest.h>
 
-#include "toy_chat.hpp"
+#include "support/toy_chat.hpp"
 
 namespace weft::test {
 namespace {

@@ -1,5 +1,5 @@
 // The template interpreter.
-#include "io/chat/jinja.hpp"
+#include "text/jinja/jinja.hpp"
 
 #include <gtest/gtest.h>
 
@@ -13,7 +13,7 @@ namespace {
 
 std::string render_jinja(std::string_view source) {
   const Json variables = Json::parse(kJinjaVariables, "variables");
-  return jinja::Template(source).render(*jinja::Value::from_json(variables).dict()).text;
+  return text::jinja::Template(source).render(*text::jinja::Value::from_json(variables).dict()).text;
 }
 
 TEST(Jinja, RendersAsJinjaDoes) {
@@ -42,7 +42,7 @@ TEST(Jinja, RefusesByNameAndLine) {
       "after the end of the block");
   expect_jinja_refusal("{{ 'a' + u }}", "`u` is undefined");
   expect_jinja_refusal("{% if 1 %}", "`endif` is missing");
-  EXPECT_THROW(render_jinja("{{ raise_exception('no') }}"), jinja::Rejection);
+  EXPECT_THROW(render_jinja("{{ raise_exception('no') }}"), text::jinja::Rejection);
 }
 
 TEST(Jinja, StopsAtItsLimits) {

@@ -1,11 +1,12 @@
 // BPE with byte fallback, and the settings of each step. The expected ids come from `tokenizers` 0.23.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 #include <thread>
 
 #include "support/scratch.hpp"
-#include "toy_tokenizer.hpp"
+#include "support/toy_tokenizer.hpp"
 
 namespace weft::test {
 namespace {
@@ -118,7 +119,7 @@ TEST(TokenizerSteps, offsets_are_those_of_the_text_before_it_was_rewritten) {
   const auto composing = toy_tokenizer(fallback_rules(R"({"normalizer": {"type": "NFC"}})"));
   EXPECT_EQ(composing->encode_with_offsets("be\u0301ab").ends, (Ends{1, 4, 6}));
   EXPECT_EQ(toy_tokenizer()->encode_with_offsets("ab a<e>").ends, (Ends{2, 4, 7}));
-  EXPECT_EQ(load_tokenizer("bytes")->encode_with_offsets("a<|endoftext|>").ends, (Ends{1, 14}));
+  EXPECT_EQ(text::load_tokenizer("bytes")->encode_with_offsets("a<|endoftext|>").ends, (Ends{1, 14}));
 }
 
 TEST(TokenizerSteps, a_text_that_is_one_word_still_streams) {
@@ -178,7 +179,7 @@ TEST(TokenizerSteps, random_texts_give_the_same_ids_whole_streamed_and_traced) {
       TokenIds streamed;
       tokenizer->encode_stream(next, "text", 0,
                                [&](auto ids) { streamed.insert(streamed.end(), ids.begin(), ids.end()); });
-      const IdsWithOffsets traced = tokenizer->encode_with_offsets(text);
+      const text::IdsWithOffsets traced = tokenizer->encode_with_offsets(text);
       ASSERT_EQ(streamed, tokenizer->encode(text)) << text;
       ASSERT_EQ(streamed, traced.ids) << text;
       ASSERT_EQ(traced.ends.size(), traced.ids.size());

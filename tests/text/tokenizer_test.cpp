@@ -1,10 +1,10 @@
 // The tokenizers, on ids worked out by hand.
-#include "io/tokenizer/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 #include <gtest/gtest.h>
 
 #include "support/scratch.hpp"
-#include "toy_tokenizer.hpp"
+#include "support/toy_tokenizer.hpp"
 
 namespace weft::test {
 namespace {
@@ -27,8 +27,8 @@ Json with_model_option(std::string_view key, const Json& value) {
 }
 
 TEST(Tokenizer, bytes_takes_anything_and_is_rebuilt_from_its_files) {
-  const auto bytes = load_tokenizer("bytes");
-  const auto rebuilt = tokenizer_from_files(bytes->files(), "checkpoint");
+  const auto bytes = text::load_tokenizer("bytes");
+  const auto rebuilt = text::tokenizer_from_files(bytes->files(), "checkpoint");
   EXPECT_EQ(rebuilt->encode("a\xff"), (Ids{'a', 255}));
   EXPECT_EQ(rebuilt->decode(Ids{'a', 300, -1, 256}), "a<|endoftext|>");
   EXPECT_EQ(rebuilt->vocab_size(), 257);
@@ -123,13 +123,13 @@ TEST(Tokenizer, the_nearest_file_names_the_end_token_and_the_files_keep_it) {
   const Scratch folder;
   folder.write("tokenizer.json", toy_rules().dump());
   const auto expect_end = [&](int32_t expected) {
-    const auto tokenizer = load_tokenizer(folder.path(), kAb);
-    const auto rebuilt = tokenizer_from_files(tokenizer->files(), "checkpoint");
+    const auto tokenizer = text::load_tokenizer(folder.path(), kAb);
+    const auto rebuilt = text::tokenizer_from_files(tokenizer->files(), "checkpoint");
     EXPECT_EQ(tokenizer->end_token(), expected);
     EXPECT_EQ(rebuilt->end_token(), expected);
     EXPECT_EQ(rebuilt->fingerprint(), tokenizer->fingerprint());
   };
-  EXPECT_EQ(load_tokenizer(folder / "tokenizer.json")->end_token(), std::nullopt);
+  EXPECT_EQ(text::load_tokenizer(folder / "tokenizer.json")->end_token(), std::nullopt);
   expect_end(kAb);
   folder.write("config.json", R"({"eos_token_id": [264, 265]})");
   expect_end(kEnd);

@@ -78,16 +78,17 @@ void add_partials(const Queue& queue, const Tensor& partials, const Tensor& firs
          second.as<float>());
 }
 
-bool supports_column_sums(const Tensor& x, const Tensor& /*sums*/) { return are_packed({&x}); }
+bool supports(const ColumnSums& call) { return are_packed({&call.x}); }
 
-void add_column_sums(const Queue& queue, const Tensor& x, const Tensor& sums) {
+void add_column_sums(const Queue& queue, const ColumnSums& call) {
+  const Tensor& x = call.x;
   if (x.size() == 0) return;
   const Tiling tiling(x, kSummingRows);
   const Tensor partials = queue.device.allocate(DType::fp32, tiling.down, x.cols, Purpose::workspace);
   with_16_bit_type(x.dtype, [&]<class T>(T) {
     launch(queue, column_partials_kernel<T>, tiling.shape(), x, tiling, partials);
   });
-  add_partials(queue, partials, sums);
+  add_partials(queue, partials, call.sums);
 }
 
 }  // namespace weft::cuda::vectorized

@@ -10,7 +10,8 @@
 #include <limits>
 #include <type_traits>
 
-#include "core/kernels.hpp"
+#include "base/assert.hpp"
+#include "core/ops/ops.hpp"
 
 #define WEFT_DEVICE __device__ __forceinline__
 
@@ -55,6 +56,7 @@ WEFT_DEVICE float fast_reciprocal(float x) {
 // Calls `action` with a value of the C++ type of `dtype`, which is bf16 or fp16.
 template <class Action>
 void with_16_bit_type(DType dtype, const Action& action) {
+  WEFT_ASSERT(dtype == DType::fp16 || dtype == DType::bf16);
   dtype == DType::fp16 ? action(fp16{}) : action(bf16{});
 }
 

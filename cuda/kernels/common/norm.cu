@@ -1,6 +1,6 @@
 // LayerNorm and RMSNorm. A warp takes a line, which is one group of one row. It passes over the line two or
 // three times, but only the first pass goes further than the cache.
-#include "cuda/kernels/common/combine.cuh"
+#include "cuda/kernels/common/bias_dropout_add.cuh"
 #include "cuda/kernels/common/sums.cuh"
 
 namespace weft::cuda {
@@ -31,7 +31,7 @@ WEFT_DEVICE void for_each_line(const View<float>& rstd, int64_t width, const Bod
 
 template <class T>
 __global__ void norm_kernel(View<T> x, View<T> weight, View<T> bias, View<T> y, View<float> mean,
-                            View<float> rstd, float epsilon, Combiner<T> sum) {
+                            View<float> rstd, float epsilon, BiasDropoutAdder<T> sum) {
   for_each_line(rstd, weight.cols, [&](const Line& line) {
     // A lane reads back only the runs that it stored itself.
     const auto first_sight = [&](int64_t at, int64_t left) {

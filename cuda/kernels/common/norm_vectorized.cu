@@ -2,7 +2,7 @@
 // line, each holding `Packs` packs of it, and a block takes blockDim.y lines at a time.
 #include <bit>
 
-#include "cuda/kernels/common/combine.cuh"
+#include "cuda/kernels/common/bias_dropout_add.cuh"
 #include "cuda/kernels/common/pack.cuh"
 
 namespace weft::cuda::vectorized {
@@ -58,7 +58,7 @@ WEFT_DEVICE void line_sums(float (&values)[Count], int turn) {
 template <class T, int Packs, bool Centred>
 __global__ void __launch_bounds__(kMostThreads, 2)
     norm_kernel(Lines lines, View<T> input, const T* weight, const T* bias, View<T> y, float* means,
-                float* rstds, float epsilon, Combiner<T> sum) {
+                float* rstds, float epsilon, BiasDropoutAdder<T> sum) {
   const int line = blockIdx.x * blockDim.y + threadIdx.y;
   const int width = line < lines.count ? lines.width : 0;
   const auto in = lines.find(line);

@@ -5,12 +5,12 @@ namespace weft::cuda {
 namespace {
 
 __global__ void fill_normal_kernel(View<float> x, uint64_t key, int64_t first_row, int64_t first_col,
-                                   float deviation) {
+                                   float init_std) {
   for_each_run(x.rows, x.cols, [&](int64_t row, int64_t col) {
     const uint64_t row_key = subkey(key, first_row + row);
 #pragma unroll 1
     for (int64_t at = col; at < col + kRun && at < x.cols; ++at) {
-      x(row, at) = deviation * random_normal(row_key, static_cast<uint32_t>(first_col + at));
+      x(row, at) = init_std * random_normal(row_key, static_cast<uint32_t>(first_col + at));
     }
   });
 }
@@ -58,7 +58,7 @@ __global__ void adamw_kernel(View<float> master, View<float> exp_avg, View<float
 
 void fill_normal(const Queue& queue, const FillNormal& call) {
   launch(queue, fill_normal_kernel, blocks_for_runs(call.x.rows, call.x.cols), call.x, call.key,
-         call.first_row, call.first_col, call.deviation);
+         call.first_row, call.first_col, call.init_std);
 }
 
 cudaError_t try_loading_a_kernel() {

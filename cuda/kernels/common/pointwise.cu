@@ -1,6 +1,6 @@
 // Kernels in which each output depends on one or two inputs. They run at the speed of memory.
 #include "cuda/kernels/common/activation.cuh"
-#include "cuda/kernels/common/combine.cuh"
+#include "cuda/kernels/common/bias_dropout_add.cuh"
 
 namespace weft::cuda {
 namespace {
@@ -11,7 +11,7 @@ __global__ void convert_kernel(View<From> from, View<To> to) {
 }
 
 template <class T>
-__global__ void combine_kernel(Combiner<T> sum) {
+__global__ void bias_dropout_add_kernel(BiasDropoutAdder<T> sum) {
   for_each_run(sum.y.rows, sum.y.cols, [&](int64_t row, int64_t col) { sum.store_run(row, col); });
 }
 
@@ -50,7 +50,7 @@ __global__ void activate_backward_kernel(Activation activation, View<T> x, View<
 }
 
 template <class T>
-__global__ void rotary_kernel(View<T> x, View<float> table, View<int32_t> positions, float sign) {
+__global__ void rope_kernel(View<T> x, View<float> table, View<int32_t> positions, float sign) {
   const int64_t half = table.cols / 2;
   const int64_t heads = x.cols / table.cols;
   for_each_run(x.rows * heads, half, [&](int64_t token_head, int64_t pair) {
@@ -86,9 +86,9 @@ void copy(const Queue& queue, const Tensor& from, const Tensor& to) {
   from.dtype == DType::bf16 || to.dtype == DType::bf16 ? between_fp32_and(bf16{}) : between_fp32_and(fp16{});
 }
 
-void combine(const Queue& queue, const Combine& call) {
+void bias_dropout_add(const Queue& queue, const BiasDropoutAdd& call) {
   with_type(call.x.dtype, [&]<class T>(T) {
-    launch(queue, combine_kernel<T>, blocks_for_runs(call.y.rows, call.y.cols), call);
+    launch(queue, bias_dropout_add_kernel<T>, blocks_for_runs(call.y.rows, call.y.cols), call);
   });
 }
 
@@ -106,11 +106,11 @@ void activate_backward(const Queue& queue, const ActivateBackward& call) {
   });
 }
 
-void rotary(const Queue& queue, const Rotary& call) {
+void rope(const Queue& queue, const Rope& call) {
   if (call.x.size() == 0) return;
   const int64_t blocks = blocks_for_runs(call.x.size() / call.table.cols, call.table.cols / 2);
   with_type(call.x.dtype, [&]<class T>(T) {
-    launch(queue, rotary_kernel<T>, blocks, call.x, call.table, call.positions, call.inverse ? -1.0F : 1.0F);
+    launch(queue, rope_kernel<T>, blocks, call.x, call.table, call.positions, call.inverse ? -1.0F : 1.0F);
   });
 }
 

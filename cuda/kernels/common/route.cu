@@ -85,15 +85,15 @@ __global__ void route_kernel(View<float> logits, View<float> probabilities, View
   });
 }
 
-// A block takes one run of experts in one window.
+// A block takes one run of experts in one sequence.
 __global__ void route_sums_kernel(View<float> probabilities, View<int32_t> experts, View<int32_t> bounds,
                                   View<float> sums) {
   const int64_t width = probabilities.cols, runs = ceil_div(width, kRun);
   for (int64_t share = blockIdx.x; share < sums.rows * runs; share += gridDim.x) {
-    const int64_t window = share / runs, col = share % runs * kRun;
+    const int64_t sequence = share / runs, col = share % runs * kRun;
     Run counts{};
     Run totals{};
-    for (int64_t token = int64_t{bounds(window, 0)} + threadIdx.x; token < bounds(window + 1, 0);
+    for (int64_t token = int64_t{bounds(sequence, 0)} + threadIdx.x; token < bounds(sequence + 1, 0);
          token += kBlockThreads) {
       const Run run = probabilities.load(token, col);
       each([&](int i) { totals.at[i] += run.at[i]; });
@@ -108,13 +108,13 @@ __global__ void route_sums_kernel(View<float> probabilities, View<int32_t> exper
       totals.at[i] = block_sum(totals.at[i]);
     });
     if (threadIdx.x != 0) continue;
-    sums.store(window, col, counts, width - col);
-    sums.store(window, width + col, totals);
+    sums.store(sequence, col, counts, width - col);
+    sums.store(sequence, width + col, totals);
   }
 }
 
-// The last window that starts at or before the token, which passes over empty ones.
-WEFT_DEVICE int64_t window_of(const View<int32_t>& bounds, int64_t token) {
+// The last sequence that starts at or before the token, which passes over empty ones.
+WEFT_DEVICE int64_t sequence_of(const View<int32_t>& bounds, int64_t token) {
   int64_t low = 0, high = bounds.rows - 1;
   while (high - low > 1) {
     const int64_t middle = (low + high) / 2;
@@ -134,9 +134,9 @@ __global__ void route_backward_kernel(View<float> probabilities, View<int32_t> e
       total = sum_choices(experts.cols, chosen);
       centre = sum_choices(experts.cols, [&](int j) { return chosen(j) * dweights(token, j); }) / total;
     }
-    const int64_t window = slopes ? window_of(bounds, token) : 0;
+    const int64_t sequence = slopes ? sequence_of(bounds, token) : 0;
     const auto dprobabilities = [&](int col) {
-      Run run = slopes ? slopes.load(window, col) : Run{};
+      Run run = slopes ? slopes.load(sequence, col) : Run{};
 #pragma unroll 1
       for (int j = 0; j < experts.cols; ++j) {
         const int place = experts(token, j) - col;

@@ -90,11 +90,11 @@ void add_total(const Queue& queue, const Tensor& terms, const Tensor& total) {
   launch(queue, total_kernel, terms.cols > 0 ? 1 : 0, terms, total);
 }
 
-void add_squares(const Queue& queue, const Tensor& x, const Tensor& total) {
-  const int64_t blocks = std::min(kMostBlocks, blocks_for_runs(1, x.size()));
+void add_squares(const Queue& queue, const SumSquares& call) {
+  const int64_t blocks = std::min(kMostBlocks, blocks_for_runs(1, call.x.size()));
   const Tensor partials = queue.device.allocate(DType::fp64, 1, blocks, Purpose::workspace);
-  launch(queue, squares_kernel, blocks, x, partials);
-  add_total(queue, partials, total);
+  launch(queue, squares_kernel, blocks, call.x, partials);
+  add_total(queue, partials, call.total);
 }
 
 void add_norm_parameter_gradients(const Queue& queue, const NormBackward& call) {
@@ -116,8 +116,8 @@ void add_norm_parameter_gradients(const Queue& queue, const NormBackward& call) 
   launch(queue, column_totals_kernel, tiles, plain, call.dbias, weighted, call.dweight);
 }
 
-void add_column_sums(const Queue& queue, const Tensor& x, const Tensor& sums) {
-  add_norm_parameter_gradients(queue, {.dy = x, .dbias = sums});
+void add_column_sums(const Queue& queue, const ColumnSums& call) {
+  add_norm_parameter_gradients(queue, {.dy = call.x, .dbias = call.sums});
 }
 
 }  // namespace weft::cuda

@@ -33,16 +33,16 @@ Tensor aligned_workspace(const Queue& queue, DType dtype, int64_t rows, int64_t 
 template <class T>
 void multiply(const Queue& queue, const Matmul& call) {
   const int64_t m = call.c.rows, n = call.c.cols, k = call.depth();
-  const ProductGrid grid = plan_product(m, n, k, queue.multiprocessors);
+  const GemmGrid grid = plan_gemm(m, n, k, queue.multiprocessors);
   const Tensor a = as_operand(queue, call.a);
   const Tensor b = as_operand(queue, call.b);
-  Product<T> product{View<T>(a), View<T>(b),       m, n, k, call.transpose_a, call.transpose_b,
-                     grid,       Epilogue<T>(call)};
-  if (grid.parts == 1) return launch_product(queue, product);
+  GemmArguments<T> product{View<T>(a), View<T>(b),       m, n, k, call.transpose_a, call.transpose_b,
+                           grid,       Epilogue<T>(call)};
+  if (grid.parts == 1) return launch_gemm(queue, product);
 
   const Tensor sums = aligned_workspace(queue, DType::fp32, grid.parts * m, n);
   product.epilogue = Epilogue<T>(Matmul{.c = sums});
-  launch_product(queue, product);
+  launch_gemm(queue, product);
   const auto blocks = static_cast<unsigned>(ceil_div(2 * m * ceil_div(n, kRun), kJoinThreads));
   launch(queue, gemm_join_kernel<T>, {blocks, kJoinThreads}, sums, m, call);
 }

@@ -55,15 +55,15 @@ WEFT_DEVICE BlockShare place_tile(uint32_t tile, uint32_t row_tiles, uint32_t co
   const uint32_t top = tile / col_tiles / kBand * kBand;
   const uint32_t height = min(kBand, row_tiles - top);
   const uint32_t in_band = tile - top * col_tiles;
-  return {int64_t{top + in_band % height} * kProductTile, int64_t{in_band / height} * kProductTile, depth};
+  return {int64_t{top + in_band % height} * kGemmTile, int64_t{in_band / height} * kGemmTile, depth};
 }
 
 template <class T>
-struct Product {
+struct GemmArguments {
   View<T> a, b;
   int64_t m, n, k;
   bool transpose_a, transpose_b;
-  ProductGrid grid;
+  GemmGrid grid;
   Epilogue<T> epilogue;  // Takes [grid.parts·m, n]: the parts' sums lie one below the other.
 
   // x holds 2^31 tiles, which is a c of at least 512 GiB; y holds 65535 parts, far more than a card runs at
@@ -85,8 +85,8 @@ struct Product {
 Tensor as_operand(const Queue& queue, const Tensor& x);
 
 // The 16-bit kernels need operands with aligned rows.
-void launch_product(const Queue& queue, const Product<bf16>& product);
-void launch_product(const Queue& queue, const Product<fp16>& product);
-void launch_product(const Queue& queue, const Product<float>& product);
+void launch_gemm(const Queue& queue, const GemmArguments<bf16>& product);
+void launch_gemm(const Queue& queue, const GemmArguments<fp16>& product);
+void launch_gemm(const Queue& queue, const GemmArguments<float>& product);
 
 }  // namespace weft::cuda::sm80

@@ -9,13 +9,13 @@
 namespace weft::cuda::sm80 {
 
 template <class T, bool TransposeA, bool TransposeB>
-class BlockProduct {
-  static constexpr int kWarpTile = kProductTile / 2;
+class BlockGemm {
+  static constexpr int kWarpTile = kGemmTile / 2;
   static constexpr int kStep = 2 * kFragment;
   static constexpr int kStages = 4;
   static constexpr int kAhead = kStages - 1;  // Steps on their way.
-  using DepthAcross = SharedTile<T, kProductTile, kStep>;
-  using DepthDown = SharedTile<T, kStep, kProductTile>;
+  using DepthAcross = SharedTile<T, kGemmTile, kStep>;
+  using DepthDown = SharedTile<T, kStep, kGemmTile>;
   using TileA = std::conditional_t<TransposeA, DepthDown, DepthAcross>;
   using TileB = std::conditional_t<TransposeB, DepthAcross, DepthDown>;
   using Sums = Accumulator<kWarpTile, kWarpTile>;
@@ -83,8 +83,8 @@ class BlockProduct {
     const int64_t row = kAcross ? outer : k, col = kAcross ? k : outer;
     if constexpr (Inside) {
       view.data = &view(row, col);
-      view.rows = kAcross ? kProductTile : kStep;
-      view.cols = kAcross ? kStep : kProductTile;
+      view.rows = kAcross ? kGemmTile : kStep;
+      view.cols = kAcross ? kStep : kGemmTile;
     }
     load_async<kThreads>(tile, view, Inside ? 0 : row, Inside ? 0 : col);
   }
@@ -93,8 +93,8 @@ class BlockProduct {
   static WEFT_DEVICE void accumulate(Sums& sums, const View<T>& a, const View<T>& b,
                                      const BlockShare& share) {
     const auto steps = static_cast<uint32_t>(ceil_div(share.depth.size(), kStep));
-    const bool inside = share.row + kProductTile <= (TransposeA ? a.cols : a.rows) &&
-                        share.col + kProductTile <= (TransposeB ? b.rows : b.cols);
+    const bool inside = share.row + kGemmTile <= (TransposeA ? a.cols : a.rows) &&
+                        share.col + kGemmTile <= (TransposeB ? b.rows : b.cols);
     const auto steps_inside = static_cast<uint32_t>(inside ? share.depth.size() / kStep : 0);
 
     const auto fetch_step = [&]<bool Inside>(uint32_t step, std::bool_constant<Inside>) {

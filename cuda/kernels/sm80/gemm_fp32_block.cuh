@@ -7,8 +7,8 @@
 
 namespace weft::cuda::sm80 {
 
-class Fp32BlockProduct {
-  static constexpr int kRuns = kProductTile / kRun;  // Along a side of the tile.
+class Fp32BlockGemm {
+  static constexpr int kRuns = kGemmTile / kRun;  // Along a side of the tile.
 
  public:
   // Two blocks to a multiprocessor would leave each thread 128 registers, which is too few on sm_90.
@@ -59,7 +59,7 @@ class Fp32BlockProduct {
   }
 
  private:
-  static constexpr int kStep = kThreads * kRun / kProductTile;  // A thread fetches two quads of each operand.
+  static constexpr int kStep = kThreads * kRun / kGemmTile;  // A thread fetches two quads of each operand.
 
   struct Quads {
     float4 at[2];
@@ -93,7 +93,7 @@ class Fp32BlockProduct {
       return depth_across ? threadIdx.x % (kStep / kQuad) * kQuad : threadIdx.x / kRuns;
     }
     WEFT_DEVICE uint32_t own_outer(int which) const {
-      return which * (kProductTile / 2) +
+      return which * (kGemmTile / 2) +
              (depth_across ? threadIdx.x / (kStep / kQuad) : threadIdx.x % kRuns * kQuad);
     }
 

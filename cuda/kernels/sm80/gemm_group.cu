@@ -39,8 +39,8 @@ struct Member {
     return b.view<T>(transposed ? n : k, transposed ? k : n);
   }
   WEFT_DEVICE BlockShare share() const {
-    return place_tile(blockIdx.x - first_block, static_cast<uint32_t>(ceil_div(m, kProductTile)),
-                      static_cast<uint32_t>(ceil_div(n, kProductTile)), {0, k});
+    return place_tile(blockIdx.x - first_block, static_cast<uint32_t>(ceil_div(m, kGemmTile)),
+                      static_cast<uint32_t>(ceil_div(n, kGemmTile)), {0, k});
   }
   template <class C>
   WEFT_DEVICE void store(int64_t row, int64_t col, Run sums) const {
@@ -74,17 +74,17 @@ template <bool DepthAcross, class T>
 WEFT_DEVICE View<T> panel(View<T> view, int64_t first) {
   view.data = DepthAcross ? &view(first, 0) : &view(0, first);
   int64_t& outer = DepthAcross ? view.rows : view.cols;
-  outer = static_cast<uint32_t>(min(outer - first, int64_t{kProductTile}));
+  outer = static_cast<uint32_t>(min(outer - first, int64_t{kGemmTile}));
   return view;
 }
 
 template <class T, bool TransposeA, bool TransposeB>
-__global__ void __launch_bounds__(BlockProduct<T, TransposeA, TransposeB>::kThreads,
-                                  kProductBlocksPerMultiprocessor) gemm_group_kernel(const Batch batch) {
+__global__ void __launch_bounds__(BlockGemm<T, TransposeA, TransposeB>::kThreads,
+                                  kGemmBlocksPerMultiprocessor) gemm_group_kernel(const Batch batch) {
   const Member& member = batch.members[batch.member_of_block()];
   const BlockShare share = member.share();
   // With panels the sum need not hold the tile's place in registers, of which sm_90 has none to spare.
-  BlockProduct<T, TransposeA, TransposeB>::run(
+  BlockGemm<T, TransposeA, TransposeB>::run(
       panel<!TransposeA>(member.view_a<T>(TransposeA), share.row),
       panel<TransposeB>(member.view_b<T>(TransposeB), share.col), {0, 0, share.depth},
       [&](int64_t row, int64_t col, const Run& sums) {
@@ -94,17 +94,16 @@ __global__ void __launch_bounds__(BlockProduct<T, TransposeA, TransposeB>::kThre
       });
 }
 
-__global__ void __launch_bounds__(Fp32BlockProduct::kThreads, 1) gemm_group_fp32_kernel(const Batch batch) {
+__global__ void __launch_bounds__(Fp32BlockGemm::kThreads, 1) gemm_group_fp32_kernel(const Batch batch) {
   const Member& member = batch.members[batch.member_of_block()];
-  Fp32BlockProduct::run(
-      member.view_a<float>(batch.transpose_a), batch.transpose_a, member.view_b<float>(batch.transpose_b),
-      batch.transpose_b, member.share(),
-      [&](int64_t row, int64_t col, const Run& sums) { member.store<float>(row, col, sums); });
+  Fp32BlockGemm::run(member.view_a<float>(batch.transpose_a), batch.transpose_a,
+                     member.view_b<float>(batch.transpose_b), batch.transpose_b, member.share(),
+                     [&](int64_t row, int64_t col, const Run& sums) { member.store<float>(row, col, sums); });
 }
 
 template <class T, bool TransposeA, bool TransposeB>
 void launch_batch(const Queue& queue, const Batch& batch, uint32_t blocks) {
-  using Block = BlockProduct<T, TransposeA, TransposeB>;
+  using Block = BlockGemm<T, TransposeA, TransposeB>;
   launch(queue, gemm_group_kernel<T, TransposeA, TransposeB>, {blocks, Block::kThreads, Block::kSharedBytes},
          batch);
 }
@@ -112,7 +111,7 @@ void launch_batch(const Queue& queue, const Batch& batch, uint32_t blocks) {
 template <class T>
 void launch_batch(const Queue& queue, const Batch& batch, uint32_t blocks) {
   if constexpr (std::is_same_v<T, float>) {
-    launch(queue, gemm_group_fp32_kernel, {blocks, Fp32BlockProduct::kThreads}, batch);
+    launch(queue, gemm_group_fp32_kernel, {blocks, Fp32BlockGemm::kThreads}, batch);
   } else if (batch.transpose_a) {
     launch_batch<T, true, false>(queue, batch, blocks);
   } else if (batch.transpose_b) {
@@ -138,7 +137,7 @@ std::span<const Matmul> multiply_batch(const Queue& queue, std::span<const Matmu
     const Rows b = rows_of(operands.emplace_back(as_operand(queue, call.b)));
     const int64_t m = call.c.rows, n = call.c.cols;
     batch.members[batch.count++] = {a, b, rows_of(call.c), rows_of(call.addend), m, n, call.depth(), blocks};
-    blocks += static_cast<uint32_t>(ceil_div(m, kProductTile) * ceil_div(n, kProductTile));
+    blocks += static_cast<uint32_t>(ceil_div(m, kGemmTile) * ceil_div(n, kGemmTile));
   }
   if (blocks > 0) with_type(first.a.dtype, [&]<class T>(T) { launch_batch<T>(queue, batch, blocks); });
   return calls;

@@ -8,11 +8,11 @@
 
 namespace weft::cuda::sm80 {
 
-constexpr int kProductTile = 128;  // The side of a block's share of c.
-constexpr int kProductBlocksPerMultiprocessor = 2;
+constexpr int kGemmTile = 128;  // The side of a block's share of c.
+constexpr int kGemmBlocksPerMultiprocessor = 2;
 
 // A block for each tile of c and each part of k.
-struct ProductGrid {
+struct GemmGrid {
   int64_t row_tiles = 0;
   int64_t col_tiles = 0;
   int64_t parts = 1;
@@ -23,13 +23,12 @@ struct ProductGrid {
 
 // k is split only to fill the card once, as the weight gradient of a small layer needs, so the parts' sums
 // take at most 128 KiB for each multiprocessor. m and n are positive.
-inline ProductGrid plan_product(int64_t m, int64_t n, int64_t k, int multiprocessors) {
+inline GemmGrid plan_gemm(int64_t m, int64_t n, int64_t k, int multiprocessors) {
   constexpr int64_t kLeastPartDepth = 512;  // Any shorter, and storing the sums takes as long as making them.
   constexpr int64_t kDepthUnit = 32;        // Whole steps of either kernel.
-  ProductGrid grid{
-      .row_tiles = ceil_div(m, kProductTile), .col_tiles = ceil_div(n, kProductTile), .part_depth = k};
+  GemmGrid grid{.row_tiles = ceil_div(m, kGemmTile), .col_tiles = ceil_div(n, kGemmTile), .part_depth = k};
   const int64_t wanted =
-      std::min(kProductBlocksPerMultiprocessor * multiprocessors / grid.tiles(), k / kLeastPartDepth);
+      std::min(kGemmBlocksPerMultiprocessor * multiprocessors / grid.tiles(), k / kLeastPartDepth);
   if (wanted > 1) {
     grid.part_depth = round_up(ceil_div(k, wanted), kDepthUnit);
     grid.parts = ceil_div(k, grid.part_depth);

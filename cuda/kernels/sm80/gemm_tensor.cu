@@ -5,23 +5,23 @@ namespace weft::cuda::sm80 {
 namespace {
 
 template <class T, bool TransposeA, bool TransposeB>
-__global__ void __launch_bounds__(BlockProduct<T, TransposeA, TransposeB>::kThreads,
-                                  kProductBlocksPerMultiprocessor)
-    gemm_tensor_kernel(const Product<T> product) {
-  BlockProduct<T, TransposeA, TransposeB>::run(
+__global__ void __launch_bounds__(BlockGemm<T, TransposeA, TransposeB>::kThreads,
+                                  kGemmBlocksPerMultiprocessor)
+    gemm_tensor_kernel(const GemmArguments<T> product) {
+  BlockGemm<T, TransposeA, TransposeB>::run(
       product.a, product.b, product.share(),
       [&](int64_t row, int64_t col, const Run& sums) { product.store(row, col, sums); });
 }
 
 template <class T, bool TransposeA, bool TransposeB>
-void multiply(const Queue& queue, const Product<T>& product) {
-  using Block = BlockProduct<T, TransposeA, TransposeB>;
+void multiply(const Queue& queue, const GemmArguments<T>& product) {
+  using Block = BlockGemm<T, TransposeA, TransposeB>;
   launch(queue, gemm_tensor_kernel<T, TransposeA, TransposeB>,
          {product.blocks(), Block::kThreads, Block::kSharedBytes}, product);
 }
 
 template <class T>
-void multiply(const Queue& queue, const Product<T>& product) {
+void multiply(const Queue& queue, const GemmArguments<T>& product) {
   if (product.transpose_a) {
     return product.transpose_b ? multiply<T, true, true>(queue, product)
                                : multiply<T, true, false>(queue, product);
@@ -32,7 +32,7 @@ void multiply(const Queue& queue, const Product<T>& product) {
 
 }  // namespace
 
-void launch_product(const Queue& queue, const Product<bf16>& product) { multiply(queue, product); }
-void launch_product(const Queue& queue, const Product<fp16>& product) { multiply(queue, product); }
+void launch_gemm(const Queue& queue, const GemmArguments<bf16>& product) { multiply(queue, product); }
+void launch_gemm(const Queue& queue, const GemmArguments<fp16>& product) { multiply(queue, product); }
 
 }  // namespace weft::cuda::sm80

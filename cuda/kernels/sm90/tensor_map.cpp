@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 #include "cuda/queue.hpp"
 
 namespace weft::cuda::sm90 {

@@ -1,0 +1,24 @@
+// Curves for TensorBoard: a folder with one event file for each start of a run.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "base/json.hpp"
+#include "io/files.hpp"
+
+namespace weft::io {
+
+class EventFile {
+ public:
+  // Adds a file to the folder, and tells TensorBoard to drop the earlier files' points after `steps_done`.
+  EventFile(const std::filesystem::path& folder, int64_t steps_done);
+
+  // A point at the row's "step" for each of its other numbers. Nested ones get tags such as "expert_load/0".
+  void append(const Json& row);
+
+ private:
+  OutputFile file_;
+};
+
+}  // namespace weft::io

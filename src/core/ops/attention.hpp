@@ -1,0 +1,55 @@
+// FlashAttention on one block of keys. ops.hpp has the rules of all ops.
+#pragma once
+
+#include "base/random.hpp"
+#include "core/tensor.hpp"
+
+namespace weft::inline core {
+
+// A block of queries against a block of keys. Query i sees the key rows from visible[i, 0] up to but not
+// including visible[i, 1], which may be none. Neither column ever decreases down the rows. That one table
+// expresses batches, causality, documents, sliding windows and the blocks of a ring.
+//
+// A GPU multiplies hidden rows by zero, so all of q, k, v and dout must be finite, whether seen or not.
+struct AttentionInputs {
+  Tensor q;          // T [queries, heads·d]
+  Tensor k, v;       // T [keys, kv_heads·d]
+  Tensor visible;    // i32 [queries, 2]
+  int head_dim = 0;  // d, up to 256
+  // Query head h reads key/value head (h + head_offset) / group. Some key/value heads may have no reader.
+  int group = 1;
+  int head_offset = 0;
+  float scale = 1;  // Positive; multiplies the scores.
+  // Dropout acts on the probabilities, after the softmax. The members below it are needed only with it.
+  Dropout dropout;
+  int first_global_head = 0;
+  Tensor query_places;  // i32 [queries, 2]: sample and offset in the sequence
+  Tensor key_places;    // i32 [keys, 2]
+
+  int heads() const { return static_cast<int>(q.cols / head_dim); }
+  int kv_heads() const { return static_cast<int>(k.cols / head_dim); }
+};
+
+// A query that has seen no key gets a zero output and a log-sum-exp of −∞.
+struct Attention {
+  AttentionInputs in;
+  Tensor out;          // T or fp32 [queries, heads·d]
+  Tensor lse;          // fp32 [queries, heads], natural log
+  bool merge = false;  // out (fp32) and lse hold the result over earlier key blocks; extend it.
+};
+
+// delta = the sum over each head of out·dout.
+struct AttentionDelta {
+  Tensor out, dout;  // T [queries, heads·d]
+  Tensor delta;      // fp32 [queries, heads]
+};
+
+struct AttentionBackward {
+  AttentionInputs in;
+  Tensor dout;              // T [queries, heads·d]
+  Tensor lse, delta;        // fp32 [queries, heads], over all key blocks
+  Tensor dq, dk, dv;        // shaped as q, k and v; all T or all fp32
+  bool accumulate = false;  // Add to dq, dk and dv, which are then fp32.
+};
+
+}  // namespace weft::inline core

@@ -1,0 +1,53 @@
+// The ops of MoE, under the rules of ops.hpp. There are E experts, at most 1,024,
+// and each token goes to k of them. All fp32 and i32 operands here are dense.
+#pragma once
+
+#include "core/tensor.hpp"
+
+namespace weft::inline core {
+
+// Each token takes its k likeliest experts, the likeliest first, and in a tie the one with the lower number.
+// They are k different numbers below E even if the logits are not finite.
+struct Route {
+  Tensor logits;            // fp32 [tokens, E]
+  Tensor probabilities;     // output, fp32 [tokens, E]: the softmax. It may be logits.
+  Tensor experts;           // output, i32 [tokens, k]
+  Tensor weights;           // output, fp32 [tokens, k]: the chosen experts' probabilities
+  bool normalizes = false;  // Divide a token's weights by their sum.
+  bool is_given = false;    // `experts` is an input.
+};
+
+// For each sequence: how many of its tokens chose each expert, then each expert's summed probability.
+struct RouteSums {
+  Tensor probabilities, experts;  // as above
+  Tensor bounds;  // i32 [sequences + 1, 1]: where each sequence starts, from 0 to tokens. Some may be empty.
+  Tensor sums;    // output, fp32 [sequences, 2·E]
+};
+
+struct RouteBackward {
+  Tensor probabilities, experts;  // as above
+  Tensor dweights;                // fp32 [tokens, k]
+  bool normalizes = false;
+  Tensor bounds;  // as above; needed only with slopes
+  Tensor
+      slopes;  // optional, fp32 [sequences, E]: a further gradient of each probability of a sequence's tokens
+  Tensor dlogits;  // output, T [tokens, E]
+};
+
+// y[t] = the sum over j of weights[t, j]·rows[slots[t, j]], plus addend[t].
+struct Unpermute {
+  Tensor rows;     // T [tokens·k, width]
+  Tensor slots;    // i32 [tokens, k]: each row's number once
+  Tensor weights;  // optional, fp32 [tokens, k]; without it, ones
+  Tensor addend;   // optional, as y; it may be y
+  Tensor y;        // T [tokens, width]
+};
+
+struct UnpermuteBackward {
+  Tensor rows, slots, weights;  // as above, all three
+  Tensor dy;                    // as y
+  Tensor drows;                 // as rows; it may be rows
+  Tensor dweights;              // as weights
+};
+
+}  // namespace weft::inline core

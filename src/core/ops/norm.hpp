@@ -1,0 +1,31 @@
+// LayerNorm and RMSNorm. ops.hpp has the rules of all ops.
+#pragma once
+
+#include "core/ops/pointwise.hpp"
+
+namespace weft::inline core {
+
+// Normalises each run of `width` columns: whole rows, or single heads. LayerNorm if `mean` is given, else
+// RMSNorm.
+struct Norm {
+  Tensor x;       // T [tokens, groups·width]
+  Tensor weight;  // T [1, width]
+  Tensor bias;    // optional, T [1, width]
+  Tensor y;       // as x; it may be x
+  Tensor mean;    // optional output, fp32 [tokens, groups]
+  Tensor rstd;    // output, fp32 [tokens, groups]
+  float epsilon = 0;
+  // Optional, for whole rows: if it has an x it runs first, with the bits of a call of its own. Its y is x.
+  BiasDropoutAdd sum;
+};
+
+struct NormBackward {
+  Tensor x, weight, mean, rstd;  // as in the forward pass
+  Tensor dy;                     // as x
+  Tensor addend;                 // optional, as x: added to dx
+  Tensor dx;                     // as x; it may be dy or addend
+  Tensor dweight;                // fp32 [1, width], added to
+  Tensor dbias;                  // optional, fp32 [1, width], added to
+};
+
+}  // namespace weft::inline core

@@ -1,0 +1,43 @@
+// Ops on parameters: initialising, clipping and updating them. ops.hpp has the rules of all ops.
+#pragma once
+
+#include "core/tensor.hpp"
+
+namespace weft::inline core {
+
+// x[r, c] = init_std · random_normal(subkey(key, first_row + r), first_col + c)
+struct FillNormal {
+  Tensor x;  // fp32
+  uint64_t key = 0;
+  int64_t first_row = 0;
+  int64_t first_col = 0;
+  float init_std = 1;
+};
+
+// The result depends on the values and on n, not on the address.
+struct SumSquares {
+  Tensor x;      // fp32 [1, n]
+  Tensor total;  // fp64 [1, 1], added to
+};
+
+// With norm = sqrt(squares) / loss_scale: factor = min(1, max_norm / (norm + 1e-6)) / loss_scale, where a
+// max_norm of 0 clips nothing. The factor is NaN if squares or loss is not finite.
+struct GradientFactor {
+  Tensor squares, loss;  // fp64 [1, 1]
+  Tensor factor;         // output, fp32 [1, 1]
+  double loss_scale = 1;
+  double max_norm = 0;
+};
+
+// PyTorch's AdamW on gradient·factor; nothing is written if the factor is NaN. An element's result must not
+// depend on its place in the call, since ZeRO cuts the same values at other places.
+struct AdamW {
+  Tensor master, exp_avg, exp_avg_sq;  // fp32 [1, n], updated
+  Tensor gradient;                     // fp32 [1, n]
+  Tensor factor;                       // fp32 [1, 1]
+  Tensor rounded;                      // optional output, bf16 or fp16 [1, n]: the new master values
+  double lr = 0, beta1 = 0, beta2 = 0, epsilon = 0, weight_decay = 0;
+  double correction1 = 1, correction2 = 1;  // 1 − beta^updates
+};
+
+}  // namespace weft::inline core

@@ -1,0 +1,1 @@
+weft_folder(data PUBLIC weft_model weft_text weft_job)

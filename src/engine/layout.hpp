@@ -1,0 +1,22 @@
+// How a run is split over its ranks.
+#pragma once
+
+#include "model/context.hpp"
+
+namespace weft::engine {
+
+struct Layout {
+  parallel::MeshShape mesh;
+  parallel::StoreOptions store;
+  model::DecoderOptions decoder;
+  int64_t micro_batch = 1;
+  bool traces = false;
+};
+
+// Validation holds this many micro-batches on the host at once.
+constexpr int64_t kValidationMicroBatches = 64;
+
+// "dp=4 tp=2", leaving out the axes of size 1.
+std::string describe(const Layout& layout);
+
+}  // namespace weft::engine

@@ -1,0 +1,1 @@
+weft_folder(hf PUBLIC weft_model weft_text)

@@ -1,0 +1,20 @@
+// What an export holds beside its weights, such that the programs that serve it prompt and stop as training
+// did.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hf/model_source.hpp"
+
+namespace weft::hf {
+
+struct ServedFiles {
+  io::Documents tokenizer_files;
+  Json config;
+  std::vector<std::string> warnings;
+};
+
+ServedFiles served_files(const ModelSource& model);
+
+}  // namespace weft::hf

@@ -1,0 +1,1 @@
+weft_folder(job PUBLIC weft_core)

@@ -1,0 +1,50 @@
+#include "model/attention/kv_cache.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace weft::model {
+
+void KvCache::extend(int64_t count) {
+  WEFT_ASSERT(tokens() + count <= most_tokens_);
+  fresh_ = Range{0, count}.shifted(tokens());
+  visible_.clear();
+}
+
+void KvCache::make_room(Tensor& kept, const Tensor& keys) {
+  if (kept.rows >= fresh_.end) return;
+  const Tensor larger = device_->allocate(keys.dtype, std::min(2 * fresh_.end, most_tokens_), 2 * keys.cols);
+  const Range earlier{0, fresh_.begin};
+  if (!earlier.empty()) device_->copy(kept.slice_rows(earlier), larger.slice_rows(earlier));
+  kept = larger;
+}
+
+void KvCache::attend(int layer, Attention call, int64_t sliding_window) {
+  Tensor& kept = layers_[layer];
+  make_room(kept, call.in.k);
+  const Range keys{0, call.in.k.cols};
+  const Range values = keys.shifted(keys.size());
+  device_->copy(call.in.k, kept.slice({fresh_, keys}));
+  device_->copy(call.in.v, kept.slice({fresh_, values}));
+
+  const auto first_seen = [&](int64_t position) {
+    return sliding_window > 0 ? std::max<int64_t>(0, position + 1 - sliding_window) : 0;
+  };
+  const Range seen{first_seen(fresh_.begin), fresh_.end};
+  Tensor& visible = visible_[sliding_window];
+  if (!visible) {
+    std::vector<int32_t> bounds;
+    for (int64_t position = fresh_.begin; position < fresh_.end; ++position) {
+      bounds.push_back(static_cast<int32_t>(first_seen(position) - seen.begin));
+      bounds.push_back(static_cast<int32_t>(position + 1 - seen.begin));
+    }
+    visible = device_->indices(bounds, 2);
+  }
+  call.in.k = kept.slice({seen, keys});
+  call.in.v = kept.slice({seen, values});
+  call.in.visible = visible;
+  device_->attention(call);
+}
+
+}  // namespace weft::model

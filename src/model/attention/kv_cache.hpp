@@ -1,0 +1,37 @@
+// The keys and values of the text so far, so that sampling computes each token once. For one text on one
+// rank.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "core/device.hpp"
+
+namespace weft::model {
+
+class KvCache {
+ public:
+  // Memory grows with the text, up to `most_tokens`.
+  KvCache(Device& device, int layers, int64_t most_tokens)
+      : device_(&device), most_tokens_(most_tokens), layers_(layers) {}
+
+  int64_t tokens() const { return fresh_.end; }
+  void clear() { fresh_ = {}; }
+  // Begins a pass over the next `count` tokens.
+  void extend(int64_t count);
+  // The call is a Device's, on those tokens, without `visible`. Keeps its keys and values, and lets its
+  // queries see the earlier ones too. `sliding_window` is the sliding window, or 0.
+  void attend(int layer, Attention call, int64_t sliding_window);
+
+ private:
+  void make_room(Tensor& kept, const Tensor& keys);
+
+  Device* device_;
+  int64_t most_tokens_;
+  std::vector<Tensor> layers_;         // [room, keys | values]
+  Range fresh_;                        // The positions of this pass.
+  std::map<int64_t, Tensor> visible_;  // For this pass, by window.
+};
+
+}  // namespace weft::model

@@ -1,0 +1,1 @@
+weft_folder(optim PUBLIC weft_parallel)

@@ -1,0 +1,37 @@
+// The settings of the optimiser, the learning rate and the loss scale.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace weft::optim {
+
+struct OptimizerConfig {
+  double lr = 3e-4;
+  double beta1 = 0.9;
+  double beta2 = 0.95;
+  double eps = 1e-8;
+  double weight_decay = 0.1;
+  double clip_grad_norm = 1;
+  double beta2_c = 0;
+};
+
+struct ScheduleConfig {
+  std::string decay = "cosine";
+  int64_t warmup_steps = 0;
+  int64_t init_steps = 0;
+  double min_lr = 0;
+  int64_t decay_steps = -1;
+};
+
+struct LossScaleConfig {
+  double init = 0;
+  double growth = 0;
+  double backoff = 0;
+  int64_t interval = 0;
+  int64_t hysteresis = 0;
+  double min = 0;
+  double max = 0;
+};
+
+}  // namespace weft::optim

@@ -1,0 +1,261 @@
+#include "options/options.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/json.hpp"
+#include "base/strings.hpp"
+#include "options/toml_text.hpp"
+
+namespace weft::options {
+namespace {
+
+constexpr double kAboveZero = std::numeric_limits<double>::min();
+constexpr double kBelowOne = 1 - 1e-12;
+constexpr double kMostTokens = 1 << 30;
+
+Json json_of_sources(const std::vector<DataSource>& sources) {
+  if (sources.size() == 1 && sources[0].weight == 0) return sources[0].path.string();
+  Json list = Json::array();
+  for (const auto& [path, weight] : sources)
+    list.push(weight > 0 ? Json::object().set("path", path.string()).set("weight", weight) : path.string());
+  return list;
+}
+
+std::string meaning_of(const Option& option) {
+  const bool has_only_choices = std::holds_alternative<std::string*>(option.value) && !option.or_path;
+  return std::string(option.help) + (has_only_choices ? " One of " + list_choices(option.choices) + "." : "");
+}
+
+std::string default_of(const Option& fresh) {
+  return fresh.given() ? fresh.text() : std::string(fresh.when_absent);
+}
+
+}  // namespace
+
+std::vector<Option> option_table(Options& options) {
+  auto& [model, data, train, optimizer, schedule, loss_scale, parallel, checkpoint, monitor] = options;
+  // clang-format off
+  return {
+      {"model.from", &model.from,
+       "A Hugging Face model folder, or another run's folder or checkpoint, to start from. It is only read."},
+      {"model.config", &model.config, "A Hugging Face `config.json`, for fresh weights. Give this or `model.from`."},
+      {.key = "model.carry", .value = &model.carry,
+       .help = "What comes from another run. `optimizer` adds the moments, `all` also the step and the data position.",
+       .choices = {"weights", "optimizer", "all"}},
+      {"model.override", &model.override,
+       "Config values to replace, as in `model.override.rope_theta = 1e6`. They may change no tensor's shape."},
+
+      {.key = "data.train", .value = &data.train,
+       .help = "A token file, raw text, a folder, a glob, `synthetic` for random ids, or a list of `{path, weight}` to mix.",
+       .choices = {"synthetic"}},
+      {.key = "data.valid", .value = &data.valid, .help = "The same, for validation.", .choices = {"synthetic"}},
+      {"data.valid_fraction", &data.valid_fraction,
+       "Instead of `data.valid`: hold out this share of each training source's documents.", 0, kBelowOne},
+      {.key = "data.tokenizer", .value = &data.tokenizer, .help = "A `tokenizer.json` or its folder, or `bytes`.",
+       .choices = {"bytes"}, .when_absent = "the model's"},
+      {.key = "data.chat_template", .value = &data.chat_template,
+       .help = "How conversations become text: `chatml`, `qwen3`, `llama3`, `mistral`, or a template's file.",
+       .choices = {"chatml", "qwen3", "llama3", "mistral"}, .when_absent = "the model's", .or_path = true},
+      {"data.columns", &data.columns,
+       "The data's names for weft's columns, as in `{prompt = \"question\", completion = \"answer\"}`."},
+      {.key = "data.bad_records", .value = &data.bad_records,
+       .help = "What a record that cannot be read does. `skip` counts it and goes on.", .choices = {"stop", "skip"}},
+      {.key = "data.too_long", .value = &data.too_long,
+       .help = "What becomes of a conversation with more tokens than `data.seq_len`.", .choices = {"drop", "truncate"}},
+      {"data.seq_len", &data.seq_len, "The tokens in one sequence.", 1, kMostTokens},
+      {.key = "data.attention", .value = &data.attention,
+       .help = "`document` keeps the documents of a sequence apart.", .choices = {"causal", "document"}},
+      {"data.shuffle", &data.shuffle, "Take each epoch's sequences in a new random order."},
+      {"data.min_length", &data.min_length, "Documents with fewer tokens are dropped."},
+      {"data.skip", &data.skip,
+       "Ranges of steps in the original order, such as `[[100, 120]]` or `100-120`, whose batches are passed over.", 1},
+
+      {.key = "train.out", .value = &train.out, .help = "The run folder.", .when_absent = "runs/ and the run file's name"},
+      {"train.steps", &train.steps, "The length of the run.", 1},
+      {"train.epochs", &train.epochs, "The length in passes over the data instead, rounded up to a step.", kAboveZero},
+      {"train.tokens", &train.tokens, "The length in tokens instead, rounded up to a step.", 1, 1e18},
+      {"train.global_batch", &train.global_batch, "The sequences in one step, over all ranks.", 1, 1 << 24},
+      {.key = "train.micro_batch", .value = &train.micro_batch, .help = "The most sequences in one forward pass.",
+       .least = 1, .when_absent = "from the device and `data.seq_len`"},
+      {.key = "train.precision", .value = &train.precision,
+       .help = "The type of weights and activations. Master weights, moments and gradient sums are always fp32.",
+       .choices = {"fp32", "bf16", "fp16"}, .when_absent = "fp32 on a CPU, bf16 on a GPU"},
+      {.key = "train.device", .value = &train.device, .help = "Where to compute.", .choices = {"auto", "cpu", "cuda"}},
+      {.key = "train.gemm", .value = &train.gemm, .help = "Who multiplies matrices on a GPU; auto is weft on Hopper in 16 bits, else cublas.",
+       .choices = {"auto", "weft", "cublas"}},
+      {"train.deterministic", &train.deterministic, "Holds NCCL to its ring algorithm, so that a run on several GPUs repeats its bits."},
+      {.key = "train.recompute", .value = &train.recompute,
+       .help = "Saves memory. `selective` recomputes norms and MLP activations; `full` keeps only each layer's input.",
+       .choices = {"none", "selective", "full"}},
+      {"train.seed", &train.seed, "Decides fresh weights, the data's order and dropout.", 0, 1e19},
+      {.key = "train.threads", .value = &train.threads, .help = "CPU threads on each rank.", .least = 1, .most = 1024,
+       .when_absent = "the rank's share of the cores"},
+      {"train.stop_after", &train.stop_after, "Save and exit after this step. The schedule still spans the whole run.", 1},
+      {.key = "train.eval_every", .value = &train.eval_every, .help = "Steps between validations.", .least = 1,
+       .when_absent = "only at the end"},
+      {.key = "train.eval_windows", .value = &train.eval_windows, .help = "The most sequences in one validation.",
+       .least = 1, .when_absent = "all"},
+      {"train.allow_changes", &train.allow_changes, "Resume although a setting that affects the result has changed."},
+      {"train.timeout_s", &train.timeout_s, "The longest wait without progress before the job ends itself.", kAboveZero, 1e9},
+      {"train.max_bad_steps", &train.max_bad_steps,
+       "A step whose loss or gradient is not finite makes no update. More than this many in a row end the run."},
+
+      {"optimizer.lr", &optimizer.lr, "AdamW's peak learning rate."},
+      {"optimizer.beta1", &optimizer.beta1, "The decay of the first moment.", 0, kBelowOne},
+      {"optimizer.beta2", &optimizer.beta2, "The decay of the second moment.", 0, kBelowOne},
+      {"optimizer.eps", &optimizer.eps, "Added to the root of the second moment.", 1e-37},
+      {"optimizer.weight_decay", &optimizer.weight_decay, "Applies to matrices, embeddings included."},
+      {"optimizer.clip_grad_norm", &optimizer.clip_grad_norm, "The largest global gradient norm; 0 for no clipping."},
+      {"optimizer.beta2_c", &optimizer.beta2_c, "Update t uses max(beta2, 1 - t^-c).", 0, 1},
+
+      {.key = "schedule.decay", .value = &schedule.decay,
+       .help = "How the learning rate falls after the warm-up. `wsd` stays level, then falls in a line.",
+       .choices = {"cosine", "linear", "wsd", "constant"}},
+      {"schedule.warmup_steps", &schedule.warmup_steps, "Steps in which the rate rises in a line to `optimizer.lr`."},
+      {"schedule.init_steps", &schedule.init_steps, "Steps at a rate of 0 before the warm-up."},
+      {"schedule.min_lr", &schedule.min_lr, "The rate that the decay heads for."},
+      {.key = "schedule.decay_steps", .value = &schedule.decay_steps, .help = "The length of `wsd`'s fall.",
+       .when_absent = "a tenth of the run"},
+
+      {"loss_scale.init", &loss_scale.init, "The first loss scale. Scaling is on in fp16, and in bf16 if a key is given.",
+       1e-30, 1e30, {}, "65536"},
+      {"loss_scale.growth", &loss_scale.growth, "What the scale grows by.", 1, 1e6, {}, "2"},
+      {"loss_scale.backoff", &loss_scale.backoff, "What it shrinks by.", kAboveZero, kBelowOne, {}, "0.5"},
+      {"loss_scale.interval", &loss_scale.interval, "Good steps in a row before it grows.", 1, 1e15, {}, "1000"},
+      {"loss_scale.hysteresis", &loss_scale.hysteresis, "Overflows since it last grew before it shrinks.", 1, 1000, {}, "2"},
+      {"loss_scale.min", &loss_scale.min, "The lowest scale. An overflow there is a bad step.", 1e-30, 1e30, {}, "1"},
+      {"loss_scale.max", &loss_scale.max, "The highest scale.", 1e-30, 1e30, {}, "16777216"},
+
+      {"parallel.auto", &parallel.automatic,
+       "Take the best layout of `weft plan` for the ranks at hand. Only keys on the command line are held."},
+      {.key = "parallel.dp", .value = &parallel.dp, .help = "Data-parallel size. If given, it is checked.", .least = 1,
+       .most = 1 << 24, .when_absent = "the ranks that are left"},
+      {"parallel.tp", &parallel.tp, "Tensor-parallel size.", 1, 1 << 24},
+      {"parallel.tp_mode", &parallel.tp_mode, "With `reduce_scatter`, tensor ranks also split the tokens between layers.",
+       0, 0, {"all_reduce", "reduce_scatter"}},
+      {"parallel.tp_plan", &parallel.tp_plan, "How weights are split over tensor ranks.", 0, 0,
+       {"megatron", "column", "row", "mixed"}},
+      {"parallel.sp", &parallel.cp, "Sequence-parallel size: the ranks of an attention ring.", 1, 1 << 24},
+      {"parallel.inner_ring", &parallel.inner_ring, "The ranks in an inner ring of the double ring.", 1, 1 << 24, {},
+       "those that share a node"},
+      {"parallel.pp", &parallel.pp, "Pipeline size.", 1, 1 << 24},
+      {"parallel.schedule", &parallel.schedule, "The pipeline's schedule.", 0, 0, {"1f1b", "afab", "zb1p", "zbv"}},
+      {"parallel.chunks", &parallel.chunks, "Stages on each pipeline rank; more than one interleaves them.", 1, 4096, {},
+       "1, or 2 for `zbv`"},
+      {"parallel.stage_layers", &parallel.stage_layers, "A list of the layers in each stage.", 1, 4096, {}, "by cost"},
+      {"parallel.ep", &parallel.ep, "The data ranks among which the experts are shared out.", 1, 1 << 24},
+      {"parallel.zero", &parallel.zero, "ZeRO stage. 1 shards the optimiser's state, 2 also gradients, 3 also weights.", 0, 3},
+      {"parallel.zero_size", &parallel.zero_size, "The replicas that share one copy of the sharded state.", 1, 1 << 24, {},
+       "all of them"},
+      {"parallel.overlap", &parallel.overlap, "Communicate while computing. The result is the same."},
+      {.key = "parallel.bucket_mb", .value = &parallel.bucket_mb,
+       .help = "MiB of a layer's gradients that are reduced together. A GEMM's weights are never parted.",
+       .least = kAboveZero, .most = 1 << 20, .when_absent = "4 for each rank of a shard group, and at least 32"},
+
+      {"checkpoint.enabled", &checkpoint.enabled, "If true, the last step is always saved."},
+      {"checkpoint.every", &checkpoint.every, "Steps between saves. It replaces the clock.", 1},
+      {"checkpoint.every_minutes", &checkpoint.every_minutes, "Minutes between saves.", kAboveZero},
+      {"checkpoint.keep", &checkpoint.keep, "This many of the newest checkpoints stay.", 1},
+      {.key = "checkpoint.keep_every", .value = &checkpoint.keep_every,
+       .help = "The first save in each span of this many steps stays too; 0 for none.",
+       .when_absent = "a tenth of the run"},
+
+      {"monitor.tensorboard", &monitor.tensorboard, "Write event files to `tensorboard/`."},
+      {"monitor.webhook", &monitor.webhook, "An http or https address for alerts. It is never logged or saved."},
+      {.key = "monitor.webhook_format", .value = &monitor.webhook_format,
+       .help = "The form of an alert. `auto` is Feishu's for a Feishu or Lark address, and otherwise Slack's.",
+       .choices = {"auto", "slack", "feishu"}},
+      {"monitor.detail_every", &monitor.detail_every,
+       "Steps between metrics rows that also hold each layer's gradient and weight norm; 0 for none."},
+      {"monitor.trace", &monitor.trace, "Write a timeline of the first steps to `trace.json`, for Perfetto."},
+  };
+  // clang-format on
+}
+
+bool affects_result(std::string_view key) {
+  const auto prefixes = {"model.",     "data.",       "optimizer.",         "schedule.",      "loss_scale.",
+                         "train.seed", "train.steps", "train.global_batch", "train.precision"};
+  return key != "data.valid" && std::any_of(prefixes.begin(), prefixes.end(),
+                                            [&](const char* prefix) { return key.starts_with(prefix); });
+}
+
+bool Option::given() const {
+  return std::visit(
+      [&]<class T>(const T* place) {
+        if constexpr (std::is_arithmetic_v<T>) {
+          return static_cast<double>(*place) >= least;
+        } else {
+          return !place->empty();
+        }
+      },
+      value);
+}
+
+bool Option::takes_paths() const {
+  return or_path || std::holds_alternative<std::filesystem::path*>(value) ||
+         std::holds_alternative<std::vector<DataSource>*>(value);
+}
+
+void Option::clear() const {
+  static Options defaults;
+  static const std::vector<Option> table = option_table(defaults);
+  const Option& fresh = *std::ranges::find(table, key, &Option::key);
+  std::visit([&]<class T>(T* place) { *place = *std::get<T*>(fresh.value); }, value);
+}
+
+std::string Option::text() const {
+  return std::visit(
+      []<class T>(const T* place) {
+        if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::vector<int64_t>>) {
+          return fmt::format("{}", *place);
+        } else if constexpr (std::is_same_v<T, std::vector<StepRange>>) {
+          std::vector<std::vector<int64_t>> pairs;
+          for (const auto& [first, last] : *place) pairs.push_back({first, last});
+          return fmt::format("{}", pairs);
+        } else if constexpr (std::is_same_v<T, std::vector<DataSource>>) {
+          return toml_text(json_of_sources(*place));
+        } else if constexpr (std::is_same_v<T, ConfigValues>) {
+          Json table = Json::object();
+          for (const auto& [name, json] : *place) table.set(name, Json::parse(json, name));
+          return toml_text(table);
+        } else if constexpr (std::is_same_v<T, ColumnNames>) {
+          Json table = Json::object();
+          for (const auto& [ours, theirs] : *place) table.set(ours, theirs);
+          return toml_text(table);
+        } else if constexpr (std::is_same_v<T, Secret>) {
+          return std::string("(hidden)");
+        } else {
+          return toml_text(std::string(*place));
+        }
+      },
+      value);
+}
+
+std::string describe_options() {
+  constexpr size_t kIndent = 28;
+  Options defaults;
+  std::string text;
+  for (const Option& option : option_table(defaults)) {
+    const std::string fallback = default_of(option);
+    std::string meaning = meaning_of(option) + (fallback.empty() ? "" : " Default: " + fallback + ".");
+    // Bare, a value such as `all` would read as a word of the sentence.
+    for (const std::string& choice : option.choices) {
+      if (const size_t at = meaning.find('`' + choice + '`'); at != std::string::npos)
+        meaning[at] = meaning[at + choice.size() + 1] = '"';
+    }
+    text += help_lines(fmt::format("  {}", option.key), kIndent, meaning);
+  }
+  return text;
+}
+
+std::string tabulate_options() {
+  Options defaults;
+  std::string table = "| Key | Default | Meaning |\n|---|---|---|\n";
+  for (const Option& option : option_table(defaults))
+    table += fmt::format("| `{}` | {} | {} |\n", option.key, default_of(option), meaning_of(option));
+  return table;
+}
+
+}  // namespace weft::options

@@ -1,0 +1,244 @@
+#include "options/resolve_layout.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/strings.hpp"
+#include "model/stage_layers.hpp"
+
+namespace weft::options {
+namespace {
+
+// The largest for which every inner ring lies within a node.
+int natural_inner_ring(const parallel::MeshShape& shape, const std::vector<int>& nodes) {
+  int inner = shape.cp;
+  for (int rank = shape.tp; rank < shape.ranks(); ++rank) {
+    if (nodes[rank] != nodes[rank - shape.tp]) inner = std::gcd(inner, parallel::place_of(rank, shape).cp);
+  }
+  return inner;
+}
+
+parallel::MeshShape plan_mesh(const Options::Parallel& parallel, const std::vector<int>& nodes) {
+  const auto ranks = static_cast<int>(nodes.size());
+  // Each axis takes its factor from the ranks that the earlier ones have left.
+  int left = ranks;
+  std::string taken;
+  const auto take = [&](std::string_view axis, int64_t size) {
+    if (left % size != 0) {
+      refuse(
+          "parallel.{} is {}, which does not divide the {} rank{}{}; use {}, or launch a multiple of {} "
+          "ranks",
+          axis, size, left, left == 1 ? "" : "s", taken.empty() ? "" : " left after" + taken,
+          list_divisors(left), ranks / left * size);
+    }
+    if (size > 1) taken += fmt::format(" {}={}", axis, size);
+    left /= static_cast<int>(size);
+    return static_cast<int>(size);
+  };
+  parallel::MeshShape shape{
+      .tp = take("tp", parallel.tp), .cp = take("sp", parallel.cp), .pp = take("pp", parallel.pp)};
+  shape.dp = left;
+  shape.inner_ring =
+      parallel.inner_ring > 0 ? static_cast<int>(parallel.inner_ring) : natural_inner_ring(shape, nodes);
+  if (shape.cp % shape.inner_ring != 0) {
+    refuse("parallel.inner_ring is {}, which does not divide parallel.sp={}; use {}", shape.inner_ring,
+           shape.cp, list_divisors(shape.cp));
+  }
+  shape.zero_size = parallel.zero_size > 0 ? static_cast<int>(parallel.zero_size) : shape.replicas();
+  if (shape.replicas() % shape.zero_size != 0) {
+    refuse("parallel.zero_size is {}, which does not divide the {} of each weight; use {}", shape.zero_size,
+           count_of(shape.replicas(), "replica"), list_divisors(shape.replicas()));
+  }
+  if (parallel.dp != 0 && parallel.dp != shape.dp) {
+    refuse("parallel.dp is {}, but {} {} {}; leave it out, or launch {}", parallel.dp,
+           count_of(ranks, "rank"), ranks == 1 ? "gives" : "give", shape.dp,
+           count_of(parallel.dp * (ranks / shape.dp), "rank"));
+  }
+  return shape;
+}
+
+int plan_expert_split(int64_t ep, const model::DecoderConfig& model, int dp) {
+  const int experts = model.experts.count;
+  if (experts == 0 && ep > 1)
+    refuse("parallel.ep is {}, but a {} model has no experts; use 1", ep, model.family);
+  if (dp % ep != 0 || experts % ep != 0) {
+    refuse("parallel.ep is {}, but it must divide both the {} and the {}; use {}", ep,
+           count_of(dp, "data rank"), count_of(experts, "expert"), list_divisors(std::gcd(dp, experts)));
+  }
+  return static_cast<int>(ep);
+}
+
+void plan_tensor_split(const Options::Parallel& parallel, const model::DecoderConfig& model, int ranks,
+                       model::DecoderOptions& decoder) {
+  if (parallel.tp == 1) return;
+  decoder.plan = parallel::tensor_plan_named(parallel.tp_plan);
+  decoder.sequence_parallel = parallel.tp_mode == "reduce_scatter";
+  if (decoder.sequence_parallel && !decoder.plan.splits_heads()) {
+    refuse(
+        "parallel.tp_plan=\"{}\" needs every token on every tensor rank; use parallel.tp_mode=all_reduce, or "
+        "the "
+        "megatron plan",
+        parallel.tp_plan);
+  }
+  if (decoder.plan.splits_heads() && model.heads % parallel.tp != 0) {
+    refuse("parallel.tp is {}, which does not divide the model's {}; use {} (on {}, {})", parallel.tp,
+           count_of(model.heads, "attention head"), list_divisors(model.heads), count_of(ranks, "rank"),
+           list_divisors(std::gcd(model.heads, ranks)));
+  }
+}
+
+parallel::Schedule parse_schedule(std::string_view name) {
+  if (name == "afab") return parallel::Schedule::afab;
+  if (name == "zb1p") return parallel::Schedule::zb1p;
+  return name == "zbv" ? parallel::Schedule::zbv : parallel::Schedule::one_f_one_b;
+}
+
+parallel::PipelineShape plan_pipeline(const Options::Parallel& parallel, int layers, int ranks) {
+  parallel::PipelineShape shape{parse_schedule(parallel.schedule), static_cast<int>(parallel.pp),
+                                static_cast<int>(parallel.chunks)};
+  const bool v_shape = shape.schedule == parallel::Schedule::zbv;
+  if (shape.chunks == 0) shape.chunks = v_shape ? 2 : 1;
+  if (v_shape && shape.chunks != 2)
+    refuse("parallel.chunks is {}, but zbv always has 2; leave it out", shape.chunks);
+  if (parallel.pp * shape.chunks <= layers) return shape;
+
+  std::vector<std::string> sizes;
+  for (int pp = 1; pp * shape.chunks <= layers; ++pp) {
+    if (ranks % pp == 0) sizes.push_back(std::to_string(pp));
+  }
+  std::vector<std::string> cures;
+  if (!sizes.empty()) cures.push_back("parallel.pp of " + list_choices(sizes));
+  if (shape.ranks <= layers) {
+    cures.push_back(v_shape ? "another parallel.schedule"
+                            : fmt::format("parallel.chunks of at most {}", layers / shape.ranks));
+  }
+  if (cures.empty()) cures.push_back("at most " + count_of(layers, "stage"));
+  refuse("parallel.pp={} with {} makes {} stages, but the model has only {}; use {}", shape.ranks,
+         count_of(shape.chunks, "chunk"), parallel.pp * shape.chunks, count_of(layers, "layer"),
+         list_choices(cures));
+}
+
+std::vector<int> plan_stage_layers(const Options& options, const model::DecoderConfig& model,
+                                   const parallel::PipelineShape& shape) {
+  const std::vector<int64_t>& given = options.parallel.stage_layers;
+  if (given.empty()) return balance_stages(model, options.data.seq_len, shape);
+  if (std::ssize(given) != shape.stages() || std::reduce(given.begin(), given.end()) != model.layers()) {
+    refuse("parallel.stage_layers is {}, but it must share {} among {}, as {} does", given,
+           count_of(model.layers(), "layer"), count_of(shape.stages(), "stage"),
+           model::balance_stages(model, options.data.seq_len, shape));
+  }
+  return {given.begin(), given.end()};
+}
+
+int64_t plan_micro_batch(const Options& options, const model::DecoderConfig& model,
+                         const parallel::MeshShape& mesh, const DeviceHints& hints) {
+  const int64_t seq_len = options.data.seq_len;
+  int64_t sequences = options.train.micro_batch;
+  if (sequences == 0) {
+    sequences = hints.micro_batch_tokens * mesh.cp / seq_len;
+    // Four micro-batches for each pipeline rank keep the bubble of 1F1B below a quarter.
+    if (mesh.pp > 1)
+      sequences = std::min(sequences, options.train.global_batch / (int64_t{4} * mesh.pp * mesh.dp));
+    sequences = std::max<int64_t>(1, sequences);
+  }
+  if (options.train.global_batch > 0)
+    sequences = std::min(sequences, ceil_div(options.train.global_batch, mesh.dp));
+  // Rows are numbered in 32 bits, and a router counts its tokens in fp32.
+  const int64_t most_tokens =
+      model.experts.count > 0 ? std::min(1 << 24, INT32_MAX / model.experts.top_k) : INT32_MAX;
+  if (sequences > most_tokens / seq_len) {
+    refuse(
+        "train.micro_batch={} and data.seq_len={} make more than the {} tokens that one pass can take; lower "
+        "one of them",
+        sequences, seq_len, format_count(most_tokens));
+  }
+  return sequences;
+}
+
+model::Recompute parse_recompute(std::string_view name) {
+  if (name == "full") return model::Recompute::full;
+  return name == "selective" ? model::Recompute::selective : model::Recompute::none;
+}
+
+}  // namespace
+
+DType parse_precision(std::string_view name) {
+  for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  refuse("\"{}\" is not a precision; use fp32, bf16 or fp16", name);
+}
+
+engine::Layout plan_layout(const Options& options, const model::DecoderConfig& model,
+                           const std::vector<int>& nodes, const DeviceHints& hints) {
+  if (options.data.seq_len == 0)
+    refuse("data.seq_len is missing; give the tokens in one sequence, such as 1024");
+  if (model.learned_positions() && options.data.seq_len > model.max_positions) {
+    refuse("data.seq_len is {0}, but the model has only {1} positions (n_positions); use at most {1}",
+           options.data.seq_len, model.max_positions);
+  }
+  engine::Layout layout;
+  layout.mesh = plan_mesh(options.parallel, nodes);
+  const int ranks = layout.mesh.ranks();
+  layout.mesh.ep = plan_expert_split(options.parallel.ep, model, layout.mesh.dp);
+  layout.micro_batch = plan_micro_batch(options, model, layout.mesh, hints);
+  layout.store = {.compute_type = parse_precision(options.train.precision),
+                  .zero = static_cast<int>(options.parallel.zero),
+                  .bucket_bytes = static_cast<int64_t>(std::ceil(options.parallel.bucket_mb * (1 << 20))),
+                  .overlap = options.parallel.overlap};
+  layout.decoder = {.seq_len = options.data.seq_len, .recompute = parse_recompute(options.train.recompute)};
+  plan_tensor_split(options.parallel, model, ranks, layout.decoder);
+  layout.decoder.pipeline =
+      plan_pipeline(options.parallel, model.layers(), ranks / layout.mesh.tp / layout.mesh.cp);
+  layout.decoder.stage_layers = plan_stage_layers(options, model, layout.decoder.pipeline);
+  layout.traces = options.monitor.trace;
+  return layout;
+}
+
+void resolve_loss_scale(Options& options) {
+  std::string_view given;
+  for (const Option& option : option_table(options)) {
+    if (option.key.starts_with("loss_scale.") && option.given()) given = option.key;
+  }
+  if (options.train.precision == "fp32" && !given.empty()) {
+    refuse("{} is given, but in fp32 the loss is never scaled; leave it out, or use train.precision=fp16",
+           given);
+  }
+  if (options.train.precision != "fp16" && given.empty()) return;
+
+  optim::LossScaleConfig& rules = options.loss_scale;
+  const auto fill = [](auto& value, auto fallback) {
+    if (value == 0) value = fallback;
+  };
+  fill(rules.growth, 2.0);
+  fill(rules.backoff, 0.5);
+  fill(rules.interval, 1000);
+  fill(rules.hysteresis, 2);
+  fill(rules.min, std::min({1.0, rules.init > 0 ? rules.init : 1, rules.max > 0 ? rules.max : 1}));
+  fill(rules.max, std::max({0x1p24, rules.init, rules.min}));
+  fill(rules.init, std::min(std::max(0x1p16, rules.min), rules.max));
+  if (rules.init < rules.min || rules.init > rules.max) {
+    refuse("loss_scale.min, .init and .max are {}, {} and {}; they must rise in that order", rules.min,
+           rules.init, rules.max);
+  }
+}
+
+void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model) {
+  if (model.learned_positions() || seq_len <= model.max_positions ||
+      static_cast<double>(seq_len) <= model.rope.stretched_positions)
+    return;
+  log_line(
+      fmt::format("warning: data.seq_len is {0}, beyond the model's max_position_embeddings of {1}, where "
+                  "servers will cut it off. "
+                  "Use at most {1}, or extend the context with model.override.max_position_embeddings={0} "
+                  "and, for trained "
+                  "weights, a larger model.override.rope_theta",
+                  seq_len, model.max_positions));
+}
+
+}  // namespace weft::options

@@ -1,0 +1,24 @@
+// From a run's settings to its mesh and its decoder's options. Every size rule is checked here, before any
+// large allocation.
+#pragma once
+
+#include "core/device.hpp"
+#include "engine/layout.hpp"
+#include "options/options.hpp"
+
+namespace weft::options {
+
+// Refuses a layout that cannot work, with the values that would. `nodes` has each rank's node.
+engine::Layout plan_layout(const Options& options, const model::DecoderConfig& model,
+                           const std::vector<int>& nodes, const DeviceHints& hints);
+
+DType parse_precision(std::string_view name);
+
+// Scaling is on in fp16, and in bf16 if any of its keys is given. Then this fills in the other keys.
+void resolve_loss_scale(Options& options);
+inline bool scales_loss(const Options& options) { return options.loss_scale.init > 0; }
+
+// RoPE positions go on without end, but a model has learnt, and is served with, only so many.
+void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model);
+
+}  // namespace weft::options

@@ -1,0 +1,66 @@
+#include "parallel/pipeline/stage.hpp"
+
+#include <utility>
+
+namespace weft::parallel {
+namespace {
+
+// Each piece lets go of its tensors as soon as it has run.
+void run_all(std::vector<std::function<void()>>& list) {
+  for (auto& work : list) std::exchange(work, nullptr)();
+  list.clear();
+}
+
+}  // namespace
+
+void WgradQueue::add(std::function<void()> work) {
+  work_.push_back(std::move(work));
+  if (!defers_) run();
+}
+
+void WgradQueue::add_urgent(std::function<void()> work) {
+  urgent_work_.push_back(std::move(work));
+  if (!defers_) run();
+}
+
+void WgradQueue::run_urgent() { run_all(urgent_work_); }
+
+void WgradQueue::run() {
+  run_urgent();
+  run_all(work_);
+}
+
+Tensor Stage::forward(int micro_batch, Tensor x, Record* record) {
+  store_->fetch(layers_.front()->unit());
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    Layer& layer = *layers_[i];
+    if (i + 1 < layers_.size()) store_->fetch(layers_[i + 1]->unit());
+    LayerOutput output = layer.forward(micro_batch, x, record != nullptr ? Mode::train : Mode::evaluate);
+    store_->release(layer.unit());
+    if (record != nullptr) {
+      record->push_back(recomputes_ && layer.is_block() ? Kept{.x = x}
+                                                        : Kept{.saved = std::move(output.saved)});
+    }
+    x = std::move(output.y);
+  }
+  return x;
+}
+
+Tensor Stage::backward(int micro_batch, Record record, Tensor dy, WgradQueue& queue) {
+  const auto fetch = [&](size_t i) {
+    if (layers_[i]->is_block()) store_->fetch(layers_[i]->unit());
+  };
+  fetch(layers_.size() - 1);
+  for (size_t i = layers_.size(); i-- > 0;) {
+    Layer& layer = *layers_[i];
+    if (i > 0) fetch(i - 1);
+    Kept kept = std::move(record[i]);
+    if (recomputes_ && layer.is_block()) kept.saved = layer.forward(micro_batch, kept.x, Mode::replay).saved;
+    dy = layer.backward(micro_batch, *kept.saved, dy, queue);
+    if (layer.is_block()) store_->release(layer.unit());
+    queue.add([store = store_, unit = layer.unit()] { store->finish_unit(unit); });
+  }
+  return dy;
+}
+
+}  // namespace weft::parallel

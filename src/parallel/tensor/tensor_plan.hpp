@@ -1,0 +1,30 @@
+// A tensor-parallel plan: a table of how each kind of weight is split.
+#pragma once
+
+#include <string_view>
+
+#include "parallel/tensor/linear.hpp"
+
+namespace weft::parallel {
+
+// The default splits nothing.
+struct TensorPlan {
+  Axis token_table = Axis::none;  // [vocabulary, width]. The head follows it.
+  Axis position_table = Axis::none;
+  Split qkv = Split::none;
+  Split attention_out = Split::none;
+  Split mlp_up = Split::none;
+  Split mlp_down = Split::none;
+
+  bool splits_heads() const { return qkv == Split::column; }
+};
+
+inline TensorPlan tensor_plan_named(std::string_view name) {
+  using enum Split;
+  if (name == "column") return {Axis::cols, Axis::cols, gathered, gathered, gathered, gathered};
+  if (name == "row") return {Axis::rows, Axis::rows, sliced, sliced, sliced, sliced};
+  if (name == "mixed") return {Axis::cols, Axis::cols, gathered, gathered, column, row};
+  return {Axis::rows, Axis::none, column, row, column, row};
+}
+
+}  // namespace weft::parallel

@@ -1,0 +1,1 @@
+weft_folder(plan PUBLIC weft_options)

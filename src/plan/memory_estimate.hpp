@@ -1,0 +1,44 @@
+// A layout's predicted memory, with no ranks and no GPU. See docs/planning-memory.md.
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+
+#include "core/device_traits.hpp"
+#include "options/resolve_layout.hpp"
+
+namespace weft::plan {
+
+struct Workload {
+  const model::DecoderConfig& model;
+  const engine::Layout& layout;  // From `plan_layout`, with `hints_of(device.kind)`.
+  int64_t global_batch = 1;
+  DeviceModel device;
+  int64_t steps = 0;                 // Of the run, if known. The first few each add to the peak.
+  int64_t validation_sequences = 0;  // Of a validation between steps, if there is one.
+};
+
+struct MemoryEstimate {
+  int rank = 0;
+  // Predicts peak_memory_mib, if the experts are chosen evenly. It leaves out what the allocator does not
+  // hold: on a GPU the context, NCCL's buffers and cuBLAS's workspace.
+  int64_t peak_bytes = 0;
+  // In use at the fullest moment. The rest of the peak lies between blocks.
+  std::array<int64_t, kPurposes> by_purpose{};
+  int64_t worst_case_bytes = 0;  // The peak under the most skewed routing; without experts, the peak.
+  int64_t save_copy_bytes = 0;   // Host memory that a save in the background takes besides, if there is room.
+  std::map<std::string, int64_t> sent_bytes;  // By this rank in one step, under the names of `Mesh`'s groups.
+
+  int64_t used_bytes() const;
+};
+
+// "weights", "gradients", "optimizer", "activations", "workspace"
+const char* purpose_key(Purpose purpose);
+
+// The fullest rank's, from dry runs of the real layers. It takes tens of milliseconds at most sizes.
+MemoryEstimate estimate_memory(const Workload& work);
+// One rank's.
+MemoryEstimate estimate_memory(const Workload& work, int rank);
+
+}  // namespace weft::plan

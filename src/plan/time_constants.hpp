@@ -1,0 +1,47 @@
+// The few constants of the time model that no data sheet gives. docs/predictions.md says how good they are.
+#pragma once
+
+namespace weft::plan {
+
+struct TimeConstants {
+  // A huge product's share of the peak. One of m x n x k takes 1 + size/m + size/n + size/k times as long.
+  double gemm_efficiency = 0;
+  double gemm_half_size = 0;
+  // The same for attention, which takes 1 + length/keys times as long, for the keys of one block.
+  double attention_efficiency = 0;
+  double attention_half_length = 0;
+  // The shares that are reached of the memory's rate, and of a link's.
+  double memory_efficiency = 0;
+  double link_efficiency = 0;
+  // The share of a transfer's time that computing hides, if there is enough to compute.
+  double overlap = 0;
+  // The share of a layer's time that is lost when ranks meet in it, and go at the slowest one's pace.
+  double lockstep_loss = 0;
+  double launch_seconds = 0;  // Of each kernel.
+};
+
+// Only the card's share of its peak is fitted, by benchmarks/published.py --fit. The rest are estimates.
+constexpr TimeConstants gpu_time(double peak_share) {
+  return {.gemm_efficiency = peak_share,
+          .gemm_half_size = 128,
+          .attention_efficiency = peak_share * 2 / 3,
+          .attention_half_length = 512,
+          .memory_efficiency = 0.8,
+          .link_efficiency = 0.75,
+          .overlap = 0.8,
+          .lockstep_loss = 0.02,
+          .launch_seconds = 4e-6};
+}
+
+// The cores that compute also copy the messages, so nothing overlaps.
+constexpr TimeConstants kCpuTime{.gemm_efficiency = 0.9,
+                                 .gemm_half_size = 12,
+                                 .attention_efficiency = 0.8,
+                                 .attention_half_length = 160,
+                                 .memory_efficiency = 1,
+                                 .link_efficiency = 1,
+                                 .overlap = 0,
+                                 .lockstep_loss = 0.05,
+                                 .launch_seconds = 2e-6};
+
+}  // namespace weft::plan

@@ -1,0 +1,1 @@
+weft_folder(run PUBLIC weft_plan weft_data)

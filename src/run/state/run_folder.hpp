@@ -1,0 +1,52 @@
+// Everything that a run writes into train.out. All ranks make every call, and rank 0 does most of the
+// writing.
+#pragma once
+
+#include <optional>
+
+#include "io/checkpoint/checkpoint_folder.hpp"
+#include "io/metrics/metrics.hpp"
+#include "job/job.hpp"
+#include "model/decoder.hpp"
+#include "options/options.hpp"
+#include "run/state/checkpoint_saver.hpp"
+#include "run/state/resume.hpp"
+
+namespace weft::run {
+
+class RunFolder {
+ public:
+  // Call it only once every rank has accepted all of its input. Checkpoints later than `steps_done` were
+  // passed over as damaged, and are moved aside.
+  RunFolder(job::Job& job, const options::Options& options, int64_t steps_done,
+            const std::vector<Change>& changes);
+
+  void add_metrics(const Json& row);
+
+  // Once after each step. Gets the memory for a save ready when the first one is near. All ranks give the
+  // same `seconds`, since the last save or the first step.
+  void prepare(model::Decoder& decoder, int64_t step, double seconds);
+  // Waits for an earlier save, and returns once the state is copied. If it `waits`, it makes no copy and
+  // returns once the checkpoint is committed. A pinned checkpoint is never removed.
+  void save(model::Decoder& decoder, io::Documents documents, const RunState& state, bool pinned,
+            bool waits = true);
+  // Once after each step. Takes a pending save further without waiting for it, and fails if it has failed.
+  void poll(bool any_is_busy) { saver_.poll(any_is_busy); }
+  // Whether this rank is still at its part of a save. It asks no other rank.
+  bool is_busy() const { return saver_.is_busy(); }
+  // Waits until a pending save is committed.
+  void finish() { saver_.finish(); }
+  // From its start to its commit, less the time it lay waiting for `poll`. 0 before the first.
+  double last_save_seconds() const { return saver_.last_seconds(); }
+
+ private:
+  bool background_save_is_near(int64_t step, double seconds) const;
+  void remove_expired(int64_t last_unmarked_step) const;
+
+  options::Options options_;
+  io::CheckpointFolder checkpoints_;
+  std::optional<io::MetricsWriter> metrics_;
+  CheckpointSaver saver_;  // Last, because its thread uses the others.
+};
+
+}  // namespace weft::run

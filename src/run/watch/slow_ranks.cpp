@@ -1,0 +1,130 @@
+#include "run/watch/slow_ranks.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/activity.hpp"
+#include "base/range.hpp"
+
+namespace weft::run {
+namespace {
+
+constexpr size_t kSamples = 10;
+// All of a job's first steps are timed, and then one in a few.
+constexpr int64_t kFirstSteps = 50;
+constexpr int64_t kStepsPerSample = 7;
+// A rank is slow if it is behind by both of these in all samples but one.
+constexpr double kSlowFactor = 1.25;
+constexpr double kLeastLagSeconds = 0.005;
+
+// The lower one, so that of two ranks the faster sets the standard.
+double median(std::vector<double> values) {
+  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+std::vector<double> usual_times(const std::vector<std::vector<double>>& times,
+                                const std::vector<int>& ranks) {
+  std::vector<double> usual(kSamples);
+  std::vector<double> column(ranks.size());
+  for (size_t sample = 0; sample < kSamples; ++sample) {
+    for (size_t i = 0; i < ranks.size(); ++i) column[i] = times[ranks[i]][sample];
+    usual[sample] = median(column);
+  }
+  return usual;
+}
+
+bool lags(const std::vector<double>& own, const std::vector<double>& expected) {
+  size_t behind = 0;
+  for (size_t i = 0; i < kSamples; ++i)
+    behind += own[i] > std::max(kSlowFactor * expected[i], expected[i] + kLeastLagSeconds) ? 1 : 0;
+  return behind + 1 >= kSamples;
+}
+
+// Ranks have equal work if they are in one pipeline stage and get equally many sequences.
+std::vector<std::vector<int>> ranks_by_work(const options::Options& options, int ranks) {
+  const int64_t per_stage = std::max<int64_t>(1, ranks / options.parallel.pp);
+  const int64_t per_replica = options.parallel.tp * options.parallel.cp;
+  const int64_t replicas = std::max<int64_t>(1, per_stage / per_replica);
+  std::map<std::pair<int64_t, int64_t>, std::vector<int>> by_work;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Range sequences = part_of(options.train.global_batch, replicas, rank % per_stage / per_replica);
+    by_work[{rank / per_stage, sequences.size()}].push_back(rank);
+  }
+  std::vector<std::vector<int>> classes;
+  classes.reserve(by_work.size());
+  for (auto& [work, members] : by_work) classes.push_back(std::move(members));
+  return classes;
+}
+
+}  // namespace
+
+SlowRanks::SlowRanks(job::Job& job, const options::Options& options)
+    : job_(job), everyone_(job.split(0, job.rank())), first_ratios_(job.size()), reported_(job.size()) {
+  everyone_->set_name("control");
+  set_layout(options);
+}
+
+void SlowRanks::set_layout(const options::Options& options) {
+  classes_ = ranks_by_work(options, job_.size());
+  spreads_experts_ = options.parallel.ep > 1;
+}
+
+SlowRanks::~SlowRanks() { time_waits(false); }
+
+void SlowRanks::note_step(double seconds) {
+  if (job_.size() == 1) return;
+  // The first step warms up, and is not timed.
+  if (timing_waits()) samples_.push_back(std::max(1e-9, seconds - take_waits(seconds)));
+  ++steps_;
+  time_waits(steps_ <= kFirstSteps || steps_ % kStepsPerSample == 0);
+  if (samples_.size() < kSamples) return;
+
+  times_.assign(job_.leads() ? job_.size() : 1, std::exchange(samples_, {}));
+  const auto row = [&](int rank) { return Tensor::borrow(times_[rank].data(), DType::fp64, 1, kSamples); };
+  std::vector<Transfer> sends, receives;
+  if (!job_.leads()) sends.push_back({row(0), 0});
+  for (int rank = 1; rank < std::ssize(times_); ++rank) receives.push_back({row(rank), rank});
+  sending_.wait();
+  sending_ = everyone_->exchange(sends, receives);
+}
+
+std::vector<std::string> SlowRanks::take_findings() {
+  sending_.wait();
+  const std::vector<std::vector<double>> times = std::exchange(times_, {});
+  return job_.leads() && !times.empty() ? judge(times) : std::vector<std::string>{};
+}
+
+std::vector<std::string> SlowRanks::judge(const std::vector<std::vector<double>>& times) {
+  std::vector<int> everyone;
+  for (const std::vector<int>& peers : classes_) everyone.insert(everyone.end(), peers.begin(), peers.end());
+  std::vector<std::string> findings;
+  for (const std::vector<int>& peers : classes_) {
+    const bool alone = peers.size() == 1;
+    std::vector<int> standard = alone ? everyone : peers;
+    if (alone) std::erase(standard, peers[0]);
+    std::vector<double> expected = usual_times(times, standard);
+    if (alone) {
+      // No rank has the same work, so it is held to how it compared with the others at first.
+      double& ratio = first_ratios_[peers[0]];
+      if (ratio == 0) ratio = median(times[peers[0]]) / median(expected);
+      for (double& time : expected) time *= ratio;
+    }
+    for (const int rank : peers) {
+      if (reported_[rank] || !lags(times[rank], expected)) continue;
+      reported_[rank] = true;
+      findings.push_back(
+          fmt::format("rank {} on {} is slow: its own work takes {:.3g} s a step, against {:.3g} s {}{}",
+                      rank, job_.rank_info().hosts.at(rank), median(times[rank]), median(expected),
+                      alone ? "at its earlier pace" : "on ranks with the same work",
+                      spreads_experts_ ? "; its experts may be getting more tokens" : ""));
+    }
+  }
+  return findings;
+}
+
+}  // namespace weft::run

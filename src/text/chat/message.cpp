@@ -1,0 +1,169 @@
+#include "text/chat/message.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+#include "text/chat/valid_text.hpp"
+
+namespace weft::text {
+namespace {
+
+// In ShareGPT files these are the assistant's turns whose text is a call, as JSON.
+bool is_call_role(std::string_view role) { return role == "function_call" || role == "tool_call"; }
+
+// A misspelt role would otherwise be dropped by many templates, or go unscored, without a word.
+std::string standard_role(const Json& field) {
+  std::string role = field.as_string();
+  if (role == "human") return "user";
+  if (role == "gpt" || role == "chatgpt" || role == "model" || role == "bot" || is_call_role(role))
+    return "assistant";
+  if (role == "observation" || role == "function" || role == "function_response" || role == "tool_response")
+    return "tool";
+  for (const char* known : {"user", "assistant", "system", "developer", "tool", "tool_results", "ipython"}) {
+    if (role == known) return role;
+  }
+  refuse("{} is \"{:.40}\"; use system, user, assistant or tool (or ShareGPT's human and gpt)", field.where(),
+         role);
+}
+
+// The longer names are those of OpenAI's Responses API.
+bool is_text_type(const Json& type) {
+  return type == Json("text") || type == Json("input_text") || type == Json("output_text");
+}
+
+jinja::Value read_parts(const Json& content, io::RecordRemarks& remarks) {
+  std::vector<jinja::Value> parts;
+  for (const Json& part : content.items()) {
+    if (!part.is_string() && part.has("type") && !is_text_type(part["type"])) {
+      refuse("{} has the type \"{:.40}\"; weft trains on text only", part.where(), part.get_string("type"));
+    }
+    jinja::Dict fields;
+    fields.set("type", "text");
+    fields.set("text", part.is_string() ? part.as_string() : part.get_string("text"));
+    parts.emplace_back(std::move(fields));
+    if (part.is_string()) continue;
+    for (const std::string& key : part.keys()) {
+      if (key != "type" && key != "text" && part.has(key))
+        io::remark_unused_key(remarks, key, "content parts");
+    }
+  }
+  return parts.empty() ? jinja::Value("") : jinja::Value(std::move(parts));
+}
+
+// A tool may answer with any JSON, and the template decides how to write it.
+bool is_structured_result(const Json& content) {
+  if (!content.is_array()) return !content.is_string();
+  const std::vector<Json> parts = content.items();
+  return parts.empty() || !parts[0].is_object() || !is_text_type(parts[0]["type"]) || !parts[0].has("text");
+}
+
+// From a call or a list of them, each with `name` and `arguments`.
+Json standard_calls(const Json& calls) {
+  Json result = Json::array();
+  for (const Json& call : calls.is_object() ? std::vector{calls} : calls.items()) {
+    if (!call.has("function")) call.at("name");
+    result.push(call.has("function") ? call : Json::object().set("type", "function").set("function", call));
+  }
+  return result;
+}
+
+// Null if the key holds something else, such as "auto".
+Json old_style_calls(const Json& value) {
+  try {
+    return standard_calls(parsed_if_text(value));
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+jinja::Dict read_message(const Json& message, io::RecordRemarks& remarks) {
+  const bool share_gpt = !message.has("role") && message.has("from");
+  const char* role_key = share_gpt ? "from" : "role";
+  const char* content_key = share_gpt ? "value" : "content";
+  const Json given_role = message.at(role_key);
+  jinja::Dict fields;
+  fields.set("role", standard_role(given_role));
+
+  Json content = message[content_key];
+  Json calls;
+  if (is_call_role(given_role.as_string()))
+    calls = standard_calls(parsed_if_text(std::exchange(content, "")));
+  std::vector<std::string> other_keys;
+  for (std::string& key : message.keys()) {
+    // Tables such as Parquet give every message every key, and templates ask `'tool_calls' in message`.
+    if (key == role_key || key == content_key || !message.has(key)) continue;
+    if (key == "tool_calls" || key == "function_call") {
+      const bool is_old = key == "function_call";
+      const Json more = is_old ? old_style_calls(message[key]) : parsed_if_text(message[key]);
+      if (more == Json::object() || message[key] == Json::object()) continue;
+      if (is_old && more.is_null()) io::remark_unused_key(remarks, key, "messages");
+      if (calls.is_null()) calls = Json::array();
+      for (const Json& call : more.items()) calls.push(call);
+    } else if (key == "content") {
+      io::add_remark(
+          remarks,
+          "the key \"content\" of their messages is not used, since they have \"from\" and \"value\"");
+    } else {
+      other_keys.push_back(std::move(key));
+    }
+  }
+
+  if (content.is_null()) {
+    if (message.has_null(content_key))
+      fields.set("content", nullptr);
+    else if (calls.size() == 0)
+      message.at(content_key);
+  } else if (is_tool_result(fields) && is_structured_result(content)) {
+    fields.set("content", jinja::Value::from_json(content));
+  } else if (content.is_array()) {
+    fields.set("content", read_parts(content, remarks));
+  } else {
+    fields.set("content", content.as_string());
+  }
+  if (calls.size() > 0) fields.set("tool_calls", jinja::Value::from_json(calls));
+  for (const std::string& key : other_keys) fields.set(key, jinja::Value::from_json(message[key]));
+  return fields;
+}
+
+const std::string& role_of(const jinja::Dict& message) { return message.find("role")->as_text(); }
+
+bool is_tool_result(const jinja::Dict& message) {
+  const std::string& role = role_of(message);
+  return role.starts_with("tool") || role == "ipython" || role == "function";
+}
+
+bool is_text_parts(const jinja::Value& content) {
+  const auto is_text = [](const jinja::Value& part) {
+    const jinja::Value *type = entry_of(part, "type"), *text = entry_of(part, "text");
+    return type != nullptr && *type == jinja::Value("text") && text != nullptr && text->text() != nullptr;
+  };
+  return content.list() != nullptr && content.truthy() && std::ranges::all_of(content.list()->items, is_text);
+}
+
+std::string joined_parts(const jinja::Value& parts) {
+  std::string text;
+  for (const jinja::Value& part : parts.list()->items) text += entry_of(part, "text")->as_text();
+  return text;
+}
+
+bool is_reasoning_key(std::string_view key) {
+  return std::ranges::find(kReasoningKeys, key) != kReasoningKeys.end();
+}
+
+const jinja::Value* entry_of(const jinja::Value& value, std::string_view key) {
+  return value.dict() != nullptr ? value.dict()->find(key) : nullptr;
+}
+
+jinja::Dict without_entry(const jinja::Dict& mapping, std::string_view key) {
+  jinja::Dict rest;
+  rest.label = mapping.label;
+  for (const std::string& other : mapping.order) {
+    if (other != key) rest.set(other, *mapping.find(other));
+  }
+  return rest;
+}
+
+}  // namespace weft::text

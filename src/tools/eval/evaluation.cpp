@@ -1,0 +1,37 @@
+#include "tools/eval/evaluation.hpp"
+
+#include "base/log.hpp"
+#include "io/tokens/file_watch.hpp"
+#include "plan/auto_layout.hpp"
+#include "run/inputs.hpp"
+#include "run/state/checkpoint_choice.hpp"
+
+namespace weft::tools {
+
+Evaluation evaluate(const options::Options& options, const engine::Machine& machine, Scored scored) {
+  job::Job& job = machine.job;
+  const hf::ModelSource model =
+      run::open_model(options, scored == Scored::model_from
+                                   ? std::nullopt
+                                   : run::newest_whole_checkpoint(options, job, io::CheckDepth::everything));
+  if (model.weights() == nullptr) {
+    refuse("there are no weights to score: {} has no checkpoint, and model.from is not given",
+           options.train.out.string());
+  }
+  options::Options chosen = options;
+  const engine::Layout layout = plan::choose_layout(chosen, model.config(), machine, false);
+  io::TokenFileWatch token_files;
+  const data::Dataset data = run::open_validation_data(options, model);
+  if (job.leads()) {
+    log_line(fmt::format("scoring {}", model.path().string()));
+    for (const std::string& line : run::describe_data(data)) log_line("valid   " + line);
+  }
+  Evaluation result{
+      *run::Session(machine, layout, model, options.train.seed).validate(data, options.train.eval_windows)};
+  if (const std::string change = job.first_message(token_files.find_change()); !change.empty())
+    fail("{} while it was scored; run weft eval again", change);
+  if (model.checkpoint() != nullptr) result.step = model.checkpoint()->step();
+  return result;
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,52 @@
+#include "tools/export/model_export.hpp"
+
+#include "base/log.hpp"
+#include "hf/families.hpp"
+#include "hf/hub_cache.hpp"
+#include "hf/model_source.hpp"
+#include "hf/served_files.hpp"
+#include "io/files.hpp"
+#include "io/safetensors/safetensors.hpp"
+#include "options/resolve_layout.hpp"
+#include "run/state/export_owner.hpp"
+#include "run/state/run_state.hpp"
+#include "text/tokenizer/tokenizer_files.hpp"
+#include "tools/export/export_target.hpp"
+
+namespace weft::tools {
+
+void export_model(const std::filesystem::path& from, const std::filesystem::path& typed_to,
+                  std::optional<DType> dtype, bool forced) {
+  io::refuse_broken_link(from);
+  if (!std::filesystem::exists(from)) hf::refuse_missing(from, "give a run folder or a checkpoint");
+  const hf::ModelSource model = hf::ModelSource::open(from);
+  const io::CheckpointReader* checkpoint = model.checkpoint();
+  if (checkpoint == nullptr)
+    refuse("{} is already a model folder; give a run folder or a checkpoint", from.string());
+  checkpoint->check_sizes();
+  if (!dtype) dtype = options::parse_precision(run::read_run_state(*checkpoint).precision);
+  const std::filesystem::path to = export_folder(typed_to);
+  if (!forced) check_export_target(to, model);
+
+  io::make_folders(to);
+  io::write_safetensors(to, *model.weights(), checkpoint->tensors(), *dtype);
+  run::mark_export(to, *checkpoint);
+  const hf::ServedFiles served = hf::served_files(model);
+  for (const auto& [name, bytes] : served.tokenizer_files) {
+    io::make_folders((to / name).parent_path());
+    io::write_atomically(to / name, bytes);
+  }
+  io::write_atomically(to / "config.json", hf::exported_config(served.config, *dtype).dump(2) + "\n");
+  for (const std::string& warning : served.warnings) log_line("warning: " + warning);
+  std::vector<std::string> names = text::tokenizer_files_in(to);
+  if (std::filesystem::exists(to / hf::kGenerationFile)) names.emplace_back(hf::kGenerationFile);
+  for (const std::string& name : names) {
+    if (served.tokenizer_files.contains(name)) continue;
+    log_line(fmt::format(
+        "warning: {} is not from this run, but will be loaded with it; remove it unless it is yours",
+        (to / name).string()));
+  }
+  log_line(fmt::format("exported step {} in {} to {}", checkpoint->step(), name_of(*dtype), to.string()));
+}
+
+}  // namespace weft::tools

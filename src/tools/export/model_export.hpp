@@ -1,0 +1,16 @@
+// A checkpoint as a Hugging Face model folder.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "core/dtype.hpp"
+
+namespace weft::tools {
+
+// `from` is a run folder or a checkpoint. Without a type, the weights are written in the run's precision.
+// Unless it is `forced`, it refuses to write over another model.
+void export_model(const std::filesystem::path& from, const std::filesystem::path& typed_to,
+                  std::optional<DType> dtype, bool forced = false);
+
+}  // namespace weft::tools

@@ -1,0 +1,19 @@
+// The sequences that one step of a run takes, for people to read.
+#pragma once
+
+#include <filesystem>
+
+#include "base/json.hpp"
+#include "options/options.hpp"
+
+namespace weft::tools {
+
+// {"step", "batch" (its number in the original order, for data.skip), "windows"}. A sequence has its
+// "source", "source_name", "scored_tokens", and "spans" of {"text", "ids", "scored"}, which are its inputs
+// and its last target. Without a tokenizer the text is their ids.
+Json describe_step(const std::filesystem::path& run_folder, int64_t step);
+// The same for the run that a run file would start. It logs the start-up lines on the data, reads no weights,
+// and writes nothing but the token cache.
+Json describe_planned_step(options::Options options, int64_t step);
+
+}  // namespace weft::tools

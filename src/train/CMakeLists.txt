@@ -1,2 +1,0 @@
-find_package(tomlplusplus 3 REQUIRED)
-weft_folder(train PUBLIC weft_model weft_io PRIVATE tomlplusplus::tomlplusplus)

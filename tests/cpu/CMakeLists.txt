@@ -1,0 +1,1 @@
+weft_unit_test(cpu weft_check weft_cpu)

@@ -1,0 +1,1 @@
+weft_unit_test(job weft_job)

@@ -1,1 +1,0 @@
-weft_unit_test(kernels weft_check weft_cpu)

@@ -1,0 +1,117 @@
+// The decoder's backward pass against its own forward pass, and its parameters' geometry.
+#include "model/decoder.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "cpu/cpu_device.hpp"
+#include "data/sampling/dataset.hpp"
+#include "engine/state_transfer.hpp"
+#include "hf/families.hpp"
+#include "model/flops.hpp"
+#include "optim/optimizer.hpp"
+#include "support/scratch.hpp"
+#include "support/tiny_models.hpp"
+
+namespace weft {
+namespace {
+
+std::vector<float> values_of(Device& device, const Tensor& tensor) {
+  std::vector<float> values(tensor.size());
+  device.download(tensor, values.data());
+  return values;
+}
+
+TEST(Decoder, gpt2_needs_six_operations_for_each_weight_and_its_causal_attention) {
+  const model::DecoderConfig gpt2 = hf::read_decoder_config(Json::object().set("model_type", "gpt2"));
+  EXPECT_EQ(model::model_flops_per_token(gpt2, 256),
+            6.0 * (12 * 12 * 768 * 768 + 50257 * 768) + 6.0 * 12 * 768 * 256);
+}
+
+// Moving a tensor a little way along its gradient must change the loss by that gradient's length.
+TEST(Decoder, every_gradient_matches_a_finite_difference) {
+  const std::unique_ptr<Device> device = make_cpu_device(1);
+  parallel::Mesh mesh({}, 0, nullptr);
+  const data::Dataset data(test::random_documents(), {.seq_len = 19, .keeps_documents_apart = true});
+  const std::vector<model::MicroBatch> batch = data::sample_batch(data, {0, 3}, {.micro_batch = 2});
+  for (const std::string& family : test::tiny_families()) {
+    // The padding row moves the loss, but by definition has no gradient.
+    model::Decoder decoder(*device, mesh,
+                           hf::read_decoder_config(test::tiny_config(family, R"({"pad_token_id": null})")),
+                           {.seq_len = 19}, {});
+    engine::draw_fresh_weights(*device, decoder.store(), 1);
+    // The routing stays as it first was, since a flipped choice is a jump and not a slope.
+    std::map<std::pair<int, int32_t>, std::vector<int32_t>> first_choices;
+    const model::RoutingReview keep = [&](int layer, const auto& places, const auto& /*probabilities*/,
+                                          auto& experts) {
+      experts = first_choices.try_emplace({layer, places[0]}, experts).first->second;
+    };
+    const auto loss = [&] {
+      const optim::TotalsOnDevice totals(*device);
+      const model::RoutingTotals routing = decoder.train(
+          {.dropout_key = 5, .loss = totals.loss(), .balance_scale = 30, .review_routing = keep}, batch);
+      return totals.read().loss + 30 * decoder.config().experts.balance_coefficient * routing.balance_loss;
+    };
+    for (const parallel::Piece& piece : decoder.store().held_pieces()) {
+      loss();
+      const std::vector<float> weights = values_of(*device, piece.master);
+      const std::vector<float> gradient = values_of(*device, piece.gradient);
+      double length = 0;
+      for (const float value : gradient) length = std::hypot(length, value);
+      const auto loss_at = [&](double distance) {
+        std::vector<float> moved = weights;
+        for (size_t i = 0; i < moved.size(); ++i)
+          moved[i] += static_cast<float>(distance * gradient[i] / length);
+        device->upload(moved.data(), piece.master);
+        return loss();
+      };
+      // fp32 leaves about 2e-5 in the summed loss, and so 5e-3 in the quotient; curvature adds under 1%.
+      constexpr double kStep = 2e-3;
+      const double slope = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
+      EXPECT_NEAR(slope, length, 5e-3 + 1e-2 * length)
+          << family << " " << decoder.store().spec(piece.id).name;
+      loss_at(0);
+    }
+  }
+}
+
+TEST(Decoder, settings_that_change_the_arithmetic_are_refused_by_name) {
+  const std::map<std::string, std::string> cases{
+      {R"({"rope_scaling": {"type": "dynamic", "factor": 2}})", "\"dynamic\" is not implemented"},
+      {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+      {R"({"hidden_act": "mish"})", "\"mish\" is not implemented"},
+      {R"({"num_key_value_heads": 3})", "use 1, 2 or 4"},
+      {R"({"quantization_config": {}})", "quantized"},
+      {R"({"model_type": "bert"})", "not a family that weft trains"},
+  };
+  for (const auto& one : cases) {
+    test::expect_refusal([&] { hf::read_decoder_config(test::tiny_config("llama", one.first)); }, one.second);
+  }
+}
+
+TEST(Parameters, flat_slices_of_all_shards_cover_each_element_once) {
+  const std::vector<parallel::Placement> placements{{parallel::Axis::rows, 4},
+                                                    {parallel::Axis::cols, 4},
+                                                    {parallel::Axis::cols, 4, 3},
+                                                    {parallel::Axis::rows, 2}};
+  for (const parallel::Placement& placement : placements) {
+    const parallel::ParameterSpec spec{.shape = {7, 15}, .placement = placement};
+    std::vector<int> hits(105);
+    for (int rank = 0; rank < 4; rank += 4 / placement.shards) {
+      const parallel::LocalShape local(spec, rank, 4);
+      for (int part = 0; part < 3; ++part) {
+        for (const auto& [global, own] : local.patches(part_of(local.size(), 3, part))) {
+          EXPECT_EQ(global.size(), own.size());
+          for (int64_t row = global.rows.begin; row < global.rows.end; ++row) {
+            for (int64_t col = global.cols.begin; col < global.cols.end; ++col) ++hits.at(row * 15 + col);
+          }
+        }
+      }
+    }
+    EXPECT_EQ(hits, std::vector<int>(105, 1));
+  }
+}
+
+}  // namespace
+}  // namespace weft

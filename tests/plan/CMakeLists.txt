@@ -1,0 +1,1 @@
+weft_unit_test(plan weft_run weft_cpu)

@@ -1,0 +1,1 @@
+weft_unit_test(tools weft_tools weft_cpu)
