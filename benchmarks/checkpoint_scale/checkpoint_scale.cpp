@@ -17,11 +17,11 @@ namespace weft {
 namespace {
 
 void measure(const options::Options& options, int ranks, const std::filesystem::path& folder) {
-  model::DecoderConfig config = hf::ModelSource::from_config(options.model.config).config();
-  config.rope.inverse_frequencies = {0};  // Filling each rank's table would take most of the time.
+  const model::DecoderConfig config = hf::ModelSource::from_config(options.model.config).config();
   std::vector<int> nodes(ranks);
   for (int rank = 0; rank < ranks; ++rank) nodes[rank] = rank / 8;
-  const engine::Layout layout = options::plan_layout(options, config, nodes, hints_of(DeviceKind::cuda));
+  engine::Layout layout = options::plan_layout(options, config, nodes, hints_of(DeviceKind::cuda));
+  layout.decoder.is_dry_run = true;
 
   std::vector<io::TensorInfo> tensors;
   std::vector<std::string> tables;

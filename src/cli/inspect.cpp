@@ -30,8 +30,10 @@ void describe_model(const hf::ModelSource& model, Json& facts) {
   facts.set("model_type", config.family)
       .set("parameters", parameters)
       .set("tensors", model.weights()->tensors().size());
-  facts.set("layers", config.layers()).set("width", config.hidden_size).set("heads", config.heads);
-  facts.set("kv_heads", config.kv_heads)
+  facts.set("layers", config.layers())
+      .set("width", config.hidden_size)
+      .set("heads", config.blocks.front().attention.heads);
+  facts.set("kv_heads", config.blocks.front().attention.kv_heads)
       .set("vocab_size", config.vocab_size)
       .set("max_positions", config.max_positions);
   facts.set("has_tokenizer", model.tokenizer_files().contains("tokenizer.json"));

@@ -57,16 +57,17 @@ std::vector<std::pair<std::string, std::string>> shards_of(const plan::PlanReque
     cells.emplace_back("sequence chunks",
                        fmt::format("{},{} of {}", place.cp, 2 * mesh.cp - 1 - place.cp, 2 * mesh.cp));
   if (layout.decoder.plan.splits_heads()) {
-    const int kv_shards = std::gcd(mesh.tp, model.kv_heads);
-    add_part("heads", model.heads, mesh.tp, place.tp);
-    add_part("kv heads", model.kv_heads, kv_shards, place.tp / (mesh.tp / kv_shards));
-    add_part("mlp", model.experts.count > 0 ? model.experts.intermediate_size : model.intermediate_size,
+    const model::BlockSpec& block = model.blocks.back();
+    const int kv_shards = std::gcd(mesh.tp, block.attention.kv_heads);
+    add_part("heads", block.attention.heads, mesh.tp, place.tp);
+    add_part("kv heads", block.attention.kv_heads, kv_shards, place.tp / (mesh.tp / kv_shards));
+    add_part("mlp", (model.moe() != nullptr ? model.moe()->expert : block.one_mlp()).intermediate_size,
              mesh.tp, place.tp);
     add_part("vocabulary", model.vocab_size, mesh.tp, place.tp);
   } else if (mesh.tp > 1) {
     cells.emplace_back("part of each matrix", fmt::format("{} of {}", place.tp, mesh.tp));
   }
-  if (model.experts.count > 0) add_part("experts", model.experts.count, mesh.ep, place.dp % mesh.ep);
+  if (model.experts() > 0) add_part("experts", model.experts(), mesh.ep, place.dp % mesh.ep);
   if (layout.store.zero > 0) {
     cells.emplace_back("zero shard", fmt::format("{} of {}", (place.dp * mesh.cp + place.cp) % mesh.zero_size,
                                                  mesh.zero_size));

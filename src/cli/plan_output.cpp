@@ -89,7 +89,8 @@ std::string memory_lines(const plan::PlanRequest& request, const plan::Plan& pla
                   format_bytes(memory.peak_bytes), memory.rank, format_bytes(plan.reserve_bytes),
                   request.cluster.is_cpu() ? "the program and MPI" : "the CUDA context, NCCL and cuBLAS",
                   fmt::join(parts, ", "), format_bytes(memory.peak_bytes - memory.used_bytes()));
-  if (const model::MoEConfig& experts = request.model.experts; experts.count > 0) {
+  if (request.model.moe() != nullptr) {
+    const model::MoESpec& experts = *request.model.moe();
     const double skew =
         std::min<double>(plan.layout.mesh.ep, static_cast<double>(experts.count) / experts.top_k);
     text += fmt::format(
@@ -185,7 +186,7 @@ Json plan_as_json(const Outline& outline, const plan::Plan& plan) {
       .set("checkpoint_mib", in_mib(disk.checkpoint_bytes))
       .set("disk_mib", disk.bytes() / (1 << 20))
       .set("sbatch", sbatch_line(outline, plan));
-  if (outline.request.model.experts.count > 0) entry.set("assumed_routing", "even");
+  if (outline.request.model.experts() > 0) entry.set("assumed_routing", "even");
   return entry;
 }
 

@@ -1,7 +1,10 @@
 // How a run is split over its ranks.
 #pragma once
 
-#include "model/context.hpp"
+#include <string>
+
+#include "model/decoder_options.hpp"
+#include "parallel/zero/parameter_store.hpp"
 
 namespace weft::engine {
 

@@ -59,7 +59,7 @@ Activation read_activation(const Json& config, std::string_view key, std::string
          config[key].where(), name);
 }
 
-void check_heads(const Json& config, const model::DecoderConfig& model) {
+void check_heads(const Json& config, const model::AttentionSpec& model) {
   if (model.heads % model.kv_heads != 0) {
     refuse("{} is {}, which does not divide the {}; use {}", config["num_key_value_heads"].where(),
            model.kv_heads, count_of(model.heads, "attention head"), list_divisors(model.heads));
@@ -80,82 +80,92 @@ model::DecoderConfig read_gpt2(const Json& config, const Defaults& defaults) {
   model::DecoderConfig model;
   model.names = {.base = "transformer.",
                  .token_embedding = "transformer.wte",
-                 .position_embedding = "transformer.wpe",
                  .blocks = "transformer.h",
-                 .final_norm = "transformer.ln_f",
                  .head = "lm_head",
-                 .attention_norm = "ln_1",
-                 .mlp_norm = "ln_2",
-                 .qkv = {"attn.c_attn"},
-                 .attention_out = "attn.c_proj",
-                 .mlp_up = {"mlp.c_fc"},
-                 .mlp_down = "mlp.c_proj"};
+                 .position_embedding = "transformer.wpe"};
   model.hidden_size = size("n_embd", "hidden_size", defaults.hidden_size, kMaxHiddenSize);
-  model.intermediate_size = size_setting(config, "n_inner", 4 * model.hidden_size, 4 * kMaxHiddenSize);
-  model.heads = model.kv_heads = static_cast<int>(size("n_head", "num_attention_heads", 12, kMaxHeads));
-  if (model.hidden_size % model.heads != 0) {
-    refuse("{} is {}, which does not divide the width of {}; use {}", config["n_head"].where(), model.heads,
+  const model::MlpSpec mlp{
+      .up = "mlp.c_fc",
+      .down = "mlp.c_proj",
+      .intermediate_size = size_setting(config, "n_inner", 4 * model.hidden_size, 4 * kMaxHiddenSize),
+      .activation = read_activation(config, "activation_function", "gelu_new"),
+      .bias = true};
+  const auto heads = static_cast<int>(size("n_head", "num_attention_heads", 12, kMaxHeads));
+  if (model.hidden_size % heads != 0) {
+    refuse("{} is {}, which does not divide the hidden size of {}; use {}", config["n_head"].where(), heads,
            model.hidden_size, list_divisors(model.hidden_size));
   }
-  model.head_dim = static_cast<int>(model.hidden_size / model.heads);
-  check_heads(config, model);
+  const model::AttentionSpec attention{.qkv = {"attn.c_attn"},
+                                       .out = "attn.c_proj",
+                                       .heads = heads,
+                                       .kv_heads = heads,
+                                       .head_dim = static_cast<int>(model.hidden_size / heads),
+                                       .dropout = rate_setting(config, "attn_pdrop", 0.1),
+                                       .qkv_bias = true,
+                                       .out_bias = true};
+  check_heads(config, attention);
   model.max_positions =
       size("n_positions", "max_position_embeddings", defaults.max_positions, kMaxVocabulary);
-  model.blocks.resize(size("n_layer", "num_hidden_layers", defaults.layers, kMaxLayers));
-  const double scale = config.get_bool("scale_attn_weights", true) ? 1 / std::sqrt(model.head_dim) : 1;
+  const float epsilon = rate_setting(config, "layer_norm_epsilon", defaults.norm_epsilon);
+  const auto norm = [&](const char* name) { return model::NormSpec{name, epsilon, true}; };
+  model.final_norm = norm("transformer.ln_f");
+  model.blocks.assign(size("n_layer", "num_hidden_layers", defaults.layers, kMaxLayers),
+                      {.attention = attention,
+                       .mlp = mlp,
+                       .before_attention = norm("ln_1"),
+                       .before_mlp = norm("ln_2"),
+                       .residual_dropout = rate_setting(config, "resid_pdrop", 0.1)});
+  const double scale = config.get_bool("scale_attn_weights", true) ? 1 / std::sqrt(attention.head_dim) : 1;
   const bool by_layer = config.get_bool("scale_attn_by_inverse_layer_idx", false);
-  for (int i = 0; i < model.layers(); ++i) {
-    model.blocks[i].attention_scale = static_cast<float>(by_layer ? scale / (i + 1) : scale);
-  }
-  model.layer_norm = model.input_major_weights = true;
-  model.qkv_bias = model.attention_out_bias = model.mlp_bias = true;
-  model.norm_epsilon = rate_setting(config, "layer_norm_epsilon", defaults.norm_epsilon);
-  model.activation = read_activation(config, "activation_function", "gelu_new");
+  for (int i = 0; i < model.layers(); ++i)
+    model.blocks[i].attention.scale = static_cast<float>(by_layer ? scale / (i + 1) : scale);
+  model.input_major_weights = true;
   model.tied_head = config.get_bool("tie_word_embeddings", true);
   model.embedding_dropout = rate_setting(config, "embd_pdrop", 0.1);
-  model.attention_dropout = rate_setting(config, "attn_pdrop", 0.1);
-  model.residual_dropout = rate_setting(config, "resid_pdrop", 0.1);
   model.init_std = static_cast<float>(positive_setting(config, "initializer_range", 0.02));
   model.residual_init_std = static_cast<float>(model.init_std / std::sqrt(2.0 * model.layers()));
   return model;
 }
 
 // What Llama and its descendants have in common.
-model::DecoderConfig read_llama_like(const Json& config, const Defaults& defaults) {
+model::DecoderConfig read_llama_like(const Json& config, const Defaults& defaults,
+                                     model::AttentionSpec attention = {}, bool mlp_bias = false) {
   model::DecoderConfig model;
-  model.names = {.base = "model.",
-                 .token_embedding = "model.embed_tokens",
-                 .blocks = "model.layers",
-                 .final_norm = "model.norm",
-                 .head = "lm_head",
-                 .attention_norm = "input_layernorm",
-                 .mlp_norm = "post_attention_layernorm",
-                 .query_norm = "self_attn.q_norm",
-                 .key_norm = "self_attn.k_norm",
-                 .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
-                 .attention_out = "self_attn.o_proj",
-                 .mlp_up = {"mlp.gate_proj", "mlp.up_proj"},
-                 .mlp_down = "mlp.down_proj"};
+  model.names = {
+      .base = "model.", .token_embedding = "model.embed_tokens", .blocks = "model.layers", .head = "lm_head"};
   model.hidden_size = size_setting(config, "hidden_size", defaults.hidden_size, kMaxHiddenSize);
-  model.intermediate_size =
-      size_setting(config, "intermediate_size", defaults.intermediate_size, 4 * kMaxHiddenSize);
-  model.heads = static_cast<int>(size_setting(config, "num_attention_heads", 32, kMaxHeads));
+  const model::MlpSpec mlp{.gate = "mlp.gate_proj",
+                           .up = "mlp.up_proj",
+                           .down = "mlp.down_proj",
+                           .intermediate_size = size_setting(config, "intermediate_size",
+                                                             defaults.intermediate_size, 4 * kMaxHiddenSize),
+                           .activation = read_activation(config, "hidden_act", "silu"),
+                           .bias = mlp_bias};
+  attention.qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
+  attention.out = "self_attn.o_proj";
+  attention.heads = static_cast<int>(size_setting(config, "num_attention_heads", 32, kMaxHeads));
   const bool ungrouped = defaults.kv_heads == 0 || config.has_null("num_key_value_heads");
-  model.kv_heads = static_cast<int>(
-      size_setting(config, "num_key_value_heads", ungrouped ? model.heads : defaults.kv_heads, kMaxHeads));
-  model.head_dim = static_cast<int>(
-      size_setting(config, "head_dim",
-                   defaults.head_dim > 0 ? defaults.head_dim : model.hidden_size / model.heads, kMaxHeadDim));
-  check_heads(config, model);
+  attention.kv_heads = static_cast<int>(size_setting(
+      config, "num_key_value_heads", ungrouped ? attention.heads : defaults.kv_heads, kMaxHeads));
+  attention.head_dim = static_cast<int>(size_setting(
+      config, "head_dim", defaults.head_dim > 0 ? defaults.head_dim : model.hidden_size / attention.heads,
+      kMaxHeadDim));
+  check_heads(config, attention);
+  attention.scale = static_cast<float>(1 / std::sqrt(attention.head_dim));
+  attention.rope = 0;
+  attention.dropout = rate_setting(config, "attention_dropout", 0);
+  const float epsilon = rate_setting(config, "rms_norm_eps", defaults.norm_epsilon);
+  if (attention.query_norm) attention.query_norm->epsilon = attention.key_norm->epsilon = epsilon;
+  model.final_norm = {"model.norm", epsilon};
   model.blocks.assign(size_setting(config, "num_hidden_layers", defaults.layers, kMaxLayers),
-                      {.attention_scale = static_cast<float>(1 / std::sqrt(model.head_dim))});
+                      {.attention = attention,
+                       .mlp = mlp,
+                       .before_attention = model::NormSpec{"input_layernorm", epsilon},
+                       .before_mlp = model::NormSpec{"post_attention_layernorm", epsilon}});
   model.max_positions =
       size_setting(config, "max_position_embeddings", defaults.max_positions, kMaxPositions);
-  model.rope = read_rope(config, model.head_dim, model.max_positions, defaults.rope_theta);
-  model.norm_epsilon = rate_setting(config, "rms_norm_eps", defaults.norm_epsilon);
-  model.activation = read_activation(config, "hidden_act", "silu");
+  model.ropes = {read_rope(config, attention.head_dim, model.max_positions, defaults.rope_theta)};
   model.tied_head = config.get_bool("tie_word_embeddings", false);
-  model.attention_dropout = rate_setting(config, "attention_dropout", 0);
   model.init_std = model.residual_init_std =
       static_cast<float>(positive_setting(config, "initializer_range", 0.02));
   return model;
@@ -196,15 +206,14 @@ void read_qwen_windows(const Json& config, model::DecoderConfig& model) {
       if (slides && sliding_window == 0)
         refuse("{} needs use_sliding_window and a sliding_window", types[i].where());
     }
-    model.blocks[i].sliding_window = slides ? sliding_window : 0;
+    model.blocks[i].attention.sliding_window = slides ? sliding_window : 0;
   }
 }
 
 model::DecoderConfig read_llama(const Json& config, const Defaults& defaults) {
-  model::DecoderConfig model = read_llama_like(config, defaults);
-  model.qkv_bias = model.attention_out_bias = config.get_bool("attention_bias", false);
-  model.mlp_bias = config.get_bool("mlp_bias", false);
-  return model;
+  const bool bias = config.get_bool("attention_bias", false);
+  return read_llama_like(config, defaults, {.qkv_bias = bias, .out_bias = bias},
+                         config.get_bool("mlp_bias", false));
 }
 
 model::DecoderConfig read_mistral(const Json& config, const Defaults& defaults) {
@@ -212,73 +221,71 @@ model::DecoderConfig read_mistral(const Json& config, const Defaults& defaults) 
     refuse("{} makes this a Ministral model, which is not implemented", config["layer_types"].where());
   }
   model::DecoderConfig model = read_llama_like(config, defaults);
-  for (model::BlockConfig& block : model.blocks) block.sliding_window = read_sliding_window(config, 4096);
+  for (model::BlockSpec& block : model.blocks)
+    block.attention.sliding_window = read_sliding_window(config, 4096);
   return model;
 }
 
 model::DecoderConfig read_qwen2(const Json& config, const Defaults& defaults) {
-  model::DecoderConfig model = read_llama_like(config, defaults);
-  model.qkv_bias = true;
+  model::DecoderConfig model = read_llama_like(config, defaults, {.qkv_bias = true});
   read_qwen_windows(config, model);
   return model;
 }
 
+model::AttentionSpec qwen3_attention(const Json& config) {
+  const bool bias = config.get_bool("attention_bias", false);
+  return {.qkv_bias = bias,
+          .out_bias = bias,
+          .query_norm = model::NormSpec{"self_attn.q_norm"},
+          .key_norm = model::NormSpec{"self_attn.k_norm"}};
+}
+
 model::DecoderConfig read_qwen3(const Json& config, const Defaults& defaults) {
-  model::DecoderConfig model = read_llama_like(config, defaults);
-  model.qkv_bias = model.attention_out_bias = config.get_bool("attention_bias", false);
-  model.query_key_norm = true;
+  model::DecoderConfig model = read_llama_like(config, defaults, qwen3_attention(config));
   read_qwen_windows(config, model);
   return model;
 }
 
 // Sets the number of experts, under either of its names, and what goes with it.
-void read_experts(const Json& config, int64_t count, int64_t top_k, model::DecoderConfig& model) {
-  model::MoEConfig& experts = model.experts;
-  experts.count = static_cast<int>(size_setting(
+void read_experts(const Json& config, int64_t count, int64_t top_k, model::MoESpec& moe) {
+  moe.count = static_cast<int>(size_setting(
       config, config.has("num_experts") ? "num_experts" : "num_local_experts", count, kMaxExperts));
-  experts.top_k = static_cast<int>(size_setting(config, "num_experts_per_tok", top_k, experts.count));
-  experts.balance_coefficient = config.get_double("router_aux_loss_coef", 0.001);
-  if (experts.balance_coefficient < 0)
-    refuse("{} must not be negative", config["router_aux_loss_coef"].where());
+  moe.top_k = static_cast<int>(size_setting(config, "num_experts_per_tok", top_k, moe.count));
+  moe.aux_loss_coefficient = config.get_double("router_aux_loss_coef", 0.001);
+  if (moe.aux_loss_coefficient < 0) refuse("{} must not be negative", config["router_aux_loss_coef"].where());
 }
 
 model::DecoderConfig read_mixtral(const Json& config, const Defaults& defaults) {
   if (config.get_double("router_jitter_noise", 0) != 0)
     refuse("{} is not implemented; set it to 0", config["router_jitter_noise"].where());
-  model::DecoderConfig model = read_llama_like(config, defaults);
-  read_experts(config, 8, 2, model);
-  model.experts.intermediate_size = model.intermediate_size;
-  for (model::BlockConfig& block : model.blocks)
-    block = {read_sliding_window(config, 0), block.attention_scale, true};
-  model.names.router = "block_sparse_moe.gate";
-  model.names.experts = "block_sparse_moe.experts";
-  model.names.expert_gate = "w1";
-  model.names.expert_up = "w3";
-  model.names.expert_down = "w2";
+  model::DecoderConfig model =
+      read_llama_like(config, defaults, {.sliding_window = read_sliding_window(config, 0)});
+  const model::MlpSpec& dense = model.blocks.front().one_mlp();
+  model::MoESpec moe{"block_sparse_moe.gate",
+                     "block_sparse_moe.experts",
+                     {"w1", "w3", "w2", dense.intermediate_size, dense.activation}};
+  read_experts(config, 8, 2, moe);
+  for (model::BlockSpec& block : model.blocks) block.mlp = moe;
   return model;
 }
 
 model::DecoderConfig read_qwen3_moe(const Json& config, const Defaults& defaults) {
-  model::DecoderConfig model = read_llama_like(config, defaults);
-  model.qkv_bias = model.attention_out_bias = config.get_bool("attention_bias", false);
-  model.query_key_norm = true;
-  read_experts(config, 128, 8, model);
-  model.experts.intermediate_size = size_setting(config, "moe_intermediate_size", 768, kMaxHiddenSize);
-  model.experts.normalizes = config.get_bool("norm_topk_prob", false);
+  model::AttentionSpec attention = qwen3_attention(config);
+  attention.sliding_window =
+      config.get_bool("use_sliding_window", false) ? read_sliding_window(config, 4096) : 0;
+  model::DecoderConfig model = read_llama_like(config, defaults, attention);
+  model::MoESpec moe{"mlp.gate",
+                     "mlp.experts",
+                     {"gate_proj", "up_proj", "down_proj",
+                      size_setting(config, "moe_intermediate_size", 768, kMaxHiddenSize),
+                      model.blocks.front().one_mlp().activation}};
+  read_experts(config, 128, 8, moe);
+  moe.normalizes = config.get_bool("norm_topk_prob", false);
   const int64_t period = size_setting(config, "decoder_sparse_step", 1, kMaxLayers);
   const std::vector<Json> dense = config["mlp_only_layers"].items();
   for (int i = 0; i < model.layers(); ++i) {
-    model.blocks[i].sliding_window =
-        config.get_bool("use_sliding_window", false) ? read_sliding_window(config, 4096) : 0;
-    model.blocks[i].has_experts =
-        (i + 1) % period == 0 &&
-        std::none_of(dense.begin(), dense.end(), [&](const Json& layer) { return layer.as_int() == i; });
+    if ((i + 1) % period == 0 && std::ranges::count(dense, i, &Json::as_int) == 0) model.blocks[i].mlp = moe;
   }
-  model.names.router = "mlp.gate";
-  model.names.experts = "mlp.experts";
-  model.names.expert_gate = "gate_proj";
-  model.names.expert_up = "up_proj";
-  model.names.expert_down = "down_proj";
   return model;
 }
 
@@ -364,19 +371,22 @@ std::vector<std::string> config_keys(const Json& config) {
 double default_rope_theta(const Json& config) { return family_of(config).defaults.rope_theta; }
 
 std::string describe_shape(const model::DecoderConfig& model) {
-  std::string shape =
-      fmt::format("{}, {}, width {}, MLP width {}, {} query and {} of {}, {} ids", model.family,
-                  count_of(model.layers(), "layer"), model.hidden_size, model.intermediate_size, model.heads,
-                  count_of(model.kv_heads, "key/value head"), model.head_dim, model.vocab_size);
+  const model::AttentionSpec& attention = model.blocks.front().attention;
+  const auto dense = std::ranges::find(model.blocks, nullptr, &model::BlockSpec::moe);
+  const model::MlpSpec& mlp = (dense == model.blocks.end() ? model.blocks.front() : *dense).one_mlp();
+  std::string shape = fmt::format(
+      "{}, {}, hidden size {}, intermediate size {}, {} query and {} of {}, {} ids", model.family,
+      count_of(model.layers(), "layer"), model.hidden_size, mlp.intermediate_size, attention.heads,
+      count_of(attention.kv_heads, "key/value head"), attention.head_dim, model.vocab_size);
   if (model.learned_positions()) shape += fmt::format(", {} positions", model.max_positions);
-  if (model.experts.count > 0) {
-    shape += fmt::format(", {} of width {} in the layers", count_of(model.experts.count, "expert"),
-                         model.experts.intermediate_size);
+  if (const model::MoESpec* moe = model.moe()) {
+    shape += fmt::format(", {} of size {} in the layers", count_of(moe->count, "expert"),
+                         moe->expert.intermediate_size);
     for (int i = 0; i < model.layers(); ++i)
-      shape += model.blocks[i].has_experts ? fmt::format(" {}", i) : "";
+      shape += model.blocks[i].moe() != nullptr ? fmt::format(" {}", i) : "";
   }
-  if (model.qkv_bias) shape += ", attention biases";
-  if (model.mlp_bias) shape += ", MLP biases";
+  if (attention.qkv_bias) shape += ", attention biases";
+  if (mlp.bias) shape += ", MLP biases";
   return shape + (model.tied_head ? ", tied head" : "");
 }
 

@@ -9,15 +9,15 @@ class UnfusedExperts final : public io::TensorSource {
  public:
   UnfusedExperts(std::unique_ptr<io::TensorSource> source, const model::DecoderConfig& config)
       : source_(std::move(source)) {
-    const model::TensorNames& names = config.names;
+    const model::MoESpec& names = *config.moe();
     for (const io::TensorInfo& stored : source_->tensors()) {
       // The block's own name, whichever of the two a family gives the mixture.
       const std::string block =
           stored.name.substr(0, std::min(stored.name.find("mlp."), stored.name.find("block_sparse_moe.")));
       if (stored.name.ends_with(".experts.gate_up_proj")) {
-        split(stored, block + names.experts, {names.expert_gate, names.expert_up}, config.experts.count);
+        split(stored, block + names.experts, {*names.expert.gate, names.expert.up}, config.experts());
       } else if (stored.name.ends_with(".experts.down_proj")) {
-        split(stored, block + names.experts, {names.expert_down}, config.experts.count);
+        split(stored, block + names.experts, {names.expert.down}, config.experts());
       } else {
         add(stored,
             stored.name.ends_with(".mlp.gate.weight") ? block + names.router + ".weight" : stored.name,
@@ -60,7 +60,7 @@ class UnfusedExperts final : public io::TensorSource {
 
 std::unique_ptr<io::TensorSource> with_unfused_experts(std::unique_ptr<io::TensorSource> source,
                                                        const model::DecoderConfig& config) {
-  if (config.experts.count == 0) return source;
+  if (config.experts() == 0) return source;
   return std::make_unique<UnfusedExperts>(std::move(source), config);
 }
 

@@ -19,14 +19,14 @@ std::vector<parallel::Document> documents_of(const MicroBatch& sequences) {
 
 }  // namespace
 
-DeviceBatch::DeviceBatch(const parallel::ParallelContext& context, const MicroBatch& sequences,
+DeviceBatch::DeviceBatch(Device& device, const parallel::Mesh& mesh, const MicroBatch& sequences,
                          int64_t first_position)
-    : device_(&context.device), attention_(context, documents_of(sequences)) {
-  const parallel::Zigzag& zigzag = attention_.zigzag();
+    : device_(&device), layout_(device, mesh, documents_of(sequences)) {
+  const parallel::Zigzag& zigzag = layout_.zigzag();
   for (const Sequence& sequence : sequences) sequence_lengths_.push_back(std::ssize(sequence.ids));
   sequence_bounds_.host.resize(sequences.size() + 1);
   auto sequence = sequences.begin();
-  for (const parallel::Zigzag::Chunk& chunk : zigzag.chunks(context.mesh.place().cp)) {
+  for (const parallel::Zigzag::Chunk& chunk : zigzag.chunks(mesh.place().cp)) {
     const parallel::Document& document = zigzag.document(chunk);
     while (sequence->sample != document.sample) ++sequence;
     for (int64_t offset = chunk.offsets.begin; offset < chunk.offsets.end; ++offset) {

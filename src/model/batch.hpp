@@ -2,14 +2,13 @@
 #pragma once
 
 #include <cstdint>
-
 #include <vector>
 
-#include "parallel/context/ring_attention.hpp"
+#include "parallel/context/token_layout.hpp"
 
 namespace weft::model {
 
-constexpr int32_t kIgnoreIndex = -1;
+constexpr int32_t kIgnoreIndex = -1;  // The target of a token that is no loss token.
 
 // One sample: S inputs and their targets.
 struct Sequence {
@@ -27,11 +26,11 @@ struct SortedIds {
   Tensor ids, order;
 };
 
-// This ring rank's tokens of the sequences, in order. A tensor is uploaded when a layer first asks for it.
+// This cp rank's tokens of the sequences, in order. A tensor is uploaded when a layer first asks for it.
 class DeviceBatch {
  public:
   // Each document counts its positions from `first_position`.
-  DeviceBatch(const parallel::ParallelContext& context, const MicroBatch& sequences,
+  DeviceBatch(Device& device, const parallel::Mesh& mesh, const MicroBatch& sequences,
               int64_t first_position = 0);
 
   int64_t tokens() const { return std::ssize(ids_.host); }
@@ -44,8 +43,8 @@ class DeviceBatch {
   const Tensor& targets() { return uploaded(targets_); }
   const Tensor& positions() { return uploaded(positions_); }
   // [tokens, 2]: sample and offset in the sequence.
-  const Tensor& places() { return attention_.places(); }
-  parallel::RingAttention& attention() { return attention_; }
+  const Tensor& places() { return layout_.places(); }
+  parallel::TokenLayout& layout() { return layout_; }
 
   // For the embeddings' backward pass. `left_out` gets no gradient.
   SortedIds sorted_ids(Range rows, int64_t left_out) const { return sorted(ids_, rows, left_out); }
@@ -63,7 +62,7 @@ class DeviceBatch {
   Device* device_;
   Column ids_, targets_, positions_, sequence_bounds_;
   std::vector<int64_t> sequence_lengths_;
-  parallel::RingAttention attention_;
+  parallel::TokenLayout layout_;
 };
 
 }  // namespace weft::model

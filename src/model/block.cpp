@@ -2,65 +2,114 @@
 
 #include <utility>
 
+#include "model/attention/self_attention.hpp"
 #include "model/mlp.hpp"
 #include "model/moe/moe.hpp"
 
 namespace weft::model {
 namespace {
 
-struct BlockRecord final : parallel::Saved {
-  NormLayer::Record attention_norm, mlp_norm;
-  Tensor attention_input, mlp_input;  // The norms' outputs; absent with selective recomputation.
-  SelfAttention::Record attention;
-  std::unique_ptr<parallel::Saved> mlp;
+struct BranchRecord {
+  NormLayer::Record before, after;
+  Tensor input;  // The body's. Absent if selective recomputation makes it again.
+  std::unique_ptr<parallel::Saved> body;
 };
 
-std::unique_ptr<FeedForward> make_feed_forward(Context& context, parallel::UnitId unit, int layer,
-                                               const std::string& prefix) {
-  if (context.config.blocks[layer].has_experts) return std::make_unique<MoE>(context, unit, layer, prefix);
-  return std::make_unique<Mlp>(context, unit, layer, prefix);
+struct BlockRecord final : parallel::Saved {
+  std::array<BranchRecord, 2> branches;
+};
+
+std::unique_ptr<Sublayer> make_mlp(const BlockPlace& place, const BlockSpec& spec) {
+  if (spec.moe() != nullptr) return std::make_unique<MoE>(place, *spec.moe());
+  return std::make_unique<Mlp>(place, spec.one_mlp());
+}
+
+// With no x if there is nothing to do.
+BiasDropoutAdd pending_sum(BiasDropoutAdd sum) {
+  if (sum.bias || sum.addend || sum.dropout.rate > 0) sum.x = sum.y;
+  return sum;
 }
 
 }  // namespace
 
-Block::Block(Context& context, parallel::UnitId unit, int layer)
-    : parallel::Layer(unit),
-      context_(context),
-      prefix_(context.config.names.blocks + "." + std::to_string(layer) + "."),
-      attention_(context, unit, layer, prefix_),
-      mlp_(make_feed_forward(context, unit, layer, prefix_)),
-      attention_norm_(context, unit, prefix_ + context.config.names.attention_norm,
-                      context.config.hidden_size, context.between_layers()),
-      mlp_norm_(context, unit, prefix_ + context.config.names.mlp_norm, context.config.hidden_size,
-                context.between_layers()) {}
+Block::Block(const BlockPlace& place, ForwardContexts& micro_batches)
+    : Layer(place.unit), context_(place.context), micro_batches_(micro_batches), layer_(place.layer) {
+  const BlockSpec& spec = place.config.blocks[layer_];
+  dropout_rate_ = spec.residual_dropout;
+  auto& [attention, mlp] = branches_;
+  attention.body = std::make_unique<SelfAttention>(place, spec.attention);
+  attention.dropout_site = DropoutSite::attention_out;
+  mlp.body = make_mlp(place, spec);
+  mlp.dropout_site = DropoutSite::mlp_out;
+  const auto add = [&](std::optional<NormLayer>& norm, const std::optional<NormSpec>& wanted) {
+    if (wanted)
+      norm.emplace(context_, unit(), place.named(*wanted), place.config.hidden_size,
+                   context_.between_layers());
+  };
+  add(attention.before, spec.before_attention);
+  add(attention.after, spec.after_attention);
+  add(mlp.before, spec.before_mlp);
+  add(mlp.after, spec.after_mlp);
+}
 
+// The sum with the residual is fused into the body's last kernel if it can be, and otherwise into the next
+// norm.
 parallel::LayerOutput Block::forward(int micro_batch, const Tensor& x, parallel::Mode mode) {
-  auto record = std::make_unique<BlockRecord>();
-  Tensor normed = attention_norm_.forward(x, record->attention_norm);
-  record->attention_input = context_.kept_unless_cheap(normed);
-  const BiasDropoutAdd middle = attention_.forward(micro_batch, normed, x, mode, record->attention);
+  ForwardContext& forward = micro_batches_[micro_batch];
+  auto saved = std::make_unique<BlockRecord>();
+  BiasDropoutAdd stream{.y = x};
+  for (size_t i = 0; i < branches_.size(); ++i) {
+    const Branch& branch = branches_.at(i);
+    BranchRecord& record = saved->branches.at(i);
+    if (!branch.before && stream.x) context_.device.bias_dropout_add(stream);
+    const Tensor input = branch.before ? branch.before->forward_after(stream, record.before) : stream.y;
+    const Tensor residual = std::exchange(stream, {}).y;
+    record.input = branch.before ? forward.kept_unless_cheap(input) : input;
 
-  normed = mlp_norm_.forward_after(middle, record->mlp_norm);
-  record->mlp_input = context_.kept_unless_cheap(normed);
-  parallel::LayerOutput output = mlp_->forward(micro_batch, normed, middle.y, mode);
-  record->mlp = std::move(output.saved);
-  return {std::move(output.y), std::move(record)};
+    const Dropout dropout = forward.dropout(dropout_rate_, branch.dropout_site, layer_);
+    const bool ends_replay = mode == parallel::Mode::replay && i + 1 == branches_.size();
+    const bool offers_residual = dropout.rate == 0 && !branch.after;
+    auto [sum, body] = branch.body->forward(forward, {.x = input,
+                                                      .addend = offers_residual ? residual : Tensor{},
+                                                      .mode = mode,
+                                                      .needs_output = !ends_replay || branch.after});
+    record.body = std::move(body);
+    if (branch.after)
+      sum = {branch.after->forward_after(pending_sum({.y = sum.y, .bias = sum.bias}), record.after)};
+    if (ends_replay) break;
+    stream = pending_sum({.y = sum.y,
+                          .bias = sum.bias,
+                          .addend = offers_residual && sum.has_epilogue ? Tensor{} : residual,
+                          .dropout = dropout,
+                          .places = forward.places_for(dropout)});
+  }
+  if (stream.x) context_.device.bias_dropout_add(stream);
+  return {stream.y, std::move(saved)};
 }
 
 Tensor Block::backward(int micro_batch, parallel::Saved& saved, const Tensor& dy,
                        parallel::WgradQueue& queue) {
-  auto& record = static_cast<BlockRecord&>(saved);
-  if (!record.mlp_input) record.mlp_input = mlp_norm_.repeat(record.mlp_norm);
-  const Tensor dmiddle =
-      mlp_->backward(micro_batch, std::exchange(record.mlp_input, {}), *record.mlp, dy, queue);
-  record.mlp.reset();
-  mlp_norm_.backward(std::exchange(record.mlp_norm, {}), dmiddle, dy);
-
-  if (!record.attention_input) record.attention_input = attention_norm_.repeat(record.attention_norm);
-  Tensor dx =
-      attention_.backward(micro_batch, record.attention_input, std::move(record.attention), dmiddle, queue);
-  attention_norm_.backward(record.attention_norm, dx, dmiddle);
-  return dx;
+  ForwardContext& forward = micro_batches_[micro_batch];
+  Tensor dstream = dy;
+  for (size_t i = branches_.size(); i-- > 0;) {
+    const Branch& branch = branches_.at(i);
+    BranchRecord record = std::move(static_cast<BlockRecord&>(saved).branches.at(i));
+    if (!record.input) record.input = branch.before->repeat(record.before);
+    Tensor dout = forward.dropped(forward.dropout(dropout_rate_, branch.dropout_site, layer_), dstream);
+    if (branch.after) {
+      const Tensor dnormed = std::exchange(dout, context_.device.allocate_like(dout));
+      branch.after->backward(record.after, dnormed, dout);
+    }
+    const Tensor dx = branch.body->backward(forward, std::exchange(record.input, {}), std::move(record.body),
+                                            std::move(dout), queue);
+    if (branch.before) {
+      branch.before->backward(record.before, dx, dx, dstream);
+    } else {
+      context_.device.bias_dropout_add({.x = dx, .y = dx, .addend = dstream});
+    }
+    dstream = dx;
+  }
+  return dstream;
 }
 
 }  // namespace weft::model

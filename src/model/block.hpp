@@ -1,25 +1,34 @@
-// One transformer block: attention and a feed-forward network, each after a norm and beside the residual.
+// One transformer block. It owns the residual stream: the norms and dropout around its sublayers, and the
+// sums.
 #pragma once
 
-#include "model/attention/self_attention.hpp"
-#include "model/feed_forward.hpp"
+#include <array>
+
+#include "model/norm_layer.hpp"
+#include "model/sublayer.hpp"
 
 namespace weft::model {
 
 class Block final : public parallel::Layer {
  public:
-  Block(Context& context, parallel::UnitId unit, int layer);
+  Block(const BlockPlace& place, ForwardContexts& micro_batches);
 
   parallel::LayerOutput forward(int micro_batch, const Tensor& x, parallel::Mode mode) override;
   Tensor backward(int micro_batch, parallel::Saved& saved, const Tensor& dy,
                   parallel::WgradQueue& queue) override;
 
  private:
-  Context& context_;
-  std::string prefix_;
-  SelfAttention attention_;
-  std::unique_ptr<FeedForward> mlp_;
-  NormLayer attention_norm_, mlp_norm_;
+  struct Branch {
+    std::unique_ptr<Sublayer> body;
+    DropoutSite dropout_site;
+    std::optional<NormLayer> before, after;
+  };
+
+  const parallel::ParallelContext& context_;
+  ForwardContexts& micro_batches_;
+  int layer_;
+  float dropout_rate_;
+  std::array<Branch, 2> branches_;
 };
 
 }  // namespace weft::model

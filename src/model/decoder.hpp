@@ -5,7 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "model/context.hpp"
+#include "model/config.hpp"
+#include "model/decoder_options.hpp"
+#include "model/head/objective.hpp"
 #include "parallel/pipeline/pipeline.hpp"
 
 namespace weft::model {
@@ -19,25 +21,37 @@ class Decoder {
   // Collective. The weights are allocated, and still have to be filled through `store()`.
   Decoder(Device& device, parallel::Mesh& mesh, DecoderConfig config, const DecoderOptions& options,
           const parallel::StoreOptions& store_options);
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
 
-  const DecoderConfig& config() const { return context_.config; }
+  const DecoderConfig& config() const { return config_; }
   Device& device() const { return context_.device; }
   parallel::Mesh& mesh() const { return context_.mesh; }
   parallel::ParameterStore& store() { return store_; }
+  // Those that the layers add to in training.
+  parallel::Metrics::Fields metrics() const;
 
   // Every rank gives the same number of micro-batches, some of which may be empty. `train` leaves the reduced
-  // gradients in the store. `evaluate` returns the logits, if the pass asks for them.
-  RoutingTotals train(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
-  std::vector<Tensor> evaluate(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
+  // gradients in the store.
+  void train(const Pass& pass, const std::vector<MicroBatch>& micro_batches) {
+    run(pass, micro_batches, true);
+  }
+  void evaluate(const Pass& pass, const std::vector<MicroBatch>& micro_batches) {
+    run(pass, micro_batches, false);
+  }
   // On one rank: adds `ids` to the text in `cache`, and returns the logits after the last, fp32 [1,
   // vocabulary].
   Tensor extend(KvCache& cache, std::span<const int32_t> ids);
 
  private:
-  void begin_pass(const Pass& pass, const std::vector<MicroBatch>& micro_batches);
+  void run(const Pass& pass, const std::vector<MicroBatch>& micro_batches, bool trains);
 
+  DecoderConfig config_;
+  DecoderOptions options_;
   parallel::ParameterStore store_;
-  Context context_;
+  parallel::ParallelContext context_;
+  std::vector<Tensor> rope_tables_;
+  ForwardContexts micro_batches_;
   std::vector<std::unique_ptr<parallel::Layer>> layers_;
   std::unique_ptr<parallel::Pipeline> pipeline_;
 };

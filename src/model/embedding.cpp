@@ -2,52 +2,56 @@
 
 namespace weft::model {
 
-Embedding::Embedding(Context& context, parallel::UnitId unit) : parallel::Layer(unit), context_(context) {
-  const DecoderConfig& config = context.config;
+Embedding::Embedding(const parallel::ParallelContext& context, const DecoderConfig& config,
+                     parallel::UnitId unit, ForwardContexts& micro_batches)
+    : Layer(unit), context_(context), config_(config), micro_batches_(micro_batches) {
   const auto declare = [&](const std::string& name, int64_t rows, parallel::Axis axis, int64_t zero_row) {
     const parallel::Placement placement = axis == parallel::Axis::none
                                               ? context.between_layers()
                                               : parallel::Placement{axis, context.mesh.tp().size()};
-    return context.store.declare(unit, {name + ".weight",
-                                        {rows, config.hidden_size},
-                                        {.init_std = config.init_std, .zero_row = zero_row},
-                                        placement});
+    return context.store.declare(unit, {.name = name + ".weight",
+                                        .shape = {rows, config.hidden_size},
+                                        .role = parallel::Role::embedding,
+                                        .initializer = {.init_std = config.init_std, .zero_row = zero_row},
+                                        .placement = placement});
   };
-  const parallel::TensorPlan& plan = context.options.plan;
+  const parallel::TensorPlan& plan = context.plan;
   tokens_ = declare(config.names.token_embedding, config.vocab_size, plan.token_table, config.padding_token);
   if (config.learned_positions()) {
     positions_ = declare(config.names.position_embedding, config.max_positions, plan.position_table, -1);
   }
 }
 
-parallel::LayerOutput Embedding::forward(int micro_batch, const Tensor& /*x*/, parallel::Mode mode) {
-  DeviceBatch& batch = context_.batches[micro_batch];
+parallel::LayerOutput Embedding::forward(int micro_batch, const Tensor& /*x*/, parallel::Mode /*mode*/) {
+  ForwardContext& forward = micro_batches_[micro_batch];
+  DeviceBatch& batch = forward.batch;
   const auto look_up_split_tables = [&](Range rows, const Tensor& block) {
     look_up(tokens_, batch.ids().slice_rows(rows), block, false);
     if (positions_are_split()) look_up(*positions_, batch.positions().slice_rows(rows), block, true);
   };
   Tensor y;
-  if (context_.options.plan.token_table == parallel::Axis::cols) {
-    y = context_.activation(batch.tokens(), context_.config.hidden_size);
+  if (context_.plan.token_table == parallel::Axis::cols) {
+    y = context_.activation(batch.tokens(), config_.hidden_size);
     look_up_split_tables({0, y.rows}, y);
     context_.gather_columns(y.slice_cols(own_box(tokens_).cols), y);
   } else {
-    y = context_.reduce_tokens(batch.tokens(), context_.config.hidden_size, look_up_split_tables);
+    y = context_.reduce_tokens(batch.tokens(), config_.hidden_size, look_up_split_tables);
   }
   if (positions_ && !positions_are_split())
     look_up(*positions_, context_.own_rows(batch.positions()), y, true);
-  return {context_.dropped(micro_batch, context_.dropout(DropoutSite::embedding, 0, mode), y),
+  return {forward.dropped(forward.dropout(config_.embedding_dropout, DropoutSite::embedding, 0), y),
           std::make_unique<parallel::Saved>()};
 }
 
 Tensor Embedding::backward(int micro_batch, parallel::Saved& /*saved*/, const Tensor& dy,
                            parallel::WgradQueue& queue) {
   queue.add([this, micro_batch, dy] {
-    const DeviceBatch& batch = context_.batches[micro_batch];
+    ForwardContext& forward = micro_batches_[micro_batch];
+    const DeviceBatch& batch = forward.batch;
     const Tensor own =
-        context_.dropped(micro_batch, context_.dropout(DropoutSite::embedding, 0, parallel::Mode::train), dy);
+        forward.dropped(forward.dropout(config_.embedding_dropout, DropoutSite::embedding, 0), dy);
     const Tensor all = context_.gather_tokens(own, batch.tokens());
-    add_gradient(tokens_, batch.sorted_ids({0, all.rows}, context_.config.padding_token), all);
+    add_gradient(tokens_, batch.sorted_ids({0, all.rows}, config_.padding_token), all);
     if (positions_are_split()) {
       add_gradient(*positions_, batch.sorted_positions({0, all.rows}), all);
     } else if (positions_) {
@@ -60,18 +64,23 @@ Tensor Embedding::backward(int micro_batch, parallel::Saved& /*saved*/, const Te
 void Embedding::look_up(parallel::ParameterId table, const Tensor& ids, const Tensor& y,
                         bool accumulate) const {
   const Box box = own_box(table);
-  context_.device.lookup(
-      {context_.store.weight(table), ids, box.rows.begin, y.slice_cols(box.cols), accumulate});
+  context_.device.lookup({.table = context_.store.weight(table),
+                          .ids = ids,
+                          .first_id = box.rows.begin,
+                          .y = y.slice_cols(box.cols),
+                          .accumulate = accumulate});
 }
 
 void Embedding::add_gradient(parallel::ParameterId table, const SortedIds& ids, const Tensor& dy) const {
   parallel::ParameterStore& store = context_.store;
+  const parallel::Gradient gradient = store.gradient(table);
+  if (!gradient.values) return;
   const Box box = own_box(table);
   context_.device.lookup_backward({.dy = dy.slice_cols(box.cols),
                                    .ids = ids.ids,
                                    .order = ids.order,
                                    .first_id = box.rows.begin,
-                                   .dtable = store.gradient_to_add_to(store.gradient(table))});
+                                   .dtable = store.gradient_to_add_to(gradient)});
 }
 
 }  // namespace weft::model

@@ -3,13 +3,16 @@
 
 #include <optional>
 
-#include "model/context.hpp"
+#include "model/config.hpp"
+#include "model/forward_context.hpp"
+#include "parallel/layer.hpp"
 
 namespace weft::model {
 
 class Embedding final : public parallel::Layer {
  public:
-  Embedding(Context& context, parallel::UnitId unit);
+  Embedding(const parallel::ParallelContext& context, const DecoderConfig& config, parallel::UnitId unit,
+            ForwardContexts& micro_batches);
 
   parallel::ParameterId token_table() const { return tokens_; }
   parallel::LayerOutput forward(int micro_batch, const Tensor& x, parallel::Mode mode) override;
@@ -20,7 +23,7 @@ class Embedding final : public parallel::Layer {
  private:
   // Positions that are split as the tokens are join them before the ranks' parts are put together.
   bool positions_are_split() const {
-    return positions_ && context_.options.plan.position_table != parallel::Axis::none;
+    return positions_ && context_.plan.position_table != parallel::Axis::none;
   }
   // The part of the table that this rank holds.
   Box own_box(parallel::ParameterId table) const {
@@ -29,7 +32,9 @@ class Embedding final : public parallel::Layer {
   void look_up(parallel::ParameterId table, const Tensor& ids, const Tensor& y, bool accumulate) const;
   void add_gradient(parallel::ParameterId table, const SortedIds& ids, const Tensor& dy) const;
 
-  Context& context_;
+  const parallel::ParallelContext& context_;
+  const DecoderConfig& config_;
+  ForwardContexts& micro_batches_;
   parallel::ParameterId tokens_;
   std::optional<parallel::ParameterId> positions_;
 };

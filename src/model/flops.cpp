@@ -5,15 +5,16 @@
 namespace weft::model {
 
 double multiplies_per_block(const DecoderConfig& config, int64_t seq_len) {
-  const double queries = static_cast<double>(config.heads) * config.head_dim;
-  const double keys = static_cast<double>(config.kv_heads) * config.head_dim;
   double total = 0;
-  for (const BlockConfig& block : config.blocks) {
+  for (const BlockSpec& block : config.blocks) {
+    const AttentionSpec& attention = block.attention;
+    const double queries = static_cast<double>(attention.heads) * attention.head_dim;
+    const double keys = static_cast<double>(attention.kv_heads) * attention.head_dim;
     const auto seen = static_cast<double>(
-        block.sliding_window > 0 ? std::min(block.sliding_window, seq_len / 2) : seq_len / 2);
-    const int64_t hidden = block.has_experts ? config.experts.top_k * config.experts.intermediate_size
-                                             : config.intermediate_size;
-    const double mlp = (config.gated_mlp() ? 3.0 : 2.0) * static_cast<double>(hidden);
+        attention.sliding_window > 0 ? std::min(attention.sliding_window, seq_len / 2) : seq_len / 2);
+    const int64_t hidden =
+        (block.moe() != nullptr ? block.moe()->top_k : 1) * block.one_mlp().intermediate_size;
+    const double mlp = (block.one_mlp().gate ? 3.0 : 2.0) * static_cast<double>(hidden);
     total += static_cast<double>(config.hidden_size) * (2 * queries + 2 * keys + mlp) + 2 * queries * seen;
   }
   return total / config.layers();

@@ -1,74 +1,61 @@
 #include "model/mlp.hpp"
 
+#include <utility>
+
 namespace weft::model {
 namespace {
 
 struct MlpRecord final : parallel::Saved {
-  Tensor hidden;     // Before the activation.
+  Tensor preactivation;
   Tensor activated;  // Absent with selective recomputation.
 };
 
-parallel::LinearSpec up_spec(const Context& context, const std::string& prefix) {
-  const DecoderConfig& config = context.config;
-  parallel::LinearSpec spec{.in_features = config.hidden_size,
-                            .has_bias = config.mlp_bias,
-                            .input_major = config.input_major_weights,
-                            .init_std = config.init_std,
-                            .split = context.options.plan.mlp_up};
-  for (const std::string& name : config.names.mlp_up)
-    spec.projections.push_back({prefix + name, config.intermediate_size});
+LinearSpec up_spec(const BlockPlace& place, const MlpSpec& mlp) {
+  LinearSpec spec{.in_features = place.config.hidden_size,
+                  .has_bias = mlp.bias,
+                  .input_major = place.config.input_major_weights,
+                  .init_std = place.config.init_std,
+                  .split = place.context.plan.mlp_up};
+  if (mlp.gate) spec.projections.push_back({place.name_of(*mlp.gate), mlp.intermediate_size});
+  spec.projections.push_back({place.name_of(mlp.up), mlp.intermediate_size});
   return spec;
-}
-
-parallel::LinearSpec down_spec(const Context& context, const std::string& prefix) {
-  const DecoderConfig& config = context.config;
-  return {.projections = {{prefix + config.names.mlp_down, config.hidden_size}},
-          .in_features = config.intermediate_size,
-          .has_bias = config.mlp_bias,
-          .input_major = config.input_major_weights,
-          .init_std = config.residual_init_std,
-          .split = context.options.plan.mlp_down};
 }
 
 }  // namespace
 
-Mlp::Mlp(Context& context, parallel::UnitId unit, int layer, const std::string& prefix)
-    : context_(context),
-      layer_(layer),
-      up_(context, unit, up_spec(context, prefix)),
-      down_(context, unit, down_spec(context, prefix)) {}
+Mlp::Mlp(const BlockPlace& place, const MlpSpec& spec)
+    : context_(place.context),
+      activation_(spec.activation),
+      gated_(spec.gate.has_value()),
+      up_(context_, place.unit, up_spec(place, spec)),
+      down_(context_, place.unit,
+            {.projections = {{place.name_of(spec.down), place.config.hidden_size}},
+             .in_features = spec.intermediate_size,
+             .has_bias = spec.bias,
+             .input_major = place.config.input_major_weights,
+             .init_std = place.config.residual_init_std,
+             .split = context_.plan.mlp_down}) {}
 
-Tensor Mlp::new_activated(int64_t tokens) const {
-  return context_.activation(tokens, up_.out_features() / (context_.config.gated_mlp() ? 2 : 1));
-}
-
-parallel::LayerOutput Mlp::forward(int micro_batch, const Tensor& x, const Tensor& residual,
-                                   parallel::Mode mode) const {
-  auto saved = std::make_unique<MlpRecord>();
-  MlpRecord& record = *saved;
-  const int64_t tokens = context_.batches[micro_batch].tokens();
+Sublayer::Output Mlp::forward(ForwardContext& forward, const Input& input) const {
+  auto record = std::make_unique<MlpRecord>();
+  const int64_t tokens = forward.batch.tokens();
   const Tensor activated = new_activated(tokens);
-  record.hidden = up_.forward(x, tokens, {.activated = activated, .activation = context_.config.activation});
-  record.activated = context_.kept_unless_cheap(activated);
-  if (mode == parallel::Mode::replay) return {.saved = std::move(saved)};
-  const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, mode);
-  return {down_.forward(activated, tokens, context_.residual_epilogue(micro_batch, dropout, residual)),
-          std::move(saved)};
+  record->preactivation = up_.forward(input.x, tokens, activated, activation_);
+  record->activated = forward.kept_unless_cheap(activated);
+  return {input.needs_output ? down_.forward_open(activated, tokens, input.addend) : OpenSum{},
+          std::move(record)};
 }
 
-Tensor Mlp::backward(int micro_batch, const Tensor& x, parallel::Saved& saved, const Tensor& dy,
-                     parallel::WgradQueue& queue) const {
-  auto& record = static_cast<MlpRecord&>(saved);
-  const Activation activation = context_.config.activation;
+Tensor Mlp::backward(ForwardContext& /*forward*/, const Tensor& x, std::unique_ptr<parallel::Saved> saved,
+                     Tensor dy, parallel::WgradQueue& queue) const {
+  auto& record = static_cast<MlpRecord&>(*saved);
   if (!record.activated) {
-    record.activated = new_activated(record.hidden.rows);
-    context_.device.activate({activation, record.hidden, record.activated});
+    record.activated = new_activated(record.preactivation.rows);
+    context_.device.activate({.activation = activation_, .x = record.preactivation, .y = record.activated});
   }
-  const Dropout dropout = context_.dropout(DropoutSite::mlp_out, layer_, parallel::Mode::train);
-  down_.backward_through(activation, record.hidden, record.activated,
-                         context_.dropped(micro_batch, dropout, dy), queue);
-  record.activated = {};
-  return up_.backward(x, record.hidden, queue);
+  down_.backward_through(activation_, record.preactivation, std::exchange(record.activated, {}),
+                         std::exchange(dy, {}), queue);
+  return up_.backward(x, record.preactivation, queue);
 }
 
 }  // namespace weft::model

@@ -1,25 +1,27 @@
-// A block's feed-forward network, plain or gated.
+// A block's MLP, plain or gated as in SwiGLU.
 #pragma once
 
-#include "model/feed_forward.hpp"
+#include "model/sublayer.hpp"
 
 namespace weft::model {
 
-class Mlp final : public FeedForward {
+class Mlp final : public Sublayer {
  public:
-  Mlp(Context& context, parallel::UnitId unit, int layer, const std::string& prefix);
+  Mlp(const BlockPlace& place, const MlpSpec& spec);
 
-  parallel::LayerOutput forward(int micro_batch, const Tensor& x, const Tensor& residual,
-                                parallel::Mode mode) const override;
-  Tensor backward(int micro_batch, const Tensor& x, parallel::Saved& saved, const Tensor& dy,
+  Output forward(ForwardContext& forward, const Input& input) const override;
+  Tensor backward(ForwardContext& forward, const Tensor& x, std::unique_ptr<parallel::Saved> saved, Tensor dy,
                   parallel::WgradQueue& queue) const override;
 
  private:
-  Tensor new_activated(int64_t tokens) const;
+  Tensor new_activated(int64_t tokens) const {
+    return context_.activation(tokens, up_.out_features() / (gated_ ? 2 : 1));
+  }
 
-  Context& context_;
-  int layer_;
-  parallel::Linear up_, down_;
+  const parallel::ParallelContext& context_;
+  Activation activation_;
+  bool gated_;
+  Linear up_, down_;
 };
 
 }  // namespace weft::model

@@ -2,13 +2,18 @@
 
 namespace weft::model {
 
-NormLayer::NormLayer(Context& context, parallel::UnitId unit, const std::string& name, int64_t width,
-                     const parallel::Placement& placement)
-    : context_(context),
-      width_(width),
-      weight_(context.store.declare(unit, {name + ".weight", {width}, {.constant = 1}, placement})) {
-  if (context.config.layer_norm)
-    bias_ = context.store.declare(unit, {name + ".bias", {width}, {}, placement});
+NormLayer::NormLayer(const parallel::ParallelContext& context, parallel::UnitId unit, const NormSpec& spec,
+                     int64_t width, const parallel::Placement& placement)
+    : context_(context), width_(width), epsilon_(spec.epsilon) {
+  const auto declare = [&](const char* suffix, float value) {
+    return context.store.declare(unit, {.name = spec.name + suffix,
+                                        .shape = {width},
+                                        .role = parallel::Role::norm,
+                                        .initializer = {.constant = value},
+                                        .placement = placement});
+  };
+  weight_ = declare(".weight", 1);
+  if (spec.layer_norm) bias_ = declare(".bias", 0);
 }
 
 Tensor NormLayer::forward_after(const BiasDropoutAdd& sum, Record& record, Tensor y) const {
@@ -17,14 +22,14 @@ Tensor NormLayer::forward_after(const BiasDropoutAdd& sum, Record& record, Tenso
   if (!y) y = device.allocate_like(x);
   record.x = x;
   record.rstd = device.allocate(DType::fp32, x.rows, x.cols / width_);
-  if (context_.config.layer_norm) record.mean = device.allocate_like(record.rstd);
+  if (bias_) record.mean = device.allocate_like(record.rstd);
   device.norm({.x = x,
                .weight = context_.store.weight(weight_),
                .bias = bias_ ? context_.store.weight(*bias_) : Tensor{},
                .y = y,
                .mean = record.mean,
                .rstd = record.rstd,
-               .epsilon = context_.config.norm_epsilon,
+               .epsilon = epsilon_,
                .sum = sum});
   return y;
 }
@@ -34,18 +39,24 @@ Tensor NormLayer::repeat(const Record& record) const {
   return forward(record.x, again);
 }
 
-void NormLayer::backward(const Record& record, const Tensor& dy, const Tensor& addend) const {
-  parallel::ParameterStore& store = context_.store;
-  context_.device.norm_backward(
-      {.x = record.x,
-       .weight = store.weight(weight_),
-       .mean = record.mean,
-       .rstd = record.rstd,
-       .dy = dy,
-       .addend = addend,
-       .dx = dy,
-       .dweight = store.gradient_to_add_to(store.gradient(weight_)),
-       .dbias = bias_ ? store.gradient_to_add_to(store.gradient(*bias_)) : Tensor{}});
+// The kernel always sums a gradient, so that of a frozen vector is thrown away.
+Tensor NormLayer::gradient_of(parallel::ParameterId id) const {
+  const parallel::Gradient gradient = context_.store.gradient(id);
+  return gradient.values ? context_.store.gradient_to_add_to(gradient)
+                         : context_.device.zeros(DType::fp32, 1, width_, Purpose::workspace);
+}
+
+void NormLayer::backward(const Record& record, const Tensor& dy, const Tensor& dx,
+                         const Tensor& addend) const {
+  context_.device.norm_backward({.x = record.x,
+                                 .weight = context_.store.weight(weight_),
+                                 .mean = record.mean,
+                                 .rstd = record.rstd,
+                                 .dy = dy,
+                                 .addend = addend,
+                                 .dx = dx,
+                                 .dweight = gradient_of(weight_),
+                                 .dbias = bias_ ? gradient_of(*bias_) : Tensor{}});
 }
 
 }  // namespace weft::model

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <utility>
 
-#include "model/context.hpp"
+#include "model/config.hpp"
+#include "parallel/tensor/parallel_context.hpp"
 
 namespace weft::model {
 
@@ -15,8 +15,9 @@ class NormLayer {
     Tensor x, mean, rstd;
   };
 
-  NormLayer(Context& context, parallel::UnitId unit, const std::string& name, int64_t width,
-            const parallel::Placement& placement);
+  // `spec` has the whole name.
+  NormLayer(const parallel::ParallelContext& context, parallel::UnitId unit, const NormSpec& spec,
+            int64_t width, const parallel::Placement& placement);
 
   // x: [tokens, a multiple of the width]. Writes to y if one is given.
   Tensor forward(const Tensor& x, Record& record, Tensor y = {}) const {
@@ -26,14 +27,17 @@ class NormLayer {
   Tensor forward_after(const BiasDropoutAdd& sum, Record& record, Tensor y = {}) const;
   // The forward pass's output once more.
   Tensor repeat(const Record& record) const;
-  // Turns dy into dx, in place, and adds `addend` to it.
-  void backward(const Record& record, const Tensor& dy, const Tensor& addend = {}) const;
+  // dx may be dy. `addend`, if it is given, is added to it.
+  void backward(const Record& record, const Tensor& dy, const Tensor& dx, const Tensor& addend = {}) const;
 
  private:
-  Context& context_;
+  Tensor gradient_of(parallel::ParameterId id) const;
+
+  const parallel::ParallelContext& context_;
   int64_t width_;
+  float epsilon_;
   parallel::ParameterId weight_;
-  std::optional<parallel::ParameterId> bias_;
+  std::optional<parallel::ParameterId> bias_;  // LayerNorm's.
 };
 
 }  // namespace weft::model

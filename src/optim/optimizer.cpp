@@ -6,22 +6,13 @@
 
 namespace weft::optim {
 
-TotalsOnDevice::TotalsOnDevice(Device& device, int64_t host_terms)
-    : device_(device), values_(device.zeros(DType::fp64, 1, 2 + host_terms, Purpose::workspace)) {}
-
-StepTotals TotalsOnDevice::read() const {
-  std::vector<double> values(values_.cols);
-  device_.download(values_, values.data());
-  return {values[0], values[1], {values.begin() + 2, values.end()}};
-}
-
-void apply_update(Device& device, parallel::ParameterStore& store, Group& world, const TotalsOnDevice& totals,
+void apply_update(Device& device, parallel::ParameterStore& store, Group& world, parallel::Metrics& metrics,
                   const OptimizerConfig& optimizer, const Update& update) {
-  store.add_gradient_squares(totals.gradient_squares());
-  totals.sum_over(world);
+  store.add_gradient_squares(metrics.on_device("gradient_squares"));
+  metrics.sum_over(world);
   const Tensor factor = device.allocate(DType::fp32, 1, 1, Purpose::workspace);
-  device.gradient_factor({.squares = totals.gradient_squares(),
-                          .loss = totals.loss(),
+  device.gradient_factor({.squares = metrics.on_device("gradient_squares"),
+                          .loss = metrics.on_device("loss"),
                           .factor = factor,
                           .loss_scale = update.loss_scale,
                           .max_norm = optimizer.clip_grad_norm});

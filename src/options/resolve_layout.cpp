@@ -63,7 +63,7 @@ parallel::MeshShape plan_mesh(const Options::Parallel& parallel, const std::vect
 }
 
 int plan_expert_split(int64_t ep, const model::DecoderConfig& model, int dp) {
-  const int experts = model.experts.count;
+  const int experts = model.experts();
   if (experts == 0 && ep > 1)
     refuse("parallel.ep is {}, but a {} model has no experts; use 1", ep, model.family);
   if (dp % ep != 0 || experts % ep != 0) {
@@ -85,10 +85,12 @@ void plan_tensor_split(const Options::Parallel& parallel, const model::DecoderCo
         "megatron plan",
         parallel.tp_plan);
   }
-  if (decoder.plan.splits_heads() && model.heads % parallel.tp != 0) {
+  int heads = 0;
+  for (const model::BlockSpec& block : model.blocks) heads = std::gcd(heads, block.attention.heads);
+  if (decoder.plan.splits_heads() && heads % parallel.tp != 0) {
     refuse("parallel.tp is {}, which does not divide the model's {}; use {} (on {}, {})", parallel.tp,
-           count_of(model.heads, "attention head"), list_divisors(model.heads), count_of(ranks, "rank"),
-           list_divisors(std::gcd(model.heads, ranks)));
+           count_of(heads, "attention head"), list_divisors(heads), count_of(ranks, "rank"),
+           list_divisors(std::gcd(heads, ranks)));
   }
 }
 
@@ -150,7 +152,7 @@ int64_t plan_micro_batch(const Options& options, const model::DecoderConfig& mod
     sequences = std::min(sequences, ceil_div(options.train.global_batch, mesh.dp));
   // Rows are numbered in 32 bits, and a router counts its tokens in fp32.
   const int64_t most_tokens =
-      model.experts.count > 0 ? std::min(1 << 24, INT32_MAX / model.experts.top_k) : INT32_MAX;
+      model.experts() > 0 ? std::min(1 << 24, INT32_MAX / model.moe()->top_k) : INT32_MAX;
   if (sequences > most_tokens / seq_len) {
     refuse(
         "train.micro_batch={} and data.seq_len={} make more than the {} tokens that one pass can take; lower "
@@ -230,7 +232,9 @@ void resolve_loss_scale(Options& options) {
 
 void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model) {
   if (model.learned_positions() || seq_len <= model.max_positions ||
-      static_cast<double>(seq_len) <= model.rope.stretched_positions)
+      std::ranges::any_of(model.ropes, [&](const auto& rope) {
+        return static_cast<double>(seq_len) <= rope.stretched_positions;
+      }))
     return;
   log_line(
       fmt::format("warning: data.seq_len is {0}, beyond the model's max_position_embeddings of {1}, where "

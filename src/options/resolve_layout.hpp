@@ -4,6 +4,7 @@
 
 #include "core/device.hpp"
 #include "engine/layout.hpp"
+#include "model/config.hpp"
 #include "options/options.hpp"
 
 namespace weft::options {

@@ -49,7 +49,7 @@ class MeshLister {
         parallel.inner_ring = given_.parallel.inner_ring;
         const int64_t left = ranks / parallel.tp / parallel.cp;
         each("parallel.pp", parallel.pp, divisors_up_to(left, model_.layers()), [&] {
-          const int64_t both = std::gcd<int64_t>(left / parallel.pp, std::max(1, model_.experts.count));
+          const int64_t both = std::gcd<int64_t>(left / parallel.pp, std::max(1, model_.experts()));
           each("parallel.ep", parallel.ep, divisors_up_to(both, both), [&] { add_tensor_splits(); });
         });
       });
@@ -73,7 +73,8 @@ class MeshLister {
     options::Options::Parallel& parallel = trial_.parallel;
     std::vector<std::string> modes{"all_reduce"};
     if (parallel.tp > 1) modes.emplace_back("reduce_scatter");
-    each("parallel.tp_plan", parallel.tp_plan, {model_.heads % parallel.tp == 0 ? "megatron" : "mixed"},
+    each("parallel.tp_plan", parallel.tp_plan,
+         {model_.blocks.front().attention.heads % parallel.tp == 0 ? "megatron" : "mixed"},
          [&] { each("parallel.tp_mode", parallel.tp_mode, modes, [&] { add_schedules(); }); });
   }
 

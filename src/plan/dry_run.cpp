@@ -5,10 +5,9 @@
 namespace weft::plan {
 namespace {
 
-// The table keeps its size on the device, and costs the host next to nothing to fill.
-model::DecoderConfig with_cheap_rope_table(model::DecoderConfig config) {
-  if (!config.learned_positions()) config.rope.inverse_frequencies = {0};
-  return config;
+model::DecoderOptions for_dry_run(model::DecoderOptions options) {
+  options.is_dry_run = true;
+  return options;
 }
 
 }  // namespace
@@ -21,7 +20,7 @@ DryRun::DryRun(const Workload& work, int rank)
     : work_(work),
       device_(work.device, parallel::place_of(rank, work.layout.mesh).dp % work.layout.mesh.ep),
       mesh_(counting_groups(sent_), work.layout.mesh, rank),
-      decoder_(device_, mesh_, with_cheap_rope_table(work.model), work.layout.decoder, work.layout.store) {}
+      decoder_(device_, mesh_, work.model, for_dry_run(work.layout.decoder), work.layout.store) {}
 
 // Of the sizes that `deal` gives them. Every sequence is full, and one document.
 std::vector<model::MicroBatch> DryRun::first_micro_batches(int64_t sequences, int64_t most) const {
@@ -46,22 +45,24 @@ void DryRun::step(int64_t micro_batches, ExpertChoice choice) {
   const std::vector<model::MicroBatch> taken = first_micro_batches(work_.global_batch, micro_batches);
   device_.assume(choice);
   for (auto& [group, bytes] : sent_) bytes = 0;
-  const optim::TotalsOnDevice totals(device_, int64_t{work_.model.layers()} * work_.model.experts.count + 2);
-  decoder_.train({.loss = totals.loss()}, taken);
+  model::NextTokenLoss objective;
+  parallel::Metrics metrics(device_, {objective.metrics(), optim::update_metrics(), decoder_.metrics()});
+  decoder_.train({.objective = &objective, .metrics = &metrics}, taken);
 
   const double scale = static_cast<double>(micro_batches_of(work_.layout, work_.global_batch)) /
                        static_cast<double>(taken.size());
   for (auto& [group, bytes] : sent_) {
     if (repeats_for_each_micro_batch(group)) bytes = static_cast<int64_t>(static_cast<double>(bytes) * scale);
   }
-  optim::apply_update(device_, decoder_.store(), mesh_.world(), totals, {}, {});
+  optim::apply_update(device_, decoder_.store(), mesh_.world(), metrics, {}, {});
   sent_in_step_ = sent_;
 }
 
 void DryRun::validate(int64_t micro_batches) {
   const int64_t round = engine::kValidationMicroBatches * work_.layout.micro_batch * mesh_.shape().dp;
-  const optim::TotalsOnDevice totals(device_);
-  decoder_.evaluate({.loss = totals.loss()},
+  model::NextTokenLoss objective;
+  parallel::Metrics metrics(device_, {objective.metrics()});
+  decoder_.evaluate({.objective = &objective, .metrics = &metrics},
                     first_micro_batches(std::min(round, work_.validation_sequences), micro_batches));
 }
 

@@ -4,15 +4,26 @@
 #include <numeric>
 
 namespace weft::plan {
+namespace {
+
+int64_t dense_size(const model::DecoderConfig& model) {
+  const auto dense = std::ranges::find(model.blocks, nullptr, &model::BlockSpec::moe);
+  return dense == model.blocks.end() ? 0 : dense->one_mlp().intermediate_size;
+}
+
+}  // namespace
+
 LayerWidths::LayerWidths(const model::DecoderConfig& model, const engine::Layout& layout) {
   const int tp = layout.mesh.tp;
   const int head_shards = layout.decoder.plan.splits_heads() ? tp : 1;
-  queries = static_cast<double>(model.heads) * model.head_dim / head_shards;
-  keys_and_values = 2.0 * model.kv_heads * model.head_dim / std::gcd(head_shards, model.kv_heads);
-  mlp = static_cast<double>(model.intermediate_size) /
+  queries = static_cast<double>(model.blocks.front().attention.heads) *
+            model.blocks.front().attention.head_dim / head_shards;
+  keys_and_values = 2.0 * model.blocks.front().attention.kv_heads * model.blocks.front().attention.head_dim /
+                    std::gcd(head_shards, model.blocks.front().attention.kv_heads);
+  mlp = static_cast<double>(dense_size(model)) /
         (layout.decoder.plan.mlp_up == parallel::Split::column ? tp : 1);
-  expert = static_cast<double>(model.experts.intermediate_size) / tp;
-  ups = model.gated_mlp() ? 2 : 1;
+  expert = static_cast<double>(model.moe() ? model.moe()->expert.intermediate_size : 0) / tp;
+  ups = model.blocks.front().one_mlp().gate ? 2 : 1;
 }
 
 std::vector<ParameterCount> count_parameters(const model::DecoderConfig& model,
@@ -22,16 +33,16 @@ std::vector<ParameterCount> count_parameters(const model::DecoderConfig& model,
   const auto width = static_cast<double>(model.hidden_size);
   const double attention = width * (2 * widths.queries + widths.keys_and_values) /
                            (layout.decoder.plan.splits_heads() ? 1 : mesh.tp);
-  const double mlp = width * (widths.ups + 1) * static_cast<double>(model.intermediate_size) / mesh.tp;
-  const double experts = width * (widths.ups + 1) * widths.expert * model.experts.count / mesh.ep;
+  const double mlp = width * (widths.ups + 1) * static_cast<double>(dense_size(model)) / mesh.tp;
+  const double experts = width * (widths.ups + 1) * widths.expert * model.experts() / mesh.ep;
   std::vector<ParameterCount> counts(mesh.pp);
   auto block = model.blocks.begin();
   int stage = 0;
   for (const int layers : layout.decoder.stage_layers) {
     const auto sparse =
-        static_cast<double>(std::ranges::count_if(block, block + layers, &model::BlockConfig::has_experts));
+        static_cast<double>(std::ranges::count_if(block, block + layers, &model::BlockSpec::moe));
     ParameterCount& count = counts[layout.decoder.pipeline.rank_of(stage++)];
-    count.dense += layers * attention + (layers - sparse) * mlp + sparse * width * model.experts.count;
+    count.dense += layers * attention + (layers - sparse) * mlp + sparse * width * model.experts();
     count.experts += sparse * experts;
     block += layers;
   }

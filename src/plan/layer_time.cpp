@@ -23,16 +23,16 @@ class LayerClock {
         width_(static_cast<double>(model.hidden_size)),
         tensor_ranks_{mesh_.tp, 1} {}
 
-  PassTimes block(const model::BlockConfig& config) const {
+  PassTimes block(const model::BlockSpec& config) const {
     const parallel::TensorPlan& plan = options_.plan;
     PassTimes times = linear(plan.qkv, width_, widths_.queries + widths_.keys_and_values);
-    times.add(attention(config.sliding_window));
+    times.add(attention(config.attention.sliding_window));
     times.add(linear(plan.attention_out, widths_.queries, width_));
-    times.add(config.has_experts ? experts() : linear(plan.mlp_up, width_, widths_.ups * widths_.mlp));
+    times.add(config.moe() ? experts() : linear(plan.mlp_up, width_, widths_.ups * widths_.mlp));
 
     // Two norms, two residual sums, and the activation.
     const double stream = bytes_of(width_) / (options_.sequence_parallel ? mesh_.tp : 1);
-    const double hidden = bytes_of(config.has_experts ? model_.experts.top_k * widths_.expert : widths_.mlp);
+    const double hidden = bytes_of(config.moe() ? model_.moe()->top_k * widths_.expert : widths_.mlp);
     const double cheap = time_.memory_pass(4 * stream + (widths_.ups + 1) * hidden, 3);
     times.forward[Spent::memory_bound] += cheap + time_.memory_pass((mesh_.tp > 1 ? 6 : 2) * stream, 0);
     times.input_backward[Spent::memory_bound] +=
@@ -40,9 +40,9 @@ class LayerClock {
         (options_.recompute == model::Recompute::selective ? cheap : 0);
     // A replay stops before the last product.
     if (options_.recompute == model::Recompute::full) times.input_backward.add(times.forward);
-    if (!config.has_experts) times.add(linear(plan.mlp_down, widths_.mlp, width_));
+    if (!config.moe()) times.add(linear(plan.mlp_down, widths_.mlp, width_));
 
-    if (mesh_.tp > 1 || mesh_.cp > 1 || (mesh_.ep > 1 && config.has_experts)) {
+    if (mesh_.tp > 1 || mesh_.cp > 1 || (mesh_.ep > 1 && config.moe())) {
       const Spent axis = mesh_.tp > 1 ? Spent::tp : (mesh_.cp > 1 ? Spent::cp : Spent::ep);
       for (Seconds* pass : {&times.forward, &times.input_backward, &times.weight_backward})
         (*pass)[axis] += lockstep_loss_ * pass->total();
@@ -152,7 +152,7 @@ class LayerClock {
   }
 
   PassTimes experts() const {
-    const model::MoEConfig& experts = model_.experts;
+    const model::MoESpec& experts = *model_.moe();
     const double own = static_cast<double>(experts.count) / mesh_.ep;
     const double rows = tokens_ * experts.top_k / own;
     const double products = time_.product(rows, widths_.ups * widths_.expert, width_, own) +
@@ -198,18 +198,18 @@ void PassTimes::add(const PassTimes& other, double times) {
 std::vector<PassTimes> stage_times(const model::DecoderConfig& model, const engine::Layout& layout,
                                    const Cluster& cluster, double tokens) {
   const LayerClock clock(model, layout, cluster, tokens);
-  const auto alike = [](const model::BlockConfig& a, const model::BlockConfig& b) {
-    return a.sliding_window == b.sliding_window && a.has_experts == b.has_experts;
+  const auto alike = [](const model::BlockSpec& a, const model::BlockSpec& b) {
+    return a.attention.sliding_window == b.attention.sliding_window && a.mlp.index() == b.mlp.index();
   };
   std::vector<PassTimes> stages(layout.decoder.stage_layers.size());
   auto block = model.blocks.begin();
-  model::BlockConfig timed = *block;
+  model::BlockSpec timed = *block;
   PassTimes times = clock.block(timed);
   for (size_t stage = 0; stage < stages.size(); ++stage) {
     for (const auto end = block + layout.decoder.stage_layers[stage]; block != end;) {
       if (!alike(*block, timed)) times = clock.block(timed = *block);
       const auto next =
-          std::find_if(block, end, [&](const model::BlockConfig& other) { return !alike(other, timed); });
+          std::find_if(block, end, [&](const model::BlockSpec& other) { return !alike(other, timed); });
       stages[stage].add(times, static_cast<double>(next - block));
       block = next;
     }

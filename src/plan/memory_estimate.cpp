@@ -24,7 +24,7 @@ int64_t dry_cost(const Workload& work) {
   const engine::Layout& layout = work.layout;
   const parallel::MeshShape& mesh = layout.mesh;
   const int64_t tokens = layout.micro_batch * layout.decoder.seq_len;
-  const model::MoEConfig& experts = work.model.experts;
+  const model::MoESpec experts = work.model.moe() != nullptr ? *work.model.moe() : model::MoESpec{};
   const int64_t block = 15 + (layout.decoder.sequence_parallel ? 8 * mesh.tp : 0) + int64_t{5} * mesh.cp +
                         tokens / mesh.cp * experts.top_k / 200 + int64_t{2} * experts.count;
   return block * ceil_div(work.model.layers(), mesh.pp) + tokens / 25;

@@ -35,19 +35,22 @@ struct StageBytes : StateBytes {
 };
 
 // Only the matrices count, and as if tensor ranks shared none of them.
-void add_block_state(const Workload& work, bool has_experts, StateBytes& state) {
+void add_block_state(const Workload& work, const model::BlockSpec& block, StateBytes& state) {
   const model::DecoderConfig& model = work.model;
   const parallel::MeshShape& mesh = work.layout.mesh;
   const double width = static_cast<double>(model.hidden_size) / mesh.tp;
   const int shard_size = mesh.zero_size > 0 ? mesh.zero_size : mesh.replicas();
-  state.add(2 * width * (model.heads + model.kv_heads) * model.head_dim, shard_size, work.layout);
-  if (has_experts) {
-    const int64_t hidden = 3 * model.experts.intermediate_size * (model.experts.count / mesh.ep);
+  state.add(2 * width * (model.blocks.front().attention.heads + model.blocks.front().attention.kv_heads) *
+                model.blocks.front().attention.head_dim,
+            shard_size, work.layout);
+  if (block.moe()) {
+    const int64_t hidden = 3 * block.one_mlp().intermediate_size * (model.experts() / mesh.ep);
     state.add(width * static_cast<double>(hidden), std::gcd(shard_size, mesh.replicas() / mesh.ep),
               work.layout);
   } else {
-    state.add(width * static_cast<double>(model.intermediate_size * (model.gated_mlp() ? 3 : 2)), shard_size,
-              work.layout);
+    state.add(width * static_cast<double>(block.one_mlp().intermediate_size *
+                                          (model.blocks.front().one_mlp().gate ? 3 : 2)),
+              shard_size, work.layout);
   }
 }
 
@@ -124,7 +127,8 @@ double MemoryFloor::bytes_per_token(const Workload& work, bool has_experts, Held
   const auto activations_with = [&](size_t blocks) {
     model::DecoderConfig model = work.model;
     model.vocab_size = given.mesh.tp;  // The peak must lie in the blocks.
-    model.blocks.assign(blocks, {.has_experts = has_experts});
+    model.blocks.assign(blocks, *std::ranges::find(work.model.blocks, has_experts,
+                                                   [](const auto& block) { return block.moe() != nullptr; }));
     const Workload probe{model, layout, ep};
     DryRun run(probe, 0);
     run.step(1);
@@ -139,8 +143,8 @@ std::vector<MemoryFloor::ByPurpose> MemoryFloor::by_pipeline_rank(const Workload
   const int64_t count = micro_batches_of(layout, work.global_batch);
   const int64_t sequences = ceil_div(work.global_batch, layout.mesh.dp) / count;
   const int64_t own_tokens = sequences * layout.decoder.seq_len / layout.mesh.cp;
-  const auto bytes_of = [&](const model::BlockConfig& of, Held held) {
-    return static_cast<double>(own_tokens) * bytes_per_token(work, of.has_experts, held);
+  const auto bytes_of = [&](const model::BlockSpec& of, Held held) {
+    return static_cast<double>(own_tokens) * bytes_per_token(work, of.moe(), held);
   };
 
   std::vector<StageBytes> stages(shape.stages());
@@ -148,7 +152,7 @@ std::vector<MemoryFloor::ByPurpose> MemoryFloor::by_pipeline_rank(const Workload
   for (int stage = 0; stage < shape.stages(); ++stage) {
     const int blocks = shape.stages() == 1 ? work.model.layers() : layout.decoder.stage_layers[stage];
     for (int i = 0; i < blocks; ++i, ++block) {
-      add_block_state(work, block->has_experts, stages[stage]);
+      add_block_state(work, *block, stages[stage]);
       stages[stage].kept += bytes_of(*block, Held::for_backward);
       if (shape.splits_backward()) stages[stage].deferred += bytes_of(*block, Held::for_weights);
     }

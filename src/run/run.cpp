@@ -230,7 +230,7 @@ class Run {
         .set("lr", result.lr);
     row.set("scored_tokens", result.loss_tokens).set("tokens_per_s", tokens_per_second);
     row.set("peak_memory_mib", peak_bytes / (1 << 20));
-    if (const int64_t experts = setup_.model.config().experts.count; experts > 0)
+    if (const int64_t experts = setup_.model.config().experts(); experts > 0)
       add_expert_metrics(result, experts, row);
     if (options::scales_loss(options_)) row.set("loss_scale", result.loss_scale);
     if (result.overflows > 0) row.set("overflows", result.overflows);

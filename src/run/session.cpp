@@ -83,35 +83,35 @@ StepResult Session::attempt(const options::Options& options,
       .lr = optim::learning_rate(options.schedule, options.optimizer.lr, step, options.train.steps),
       .loss_scale = progress.scaler.scale};
   const auto sequences = static_cast<double>(options.train.global_batch);
-  const model::DecoderConfig& config = decoder_.config();
-  const optim::TotalsOnDevice totals(decoder_.device(), int64_t{config.layers()} * config.experts.count + 2);
-  model::RoutingTotals routing =
-      decoder_.train({.dropout_key = subkey(subkey(options.train.seed, "dropout"), step),
-                      .gradient_scale = static_cast<float>(per_target(update.loss_scale, loss_tokens)),
-                      .loss = totals.loss(),
-                      .balance_scale = static_cast<float>(update.loss_scale / sequences),
-                      .review_routing = review_routing_},
-                     micro_batches);
+  model::NextTokenLoss objective(static_cast<float>(per_target(update.loss_scale, loss_tokens)));
   // The next step's count rides along with this one's sums, which saves the host a collective.
+  parallel::Metrics metrics(
+      decoder_.device(),
+      {objective.metrics(), optim::update_metrics(), {{"next_loss_tokens", 1, true}}, decoder_.metrics()});
+  decoder_.train({.objective = &objective,
+                  .metrics = &metrics,
+                  .dropout_key = subkey(subkey(options.train.seed, "dropout"), step),
+                  .aux_loss_scale = static_cast<float>(update.loss_scale / sequences),
+                  .review_routing = review_routing_},
+                 micro_batches);
   const std::optional<int64_t> ahead = next_batch_.loss_tokens();
-  routing.load.push_back(ahead ? static_cast<double>(counts_sequences() ? *ahead : 0) : NAN);
-  routing.load.push_back(routing.balance_loss);
-  totals.set_host_terms(routing.load);
+  metrics["next_loss_tokens"][0] = ahead ? static_cast<double>(counts_sequences() ? *ahead : 0) : NAN;
   {
     const Span span(&timeline_, "compute", "update");
-    optim::apply_update(decoder_.device(), decoder_.store(), mesh_.world(), totals, options.optimizer,
-                        update);
+    apply_update(decoder_.device(), decoder_.store(), mesh_.world(), metrics, options.optimizer, update);
   }
-  const optim::StepTotals sums = totals.read();
-  loss_tokens_ahead_ = sums.host_terms.end()[-2];
-  return {.loss = per_target(sums.loss, loss_tokens),
-          .grad_norm = std::sqrt(sums.gradient_squares) / update.loss_scale,
+  metrics.download();
+  loss_tokens_ahead_ = metrics["next_loss_tokens"][0];
+  const double loss = metrics["loss"][0], squares = metrics["gradient_squares"][0];
+  const std::span<double> load = metrics["expert_load"];
+  return {.loss = per_target(loss, loss_tokens),
+          .grad_norm = std::sqrt(squares) / update.loss_scale,
           .lr = update.lr,
           .loss_tokens = loss_tokens,
           .loss_scale = update.loss_scale,
-          .skipped = !std::isfinite(sums.loss) || !std::isfinite(sums.gradient_squares),
-          .aux_loss = sums.host_terms.back() / sequences,
-          .expert_load = {sums.host_terms.begin(), sums.host_terms.end() - 2}};
+          .skipped = !std::isfinite(loss) || !std::isfinite(squares),
+          .aux_loss = metrics["aux_loss"][0] / sequences,
+          .expert_load = {load.begin(), load.end()}};
 }
 
 Range Session::sequences_of_next_step(const options::Options& options, Progress& progress) {
@@ -177,7 +177,8 @@ std::optional<Validation> Session::validate(const data::Dataset& data, int64_t m
 std::optional<Score> Session::score(const data::SequenceSource& source, int64_t count,
                                     const std::function<bool()>& halts) {
   const int64_t round = engine::kValidationMicroBatches * micro_batch_ * mesh_.shape().dp;
-  const optim::TotalsOnDevice totals(decoder_.device());
+  model::NextTokenLoss objective;
+  parallel::Metrics metrics(decoder_.device(), {objective.metrics()});
   int64_t scored = 0;
   for (int64_t first = 0; first < count; first += round) {
     if (first > 0 && halts && halts()) return {};
@@ -185,10 +186,11 @@ std::optional<Score> Session::score(const data::SequenceSource& source, int64_t 
         data::sample_batch([&](int64_t place) { return source.sequence(place); },
                            {first, std::min(count, first + round)}, sampler());
     scored += data::count_loss_tokens(micro_batches);
-    decoder_.evaluate({.loss = totals.loss()}, micro_batches);
+    decoder_.evaluate({.objective = &objective, .metrics = &metrics}, micro_batches);
   }
-  totals.sum_over(mesh_.world());
-  const double loss = totals.read().loss;
+  metrics.sum_over(mesh_.world());
+  metrics.download();
+  const double loss = metrics["loss"][0];
   scored = sum_over_data_ranks(scored);
   return Score{per_target(loss, scored), scored};
 }

@@ -10,7 +10,6 @@
 #include "engine/state_transfer.hpp"
 #include "hf/families.hpp"
 #include "model/flops.hpp"
-#include "optim/optimizer.hpp"
 #include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
 
@@ -35,11 +34,20 @@ TEST(Decoder, every_gradient_matches_a_finite_difference) {
   parallel::Mesh mesh({}, 0, nullptr);
   const data::Dataset data(test::random_documents(), {.seq_len = 19, .keeps_documents_apart = true});
   const std::vector<model::MicroBatch> batch = data::sample_batch(data, {0, 3}, {.micro_batch = 2});
-  for (const std::string& family : test::tiny_families()) {
-    // The padding row moves the loss, but by definition has no gradient.
-    model::Decoder decoder(*device, mesh,
-                           hf::read_decoder_config(test::tiny_config(family, R"({"pad_token_id": null})")),
-                           {.seq_len = 19}, {});
+  // The padding row moves the loss, but by definition has no gradient.
+  std::map<std::string, model::DecoderConfig> configs;
+  for (const std::string& family : test::tiny_families())
+    configs[family] = hf::read_decoder_config(test::tiny_config(family, R"({"pad_token_id": null})"));
+  for (model::BlockSpec& block : (configs["norms after"] = configs["mixtral"]).blocks) {
+    block.after_attention = std::exchange(block.before_attention, {});
+    block.after_mlp = std::exchange(block.before_mlp, {});
+  }
+  for (model::BlockSpec& block : (configs["norms on both sides"] = configs["gpt2"]).blocks) {
+    block.after_attention = {"ln_3", 1e-5F, true};
+    block.after_mlp = {"ln_4", 1e-5F, true};
+  }
+  for (const auto& [family, config] : configs) {
+    model::Decoder decoder(*device, mesh, config, {.seq_len = 19}, {});
     engine::draw_fresh_weights(*device, decoder.store(), 1);
     // The routing stays as it first was, since a flipped choice is a jump and not a slope.
     std::map<std::pair<int, int32_t>, std::vector<int32_t>> first_choices;
@@ -48,10 +56,19 @@ TEST(Decoder, every_gradient_matches_a_finite_difference) {
       experts = first_choices.try_emplace({layer, places[0]}, experts).first->second;
     };
     const auto loss = [&] {
-      const optim::TotalsOnDevice totals(*device);
-      const model::RoutingTotals routing = decoder.train(
-          {.dropout_key = 5, .loss = totals.loss(), .balance_scale = 30, .review_routing = keep}, batch);
-      return totals.read().loss + 30 * decoder.config().experts.balance_coefficient * routing.balance_loss;
+      model::NextTokenLoss objective;
+      parallel::Metrics metrics(*device, {objective.metrics(), decoder.metrics()});
+      decoder.train({.objective = &objective,
+                     .metrics = &metrics,
+                     .dropout_key = 5,
+                     .aux_loss_scale = 30,
+                     .review_routing = keep},
+                    batch);
+      metrics.sum_over(mesh.world());
+      metrics.download();
+      const model::MoESpec* moe = decoder.config().moe();
+      return metrics["loss"][0] +
+             (moe != nullptr ? 30 * moe->aux_loss_coefficient * metrics["aux_loss"][0] : 0);
     };
     for (const parallel::Piece& piece : decoder.store().held_pieces()) {
       loss();

@@ -40,7 +40,7 @@ TEST(MemoryPlan, ShortCutsAgreeWithWholeStepsAndTheFloorStaysBelow) {
     parallel = {.tp = pick({1, 2}),
                 .tp_mode = pick({"all_reduce", "reduce_scatter"}),
                 .cp = pick({1, 2}),
-                .ep = model.experts.count > 0 ? 2 : 1,
+                .ep = model.experts() > 0 ? 2 : 1,
                 .pp = pick({1, 2, 4}),
                 .schedule = pick({"afab", "1f1b", "zb1p", "zbv"}),
                 .zero = pick({0, 1, 2, 3})};

@@ -8,6 +8,7 @@
 #include "model/attention/rope.hpp"
 #include "model/block.hpp"
 #include "model/embedding.hpp"
+#include "model/moe/aux_loss.hpp"
 #include "optim/optimizer.hpp"
 #include "support/tiny_models.hpp"
 
@@ -20,24 +21,20 @@ constexpr int64_t kWidth = 32;
 // In place of the head: the loss is the mean of the last hidden state.
 class MeanOfHidden final : public parallel::Layer {
  public:
-  MeanOfHidden(model::Context& context, parallel::UnitId unit, double& loss)
-      : parallel::Layer(unit),
-        context_(context),
-        norm_(context, unit, "model.norm", kWidth, {}),
-        loss_(loss) {}
+  MeanOfHidden(const parallel::ParallelContext& context, parallel::UnitId unit, const model::NormSpec& norm,
+               float scale, double& loss)
+      : parallel::Layer(unit), norm_(context, unit, norm, kWidth, {}), scale_(scale), loss_(loss) {}
 
   parallel::LayerOutput forward(int /*micro_batch*/, const Tensor& x, parallel::Mode /*mode*/) override {
     auto record = std::make_unique<Record>();
-    for (const float value : download(norm_.forward(x, record->norm)))
-      loss_ += value * context_.pass.gradient_scale;
+    for (const float value : download(norm_.forward(x, record->norm))) loss_ += value * scale_;
     return {.saved = std::move(record)};
   }
   Tensor backward(int /*micro_batch*/, parallel::Saved& saved, const Tensor& /*dy*/,
                   parallel::WgradQueue& /*queue*/) override {
     const model::NormLayer::Record& record = static_cast<Record&>(saved).norm;
-    Tensor dx = upload(std::vector(record.x.size(), context_.pass.gradient_scale), record.x.dtype,
-                       record.x.rows, kWidth);
-    norm_.backward(record, dx);
+    Tensor dx = upload(std::vector(record.x.size(), scale_), record.x.dtype, record.x.rows, kWidth);
+    norm_.backward(record, dx, dx);
     return dx;
   }
 
@@ -45,8 +42,8 @@ class MeanOfHidden final : public parallel::Layer {
   struct Record final : parallel::Saved {
     model::NormLayer::Record norm;
   };
-  model::Context& context_;
   model::NormLayer norm_;
+  float scale_;
   double& loss_;
 };
 
@@ -63,18 +60,21 @@ HeadlessStep headless_step(const parallel::MeshShape& shape, const parallel::Sto
   const model::DecoderConfig config =
       hf::read_decoder_config(tiny_config("mixtral", R"({"hidden_size": 32, "intermediate_size": 32,
       "num_attention_heads": 8, "num_key_value_heads": 8, "num_local_experts": 8, "vocab_size": 1000, "router_aux_loss_coef": 0})"));
-  model::Context context{
-      {device, mesh, store},
-      config,
-      {.plan = shape.tp > 1 ? parallel::tensor_plan_named("megatron") : parallel::TensorPlan{}}};
-  context.rope_table = upload(rope_table(config.rope, kTokens), DType::fp32, kTokens, config.head_dim);
-  context.routing.load.resize(16);
+  const parallel::ParallelContext context{
+      .device = device,
+      .mesh = mesh,
+      .store = store,
+      .plan = shape.tp > 1 ? parallel::tensor_plan_named("megatron") : parallel::TensorPlan{}};
+  const std::vector<Tensor> rope_tables{rope_table(device, config.ropes.front(), kTokens)};
+  model::ForwardContexts batches;
+  const int micro_batches = shape.pp;
 
   HeadlessStep result;
-  model::Embedding embedding(context, store.add_unit(0));
-  model::Block first(context, store.add_unit(0), 0);
-  model::Block second(context, store.add_unit(shape.pp - 1), 1);
-  MeanOfHidden mean(context, store.add_unit(shape.pp - 1), result.loss);
+  model::Embedding embedding(context, config, store.add_unit(0), batches);
+  model::Block first({context, config, store.add_unit(0), 0}, batches);
+  model::Block second({context, config, store.add_unit(shape.pp - 1), 1}, batches);
+  MeanOfHidden mean(context, store.add_unit(shape.pp - 1), config.final_norm,
+                    1.0F / static_cast<float>(kTokens * kWidth * micro_batches * shape.dp), result.loss);
   store.allocate();
   engine::draw_fresh_weights(device, store, 1);
   const std::vector<parallel::Stage> whole{{store, {&embedding, &first, &second, &mean}, false}};
@@ -83,16 +83,18 @@ HeadlessStep headless_step(const parallel::MeshShape& shape, const parallel::Sto
   parallel::Pipeline pipeline(mesh, store, {.ranks = shape.pp}, shape.pp == 1 ? whole : halves,
                               [&](int /*micro_batch*/) { return context.activation(kTokens, kWidth); });
 
-  const int micro_batches = shape.pp;
   const model::Sequence sequence{.ids = {5, 999, 17, 0, 412, 17, 640, 3},
                                  .targets = std::vector<int32_t>(kTokens)};
-  for (int i = 0; i < micro_batches; ++i) context.batches.emplace_back(context, model::MicroBatch{sequence});
-  context.pass.gradient_scale = 1.0F / static_cast<float>(kTokens * kWidth * micro_batches * shape.dp);
+  parallel::Metrics metrics(device, {{{"loss"}}, optim::update_metrics(), model::AuxLoss::metrics(config)});
+  const model::Pass pass{.metrics = &metrics};
+  for (int i = 0; i < micro_batches; ++i)
+    batches.emplace_back(context, pass, model::MicroBatch{sequence},
+                         model::ForwardContext::Settings{.trains = true, .rope_tables = rope_tables});
   pipeline.train(micro_batches);
   result.loss *= shape.dp;
   result.before_update = held_values(store);
-  optim::apply_update(device, store, mesh.world(), optim::TotalsOnDevice(device),
-                      {.weight_decay = 0, .clip_grad_norm = 0}, {.lr = 1e-3});
+  optim::apply_update(device, store, mesh.world(), metrics, {.weight_decay = 0, .clip_grad_norm = 0},
+                      {.lr = 1e-3});
   result.updated_o_proj = held_values(store);
   std::erase_if(result.updated_o_proj,
                 [](const auto& piece) { return !piece.name.ends_with("0.self_attn.o_proj.weight"); });

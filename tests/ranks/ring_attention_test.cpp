@@ -79,8 +79,9 @@ Share attend(parallel::Mesh& mesh, const Problem& problem, const std::vector<par
   Device& device = machine().device;
   parallel::ParameterStore store(device, mesh, {.compute_type = dtype});
   const parallel::ParallelContext context{device, mesh, store};
-  parallel::RingAttention ring(context, documents);
-  const std::vector<int32_t> places = ring.zigzag().places(mesh.place().cp);
+  parallel::TokenLayout layout(device, mesh, documents);
+  parallel::RingAttention ring(context, layout);
+  const std::vector<int32_t> places = layout.zigzag().places(mesh.place().cp);
   const int64_t rows = std::ssize(places) / 2;
   const auto own = [&](const Values& all) {
     return upload(problem.rows_at(all, places), dtype, rows, kAttentionWidth);
@@ -92,7 +93,7 @@ Share attend(parallel::Mesh& mesh, const Problem& problem, const std::vector<par
                            .scale = 1 / std::sqrt(float{kHeadDim})};
   const auto wide = [&] { return context.activation(rows, kAttentionWidth); };
   const Attention forward{in, wide(), device.allocate(DType::fp32, rows, kHeads)};
-  ring.forward(forward, 0);
+  ring.forward(0, forward, 0);
   const Tensor dout = upload(slope(download(forward.out), places), dtype, rows, kAttentionWidth);
   const AttentionBackward backward{in,     dout,   forward.lse, device.allocate_like(forward.lse),
                                    wide(), wide(), wide()};

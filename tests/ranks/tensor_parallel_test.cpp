@@ -65,9 +65,10 @@ struct SmallGpt2 {
   // The state after that many batches of 4 sequences from each of `dp` data ranks, with no reset between
   // them.
   std::vector<Outcome::Values> accumulate(const data::Dataset& data, int batches, int dp) {
-    const optim::TotalsOnDevice totals(machine().device);
+    model::NextTokenLoss objective(1.0F / 256);
+    parallel::Metrics metrics(machine().device, {objective.metrics()});
     decoder.train(
-        {.gradient_scale = 1.0F / 256, .loss = totals.loss()},
+        {.objective = &objective, .metrics = &metrics},
         data::sample_batch(data, {0, int64_t{4} * batches * dp}, {mesh.place().dp, mesh.shape().dp, 4}));
     return held_values(decoder.store());
   }
@@ -88,7 +89,9 @@ TEST(SmallGpt2, logits_weights_and_gradients_match_the_unsplit_model_under_every
         const auto batch =
             data::sample_batch(data, Range{0, 4}.shifted(int64_t{4} * batches), {.micro_batch = 4});
         const auto logits = [&](SmallGpt2& model) {
-          return model.decoder.evaluate({.logits_from = 0}, batch).front();
+          model::KeepLogits all(0);
+          model.decoder.evaluate({.objective = &all}, batch);
+          return all.kept();
         };
         expect_close(download(logits(split)), download(logits(whole).slice_cols(ids)), kLimit);
         expect_values_close(split.accumulate(data, batches, dp), whole.accumulate(data, batches, dp), kLimit);

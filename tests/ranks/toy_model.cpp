@@ -70,7 +70,7 @@ class ToyLayer final : public parallel::Layer {
   }
 
   ToyModel& model_;
-  parallel::Linear linear_;
+  model::Linear linear_;
   bool first_, last_;
   Tensor shape_of_output_;
 };
@@ -87,8 +87,8 @@ std::vector<float> joined(const std::vector<Tensor>& outputs) {
 
 }  // namespace
 
-parallel::LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
-                                parallel::Split split) {
+model::LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
+                             parallel::Split split) {
   return {.projections = {{name, out}},
           .in_features = in,
           .has_bias = has_bias,
@@ -129,10 +129,11 @@ std::vector<float> ToyModel::evaluate(int micro_batches) {
 }
 
 double ToyModel::update(const optim::OptimizerConfig& optimizer) {
-  const optim::TotalsOnDevice totals(context.device);
-  optim::apply_update(context.device, store, mesh.world(), totals, optimizer,
+  parallel::Metrics metrics(context.device, {{{"loss"}}, optim::update_metrics()});
+  optim::apply_update(context.device, store, mesh.world(), metrics, optimizer,
                       {.number = ++updates_, .lr = optimizer.lr});
-  return std::sqrt(totals.read().gradient_squares);
+  metrics.download();
+  return std::sqrt(metrics["gradient_squares"][0]);
 }
 
 }  // namespace weft::test

@@ -5,12 +5,13 @@
 #include <functional>
 
 #include "harness.hpp"
+#include "model/linear/linear.hpp"
 #include "optim/optimizer.hpp"
 
 namespace weft::test {
 
 struct ToySpec {
-  std::vector<parallel::LinearSpec> layers;
+  std::vector<model::LinearSpec> layers;
   int64_t rows = 0;       // Of one micro-batch.
   bool sigmoids = false;  // Between the layers.
   bool sequence_parallel = false;
@@ -20,8 +21,8 @@ struct ToySpec {
   std::function<std::pair<double, double>(double output, double input)> loss;
 };
 
-parallel::LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
-                                parallel::Split split = parallel::Split::none);
+model::LinearSpec toy_linear(const std::string& name, int64_t in, int64_t out, bool has_bias,
+                             parallel::Split split = parallel::Split::none);
 
 class ToyModel {
  public:

@@ -37,7 +37,9 @@ struct SampledModel {
   std::vector<float> uncached_logits(std::span<const int32_t> ids) {
     const model::Sequence sequence{.ids = {ids.begin(), ids.end()},
                                    .targets = std::vector(ids.size(), model::kIgnoreIndex)};
-    return on_host(decoder.evaluate({.logits_from = std::ssize(ids) - 1}, {{sequence}}).front());
+    model::KeepLogits last(std::ssize(ids) - 1);
+    decoder.evaluate({.objective = &last}, {{sequence}});
+    return on_host(last.kept());
   }
 };
 

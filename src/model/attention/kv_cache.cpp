@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
-
 namespace weft::model {
 
 void KvCache::extend(int64_t count) {
@@ -20,7 +18,7 @@ void KvCache::make_room(Tensor& kept, const Tensor& keys) {
   kept = larger;
 }
 
-void KvCache::attend(int layer, Attention call, int64_t sliding_window) {
+void KvCache::forward(int layer, const Attention& call, int64_t sliding_window) {
   Tensor& kept = layers_[layer];
   make_room(kept, call.in.k);
   const Range keys{0, call.in.k.cols};
@@ -41,10 +39,11 @@ void KvCache::attend(int layer, Attention call, int64_t sliding_window) {
     }
     visible = device_->indices(bounds, 2);
   }
-  call.in.k = kept.slice({seen, keys});
-  call.in.v = kept.slice({seen, values});
-  call.in.visible = visible;
-  device_->attention(call);
+  Attention cached = call;
+  cached.in.k = kept.slice({seen, keys});
+  cached.in.v = kept.slice({seen, values});
+  cached.in.visible = visible;
+  device_->attention(cached);
 }
 
 }  // namespace weft::model

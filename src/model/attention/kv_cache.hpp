@@ -6,11 +6,13 @@
 #include <map>
 #include <vector>
 
+#include "base/assert.hpp"
 #include "core/device.hpp"
+#include "parallel/context/attention_backend.hpp"
 
 namespace weft::model {
 
-class KvCache {
+class KvCache final : public parallel::AttentionBackend {
  public:
   // Memory grows with the text, up to `most_tokens`.
   KvCache(Device& device, int layers, int64_t most_tokens)
@@ -20,9 +22,12 @@ class KvCache {
   void clear() { fresh_ = {}; }
   // Begins a pass over the next `count` tokens.
   void extend(int64_t count);
-  // The call is a Device's, on those tokens, without `visible`. Keeps its keys and values, and lets its
-  // queries see the earlier ones too. `sliding_window` is the sliding window, or 0.
-  void attend(int layer, Attention call, int64_t sliding_window);
+  int64_t first_position() const { return fresh_.begin; }
+  // Keeps the call's keys and values, and lets its queries see the earlier ones too.
+  void forward(int layer, const Attention& call, int64_t sliding_window) override;
+  void backward(const AttentionBackward& /*call*/, int64_t /*sliding_window*/) override {
+    WEFT_ASSERT(!"a KV cache has no backward pass");
+  }
 
  private:
   void make_room(Tensor& kept, const Tensor& keys);

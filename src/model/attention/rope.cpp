@@ -4,8 +4,10 @@
 
 namespace weft::model {
 
-std::vector<float> rope_table(const RopeConfig& rope, int64_t positions) {
+Tensor rope_table(Device& device, const RopeConfig& rope, int64_t positions, bool fills) {
   const auto pairs = std::ssize(rope.inverse_frequencies);
+  Tensor on_device = device.allocate(DType::fp32, positions, 2 * pairs, Purpose::workspace);
+  if (!fills) return on_device;
   std::vector<float> table(positions * 2 * pairs);
   for (int64_t position = 0; position < positions; ++position) {
     float* row = &table[position * 2 * pairs];
@@ -16,7 +18,8 @@ std::vector<float> rope_table(const RopeConfig& rope, int64_t positions) {
       row[pairs + i] = std::sin(angle) * rope.magnitude;
     }
   }
-  return table;
+  device.upload(table.data(), on_device);
+  return on_device;
 }
 
 }  // namespace weft::model

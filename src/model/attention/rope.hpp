@@ -1,11 +1,12 @@
 // The table of RoPE's angles.
 #pragma once
 
+#include "core/device.hpp"
 #include "model/config.hpp"
 
 namespace weft::model {
 
-// [positions, head_dim], as the `Rope` op takes it.
-std::vector<float> rope_table(const RopeConfig& rope, int64_t positions);
+// fp32 [positions, head_dim], as the `Rope` op takes it.
+Tensor rope_table(Device& device, const RopeConfig& rope, int64_t positions, bool fills = true);
 
 }  // namespace weft::model

@@ -1,54 +1,47 @@
-// A block's attention: projections, head norms, RoPE, and attention itself.
+// A block's attention, with GQA: projections, QK norms, RoPE, and attention itself.
 #pragma once
 
 #include <optional>
 
 #include "model/norm_layer.hpp"
+#include "model/sublayer.hpp"
 
 namespace weft::model {
 
-// The heads that a tensor rank computes. Key/value heads are cut into as many shards as both they and the
-// ranks allow. Ranks that share a shard each compute all of it, and read the heads that their queries need.
+// The heads that a tensor rank computes. KV heads are cut into as many shards as both they and the ranks
+// allow. Ranks that share a shard each compute all of it, and read the heads that their queries need.
 struct HeadShare {
   int kv_shards = 1;
   Range queries, keys;
 
-  explicit HeadShare(const Context& context);
+  HeadShare(const AttentionSpec& spec, const parallel::TensorPlan& plan, int tp_size, int tp_rank);
 };
 
-class SelfAttention {
+class SelfAttention final : public Sublayer {
  public:
-  struct Record {
-    NormLayer::Record query_norm, key_norm;
-    Tensor q, k, v;  // As attention saw them.
-    Tensor out, lse;
-  };
+  SelfAttention(const BlockPlace& place, const AttentionSpec& spec);
 
-  SelfAttention(Context& context, parallel::UnitId unit, int layer, const std::string& prefix);
-
-  // x, residual: [tokens, width]. The result's y is residual + the attention's projected output. If the
-  // result has an x, that sum is still to be run, by the next norm.
-  BiasDropoutAdd forward(int micro_batch, const Tensor& x, const Tensor& residual, parallel::Mode mode,
-                         Record& record) const;
-  // Returns the gradient of x.
-  Tensor backward(int micro_batch, const Tensor& x, Record record, const Tensor& dy,
-                  parallel::WgradQueue& queue) const;
+  Output forward(ForwardContext& forward, const Input& input) const override;
+  Tensor backward(ForwardContext& forward, const Tensor& x, std::unique_ptr<parallel::Saved> saved, Tensor dy,
+                  parallel::WgradQueue& queue) const override;
 
  private:
-  // Column ranges of the joined projection.
-  Range query_columns() const { return {0, query_width_}; }
-  Range key_columns() const { return {query_width_, query_width_ + key_width_}; }
-  Range value_columns() const { return key_columns().shifted(key_width_); }
-  int64_t sliding_window() const { return context_.config.blocks[layer_].sliding_window; }
-  void rotate(int micro_batch, const Tensor& queries_and_keys, bool inverse) const;
-  AttentionInputs inputs(const Record& record, parallel::Mode mode) const;
+  struct Record;
 
-  Context& context_;
+  // Column ranges of the joined projection.
+  Range query_columns() const { return {0, heads_.queries.size() * spec_.head_dim}; }
+  Range key_columns() const {
+    return Range{0, heads_.keys.size() * spec_.head_dim}.shifted(query_columns().end);
+  }
+  Range value_columns() const { return key_columns().shifted(key_columns().size()); }
+  void rotate(ForwardContext& forward, const Tensor& queries_and_keys, bool inverse) const;
+  AttentionInputs inputs(const ForwardContext& forward, const Record& record) const;
+
+  const parallel::ParallelContext& context_;
+  const AttentionSpec& spec_;
   int layer_;
   HeadShare heads_;
-  int64_t query_width_;
-  int64_t key_width_;
-  parallel::Linear qkv_, out_;
+  Linear qkv_, out_;
   std::optional<NormLayer> query_norm_, key_norm_;
 };
 

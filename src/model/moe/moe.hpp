@@ -1,30 +1,29 @@
-// A mixture of experts that drops no token. Only the first round of the exchange keeps its activations; the
+// A dropless MoE. Only the first round of the dispatch keeps its activations; the
 // backward pass computes any further ones again, so that memory stays bounded under any routing.
 #pragma once
 
-#include "model/feed_forward.hpp"
 #include "model/moe/grouped_experts.hpp"
 #include "model/moe/router.hpp"
 #include "parallel/expert/token_dispatcher.hpp"
 
 namespace weft::model {
 
-class MoE final : public FeedForward {
+class MoE final : public Sublayer {
  public:
-  MoE(Context& context, parallel::UnitId unit, int layer, const std::string& prefix);
+  MoE(const BlockPlace& place, const MoESpec& spec)
+      : context_(place.context), router_(place, spec), experts_(place, spec) {}
 
-  parallel::LayerOutput forward(int micro_batch, const Tensor& x, const Tensor& residual,
-                                parallel::Mode mode) const override;
-  Tensor backward(int micro_batch, const Tensor& x, parallel::Saved& saved, const Tensor& dy,
+  Output forward(ForwardContext& forward, const Input& input) const override;
+  Tensor backward(ForwardContext& forward, const Tensor& x, std::unique_ptr<parallel::Saved> saved, Tensor dy,
                   parallel::WgradQueue& queue) const override;
 
  private:
-  // x: [tokens, width]; returns [tokens·k, width], sorted by expert.
+  // x: [tokens, hidden]; returns [tokens·k, hidden], sorted by expert.
   Tensor sorted_rows(const Tensor& x, const Routing& routing) const;
-  GroupedExperts::Pool fill_pool(const parallel::TokenDispatcher& exchange, int round,
+  GroupedExperts::Pool fill_pool(const parallel::TokenDispatcher& dispatcher, int round,
                                  const Tensor& sorted) const;
 
-  Context& context_;
+  const parallel::ParallelContext& context_;
   Router router_;
   GroupedExperts experts_;
 };

@@ -24,47 +24,17 @@ AttentionInputs with_block(AttentionInputs in, const Tensor& block) {
   return in;
 }
 
-bool sees_anything(const std::vector<int32_t>& bounds) {
-  for (size_t i = 0; i < bounds.size(); i += 2) {
-    if (bounds[i] < bounds[i + 1]) return true;
-  }
-  return false;
-}
-
 }  // namespace
-
-RingAttention::RingAttention(const ParallelContext& context, std::vector<Document> documents)
-    : context_(&context), zigzag_(std::move(documents), context.mesh.shape().cp) {}
-
-const Tensor& RingAttention::places_of(int source) {
-  Tensor& places = places_[source];
-  if (!places) places = context_->device.indices(zigzag_.places(source), 2);
-  return places;
-}
-
-AttentionInputs RingAttention::against(AttentionInputs in, int source, int64_t sliding_window) {
-  const auto [entry, is_new] = visible_.try_emplace({source, sliding_window});
-  if (is_new) {
-    const std::vector<int32_t> bounds = zigzag_.visible(context_->mesh.place().cp, source, sliding_window);
-    if (sees_anything(bounds)) entry->second = context_->device.indices(bounds, 2);
-  }
-  in.visible = entry->second;
-  if (in.visible && in.dropout.rate > 0) {
-    in.query_places = places();
-    in.key_places = places_of(source);
-  }
-  return in;
-}
 
 void RingAttention::go_round(const AttentionInputs& own,
                              const std::function<void(int, int, const Tensor&)>& visit) {
-  const DoubleRing ring{context_->mesh};
+  const DoubleRing ring{context_.mesh};
   const auto room_for = [&](int hop) {
-    return context_->device.allocate(own.k.dtype, zigzag_.tokens(ring.source(hop)), 2 * own.k.cols);
+    return context_.device.allocate(own.k.dtype, layout_.zigzag().tokens(ring.source(hop)), 2 * own.k.cols);
   };
   Tensor block = room_for(0);
-  context_->device.copy(own.k, keys_of(block));
-  context_->device.copy(own.v, values_of(block));
+  context_.device.copy(own.k, keys_of(block));
+  context_.device.copy(own.v, values_of(block));
 
   struct Incoming {
     Tensor block;
@@ -72,14 +42,14 @@ void RingAttention::go_round(const AttentionInputs& own,
   } inner, outer;
   const auto pass_on = [&](Group& group, int rings, int places, int for_hop) {
     const Tensor room = room_for(for_hop);
-    return Incoming{room, context_->overlapped(group.exchange({{block, ring.moved(rings, places)}},
-                                                              {{room, ring.moved(-rings, -places)}}))};
+    return Incoming{room, context_.overlapped(group.exchange({{block, ring.moved(rings, places)}},
+                                                             {{room, ring.moved(-rings, -places)}}))};
   };
   for (int hop = 0; hop < ring.size; ++hop) {
     // The slow hop to the next inner ring has a whole lap to arrive.
     if (hop % ring.inner == 0 && hop + ring.inner < ring.size)
-      outer = pass_on(context_->mesh.outer_ring(), 1, 0, hop + ring.inner);
-    if (!ring.ends_a_lap(hop)) inner = pass_on(context_->mesh.cp(), 0, 1, hop + 1);
+      outer = pass_on(context_.mesh.outer_ring(), 1, 0, hop + ring.inner);
+    if (!ring.ends_a_lap(hop)) inner = pass_on(context_.mesh.cp(), 0, 1, hop + 1);
     visit(hop, ring.source(hop), block);
     Incoming& next = ring.ends_a_lap(hop) ? outer : inner;
     next.handle.wait();
@@ -87,54 +57,45 @@ void RingAttention::go_round(const AttentionInputs& own,
   }
 }
 
-void RingAttention::forward(const Attention& call, int64_t sliding_window) {
-  if (context_->mesh.shape().cp == 1) {
-    if (call.out.rows > 0)
-      context_->device.attention({against(call.in, 0, sliding_window), call.out, call.lse});
-    return;
-  }
+void RingAttention::forward(int /*layer*/, const Attention& call, int64_t sliding_window) {
   // The output stays in fp32 until every block is in it. A query always sees itself, in the first block.
   const bool rounds = call.out.dtype != DType::fp32;
-  const Tensor out = rounds ? context_->device.allocate(DType::fp32, call.out.rows, call.out.cols) : call.out;
+  const Tensor out = rounds ? context_.device.allocate(DType::fp32, call.out.rows, call.out.cols) : call.out;
   go_round(call.in, [&](int hop, int source, const Tensor& block) {
-    const AttentionInputs in = against(with_block(call.in, block), source, sliding_window);
-    if (in.visible) context_->device.attention({.in = in, .out = out, .lse = call.lse, .merge = hop > 0});
+    const AttentionInputs in = layout_.against(with_block(call.in, block), source, sliding_window);
+    if (in.visible) context_.device.attention({.in = in, .out = out, .lse = call.lse, .merge = hop > 0});
   });
-  if (rounds) context_->device.copy(out, call.out);
+  if (rounds) context_.device.copy(out, call.out);
 }
 
 // A block's fp32 gradient follows it a hop behind, collects each rank's term, and ends at its owner.
 void RingAttention::backward(const AttentionBackward& call, int64_t sliding_window) {
   AttentionBackward part = call;
-  if (context_->mesh.shape().cp == 1) {
-    part.in = against(call.in, 0, sliding_window);
-    if (call.dq.rows > 0) context_->device.attention_backward(part);
-    return;
-  }
-  const DoubleRing ring{context_->mesh};
+  const DoubleRing ring{context_.mesh};
   part.accumulate = true;
-  part.dq = context_->device.zeros(DType::fp32, call.dq.rows, call.dq.cols);
+  part.dq = context_.device.zeros(DType::fp32, call.dq.rows, call.dq.cols);
   Tensor incoming;
   Handle travelling;
   go_round(call.in, [&](int hop, int source, const Tensor& block) {
-    const Tensor sum = context_->device.zeros(DType::fp32, block.rows, block.cols);
-    part.in = against(with_block(call.in, block), source, sliding_window);
+    const Tensor sum = context_.device.zeros(DType::fp32, block.rows, block.cols);
+    part.in = layout_.against(with_block(call.in, block), source, sliding_window);
     part.dk = keys_of(sum);
     part.dv = values_of(sum);
-    if (part.in.visible) context_->device.attention_backward(part);
+    if (part.in.visible) context_.device.attention_backward(part);
     travelling.wait();
-    if (incoming) context_->device.bias_dropout_add({.x = sum, .y = sum, .addend = incoming});
+    if (incoming) context_.device.bias_dropout_add({.x = sum, .y = sum, .addend = incoming});
 
     // At the end of a lap, the last inner hop and the outer hop are made as one.
     const int rings = ring.ends_a_lap(hop) ? 1 : 0;
-    incoming = context_->device.allocate(DType::fp32, zigzag_.tokens(ring.source(hop + 1)), block.cols);
-    travelling = context_->overlapped(
-        context_->mesh.cp().exchange({{sum, ring.moved(rings, 1)}}, {{incoming, ring.moved(-rings, -1)}}));
+    incoming =
+        context_.device.allocate(DType::fp32, layout_.zigzag().tokens(ring.source(hop + 1)), block.cols);
+    travelling = context_.overlapped(
+        context_.mesh.cp().exchange({{sum, ring.moved(rings, 1)}}, {{incoming, ring.moved(-rings, -1)}}));
   });
-  context_->device.copy(part.dq, call.dq);
+  context_.device.copy(part.dq, call.dq);
   travelling.wait();
-  context_->device.copy(keys_of(incoming), call.dk);
-  context_->device.copy(values_of(incoming), call.dv);
+  context_.device.copy(keys_of(incoming), call.dk);
+  context_.device.copy(values_of(incoming), call.dv);
 }
 
 }  // namespace weft::parallel

@@ -1,8 +1,9 @@
-// What a layer needs of the rank that it runs on, and the moves between tensor ranks.
+// What a layer needs of the rank that it runs on, and the collectives of tensor parallelism.
 #pragma once
 
 #include <functional>
 
+#include "parallel/tensor/tensor_plan.hpp"
 #include "parallel/zero/parameter_store.hpp"
 
 namespace weft::parallel {
@@ -14,8 +15,9 @@ struct ParallelContext {
   Device& device;
   Mesh& mesh;
   ParameterStore& store;
-  // Between layers each tensor rank has only its own part of the tokens (reduce_scatter mode), not all.
+  // Megatron's sequence parallelism: between layers each tensor rank has only its own part of the tokens.
   bool sequence_parallel = false;
+  TensorPlan plan;
 
   Tensor activation(int64_t rows, int64_t cols) const {
     return device.allocate(store.options().compute_type, rows, cols);
@@ -23,6 +25,7 @@ struct ParallelContext {
   Range own_part(int64_t count) const { return part_of(count, mesh.tp().size(), mesh.tp().rank()); }
   // The rows that this rank has between layers.
   Range own_tokens(int64_t tokens) const { return sequence_parallel ? own_part(tokens) : Range{0, tokens}; }
+  Tensor own_rows(const Tensor& all) const { return all.slice_rows(own_tokens(all.rows)); }
   // For a parameter that is whole on every tensor rank and used between layers.
   Placement between_layers() const { return {.partial_gradient = sequence_parallel}; }
   Handle overlapped(Handle handle) const { return store.overlapped(std::move(handle)); }

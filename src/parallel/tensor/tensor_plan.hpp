@@ -3,13 +3,22 @@
 
 #include <string_view>
 
-#include "parallel/tensor/linear.hpp"
+#include "parallel/zero/parameter.hpp"
 
 namespace weft::parallel {
 
+// After Shoeybi et al., "Megatron-LM", 2019. A column layer and then a row layer need one sum between them.
+enum class Split : uint8_t {
+  none,
+  column,    // By output features, which stay split. The input is replicated, or sequence-parallel.
+  row,       // By input features, which come split. The output is replicated, or sequence-parallel.
+  gathered,  // A column layer that gathers its output features.
+  sliced,    // A row layer that takes its own features from a whole input.
+};
+
 // The default splits nothing.
 struct TensorPlan {
-  Axis token_table = Axis::none;  // [vocabulary, width]. The head follows it.
+  Axis token_table = Axis::none;  // [vocabulary, hidden]. The head follows it.
   Axis position_table = Axis::none;
   Split qkv = Split::none;
   Split attention_out = Split::none;

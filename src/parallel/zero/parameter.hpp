@@ -31,11 +31,16 @@ struct Initializer {
   int64_t zero_row = -1;  // An embedding's padding row.
 };
 
+// What a parameter is to the model, for rules that treat kinds differently. A tied head is an embedding.
+enum class Role : uint8_t { embedding, hidden, norm, bias, router, head };
+
 struct ParameterSpec {
   std::string name;            // As in the Hugging Face model, and in checkpoints.
   std::vector<int64_t> shape;  // Global, with one or two dimensions.
+  Role role = Role::hidden;
   Initializer initializer;
   Placement placement;
+  bool frozen = false;  // It has no gradient, no master copy and no optimiser state.
 
   bool is_matrix() const { return shape.size() == 2; }
   int64_t rows() const { return is_matrix() ? shape[0] : 1; }

@@ -38,7 +38,7 @@ struct StoreOptions {
 };
 
 struct Gradient {
-  Tensor values;  // fp32, shaped as the weight
+  Tensor values;  // fp32, shaped as the weight. If that is frozen it is absent, and has only the shape.
   bool written;   // If not, the values are garbage, and the caller must overwrite them all.
 };
 
@@ -72,8 +72,8 @@ class ParameterStore {
   ParameterId declare(UnitId unit, ParameterSpec spec);
   void share(UnitId unit, ParameterId id);
   // Keeps these, in rising order, end to end in one bucket, however large that becomes. Only a change of
-  // placement parts them, since other ranks then sum the gradients.
-  void join(std::span<const ParameterId> ids);
+  // placement parts them, since other ranks then sum the gradients. Returns those that stay together.
+  std::vector<std::vector<ParameterId>> join(std::span<const ParameterId> ids);
   // Collective. The master weights must then be filled, through `held_pieces`, and published.
   void allocate();
 

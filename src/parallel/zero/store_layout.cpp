@@ -37,12 +37,15 @@ ParameterId ParameterStore::declare(UnitId unit, ParameterSpec spec) {
 
 void ParameterStore::share(UnitId unit, ParameterId id) { parameters_[id].units.push_back(unit); }
 
-void ParameterStore::join(std::span<const ParameterId> ids) {
-  for (size_t i = 1; i < ids.size(); ++i) {
-    const Parameter& before = parameters_[ids[i - 1]];
-    WEFT_ASSERT(ids[i - 1] < ids[i]);
-    if (holders_of(spec(ids[i])) == holders_of(before.spec)) parameters_[ids[i]].leader = before.leader;
+std::vector<std::vector<ParameterId>> ParameterStore::join(std::span<const ParameterId> ids) {
+  std::vector<std::vector<ParameterId>> runs;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    WEFT_ASSERT(i == 0 || ids[i - 1] < ids[i]);
+    if (i == 0 || holders_of(spec(ids[i])) != holders_of(spec(ids[i - 1]))) runs.emplace_back();
+    runs.back().push_back(ids[i]);
+    parameters_[ids[i]].leader = runs.back().front();
   }
+  return runs;
 }
 
 void ParameterStore::allocate() {

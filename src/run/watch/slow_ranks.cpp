@@ -74,7 +74,10 @@ void SlowRanks::set_layout(const options::Options& options) {
   spreads_experts_ = options.parallel.ep > 1;
 }
 
-SlowRanks::~SlowRanks() { time_waits(false); }
+SlowRanks::~SlowRanks() noexcept(false) {
+  if (std::uncaught_exceptions() == 0) sending_.wait();
+  time_waits(false);
+}
 
 void SlowRanks::note_step(double seconds) {
   if (job_.size() == 1) return;

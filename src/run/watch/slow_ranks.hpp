@@ -12,11 +12,8 @@ namespace weft::run {
 class SlowRanks {
  public:
   SlowRanks(job::Job& job, const options::Options& options);
-  ~SlowRanks();
+  ~SlowRanks() noexcept(false);
   SlowRanks(const SlowRanks&) = delete;
-  ~SlowRanks() noexcept(false) {
-    if (std::uncaught_exceptions() == 0) sending_.wait();
-  }
   SlowRanks& operator=(const SlowRanks&) = delete;
 
   // Before the first step, if the layout has been chosen since.

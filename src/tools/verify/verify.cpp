@@ -89,7 +89,7 @@ class Comparison {
     const parallel::ParameterStore& store = session_.decoder().store();
     for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id)
       verdict_.gradients.push_back({store.spec(id).name, limits_.gradient});
-    if (model.config().experts.count == 0) return;
+    if (model.config().experts() == 0) return;
     routing_.emplace(model.config(), options.train.global_batch, options.data.seq_len);
     if (alone_) alone_->session().review_routing(routing_->recorder());
     session_.review_routing(routing_->replayer());

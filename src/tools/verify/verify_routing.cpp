@@ -36,11 +36,11 @@ std::optional<int> Flips::first_layer_beyond(double limit) const {
 }
 
 RoutingTape::RoutingTape(const model::DecoderConfig& config, int64_t sequences, int64_t seq_len)
-    : sequences_(sequences), seq_len_(seq_len), experts_(config.experts), layer_margins_(config.layers()) {
+    : sequences_(sequences), seq_len_(seq_len), experts_(*config.moe()), layer_margins_(config.layers()) {
   int64_t layers = 0;
-  for (const model::BlockConfig& block : config.blocks) {
+  for (const model::BlockSpec& block : config.blocks) {
     expert_layers_before_.push_back(layers);
-    layers += block.has_experts ? 1 : 0;
+    layers += block.moe() ? 1 : 0;
   }
   flipped_.resize(layers * sequences * seq_len);
   choices_.resize(flipped_.size() * experts_.top_k);

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "job/job.hpp"
-#include "model/context.hpp"
+#include "model/config.hpp"
+#include "model/forward_context.hpp"
 
 namespace weft::tools {
 
@@ -40,7 +41,7 @@ class RoutingTape {
   int64_t slot(int layer, int32_t sample, int32_t offset) const;
 
   int64_t sequences_, seq_len_;
-  model::MoEConfig experts_;
+  model::MoESpec experts_;
   std::vector<int64_t> expert_layers_before_;
   std::vector<int32_t> choices_;  // [layers with experts, sequences, seq_len, chosen]
   std::vector<bool> flipped_;     // [layers with experts, sequences, seq_len]

@@ -29,16 +29,17 @@ Need estimate(const model::DecoderConfig& config, const engine::Layout& layout, 
               Size size) {
   const auto width = static_cast<double>(config.hidden_size);
   const auto vocabulary = static_cast<double>(config.vocab_size);
-  const double attention = 2.0 * (config.heads + config.kv_heads) * config.head_dim;
-  const double matrices = config.gated_mlp() ? 3 : 2;
+  const double attention =
+      2.0 * (config.blocks.front().attention.heads + config.blocks.front().attention.kv_heads) *
+      config.blocks.front().attention.head_dim;
+  const double matrices = config.blocks.front().one_mlp().gate ? 3 : 2;
   double in_blocks = 0;
   double per_token = 0;
   for (int layer = 0; layer < size.layers; ++layer) {
-    const bool sparse = config.blocks[layer].has_experts;
-    const double hidden =
-        matrices * static_cast<double>(sparse ? config.experts.intermediate_size : config.intermediate_size);
-    in_blocks += width * (attention + hidden * (sparse ? config.experts.count : 1));
-    per_token += 4 * width + 2 * attention + (sparse ? config.experts.top_k * (hidden + 3 * width) : hidden);
+    const bool sparse = config.blocks[layer].moe();
+    const double hidden = matrices * static_cast<double>(config.blocks[layer].one_mlp().intermediate_size);
+    in_blocks += width * (attention + hidden * (sparse ? config.experts() : 1));
+    per_token += 4 * width + 2 * attention + (sparse ? config.moe()->top_k * (hidden + 3 * width) : hidden);
   }
   const double tables = width * (vocabulary * (config.tied_head ? 1 : 2) +
                                  static_cast<double>(config.learned_positions() ? config.max_positions : 0));
@@ -57,7 +58,7 @@ Need estimate(const model::DecoderConfig& config, const engine::Layout& layout, 
 
 // Every stage needs a layer, and the experts must not all be cut away.
 int fewest_layers(const model::DecoderConfig& config, const engine::Layout& layout) {
-  const auto sparse = std::ranges::find_if(config.blocks, &model::BlockConfig::has_experts);
+  const auto sparse = std::ranges::find_if(config.blocks, &model::BlockSpec::moe);
   const int through_experts =
       sparse == config.blocks.end() ? 1 : static_cast<int>(sparse - config.blocks.begin()) + 1;
   return std::max(layout.decoder.pipeline.stages(), through_experts);

@@ -1,0 +1,109 @@
+#include "model/head/lm_head.hpp"
+
+#include <algorithm>
+
+namespace weft::model {
+namespace {
+
+// Each slice reads the weight and its gradient once more, which fewer tokens than this would not pay for.
+constexpr int64_t kLeastSliceTokens = 256;
+
+struct HeadRecord final : parallel::Saved {
+  Tensor dx;
+  Tensor last_x, last_dlogits;  // Of the last slice, if its wgrad is deferred.
+};
+
+parallel::ParameterId head_matrix(parallel::ParameterStore& store, const DecoderConfig& config,
+                                  parallel::UnitId unit, parallel::ParameterId token_table) {
+  if (config.tied_head) {
+    store.share(unit, token_table);
+    return token_table;
+  }
+  const parallel::ParameterSpec& table = store.spec(token_table);
+  return store.declare(unit, {.name = config.names.head + ".weight",
+                              .shape = table.shape,
+                              .role = parallel::Role::head,
+                              .initializer = {.init_std = config.init_std},
+                              .placement = table.placement});
+}
+
+}  // namespace
+
+LmHead::LmHead(const parallel::ParallelContext& context, const DecoderConfig& config, parallel::UnitId unit,
+               ForwardContexts& micro_batches, parallel::ParameterId token_table, bool defers_wgrad)
+    : Layer(unit),
+      context_(context),
+      micro_batches_(micro_batches),
+      vocab_size_(config.vocab_size),
+      defers_wgrad_(defers_wgrad),
+      norm_(context, unit, config.final_norm, config.hidden_size, context.between_layers()),
+      weight_(context, {head_matrix(context.store, config, unit, token_table)}) {}
+
+// They are made of whole tiles of the GEMMs, and are the same on all tensor ranks.
+std::vector<Range> LmHead::slices_of(Range tokens) const {
+  const DeviceHints hints = context_.device.hints();
+  const int64_t most_ids = ceil_div(vocab_size_, splits_vocabulary() ? context_.mesh.tp().size() : 1);
+  const int64_t fitting = std::max(kLeastSliceTokens, hints.logits_bytes / (most_ids * size_of(DType::fp32)));
+  const int64_t tiles = ceil_div(tokens.size(), hints.gemm_rows);
+  std::vector<Range> slices(ceil_div(tiles, fitting / hints.gemm_rows));
+  for (int64_t i = 0; i < std::ssize(slices); ++i) {
+    const Range own = part_of(tiles, std::ssize(slices), i);
+    slices[i] =
+        Range{own.begin * hints.gemm_rows, own.end * hints.gemm_rows}.shifted(tokens.begin).overlap(tokens);
+  }
+  return slices;
+}
+
+Logits LmHead::logits_of(const Tensor& x, Range rows) const {
+  const Range ids = weight_.own_box().rows;
+  const Tensor values = splits_features()
+                            ? context_.device.allocate(DType::fp32, x.rows, ids.size())
+                            : allocate_with_aligned_rows(context_.device, DType::fp32, x.rows, ids.size());
+  weight_.fprop(x, values);
+  if (splits_features()) context_.mesh.tp().all_reduce(values).wait();
+  return {.values = values,
+          .rows = rows,
+          .first_id = ids.begin,
+          .shards = splits_vocabulary() ? &context_.mesh.tp() : nullptr};
+}
+
+parallel::LayerOutput LmHead::forward(int micro_batch, const Tensor& x, parallel::Mode /*mode*/) {
+  ForwardContext& forward = micro_batches_[micro_batch];
+  Objective& objective = *forward.pass.objective;
+  WEFT_ASSERT(!forward.trains() || objective.first_token() == 0);
+  NormLayer::Record norm_record;
+  const Tensor normed = context_.gather_tokens(norm_.forward(x, norm_record), forward.batch.tokens());
+  const Tensor input = normed.slice_cols(weight_.own_box().cols);
+  auto record = std::make_unique<HeadRecord>();
+  for (const Range rows : slices_of({objective.first_token(), input.rows})) {
+    const Tensor slice = input.slice_rows(rows);
+    const Tensor dlogits = objective.consume(context_, forward, logits_of(slice, rows));
+    if (!forward.trains()) continue;
+    // In a zero-bubble schedule the backward pass comes next, and the other stages are waiting for it.
+    if (rows.end == input.rows && defers_wgrad_) {
+      record->last_x = context_.device.allocate_like(slice);
+      context_.device.copy(slice, record->last_x);
+      record->last_dlogits = dlogits;
+    } else {
+      weight_.wgrad(slice, dlogits);
+    }
+    // The input becomes its own gradient, or this rank's term of that.
+    weight_.dgrad(dlogits, slice);
+  }
+  if (!forward.trains()) return {};
+
+  if (splits_features()) context_.gather_columns(input, normed);
+  record->dx = splits_vocabulary() ? context_.reduce_tokens(normed) : normed;
+  norm_.backward(norm_record, record->dx, record->dx);
+  return {.saved = std::move(record)};
+}
+
+Tensor LmHead::backward(int /*micro_batch*/, parallel::Saved& saved, const Tensor& /*dy*/,
+                        parallel::WgradQueue& queue) {
+  const auto& record = static_cast<HeadRecord&>(saved);
+  if (record.last_x)
+    queue.add_urgent([this, x = record.last_x, dlogits = record.last_dlogits] { weight_.wgrad(x, dlogits); });
+  return record.dx;
+}
+
+}  // namespace weft::model

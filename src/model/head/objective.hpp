@@ -1,0 +1,64 @@
+// What a pass makes of the logits. The head hands them over a slice of tokens at a time, and an objective
+// that trains knows its scale beforehand, so all the logits never exist at once.
+#pragma once
+
+#include "model/forward_context.hpp"
+
+namespace weft::model {
+
+struct Logits {
+  Tensor values;  // fp32 [rows, this rank's ids]
+  Range rows;     // Among the micro-batch's tokens.
+  int64_t first_id = 0;
+  Group* shards = nullptr;  // The ranks that have the other ids, unless the rows are whole.
+};
+
+class Objective {
+ public:
+  virtual ~Objective() = default;
+
+  // Those that it adds to. If it trains, one is "loss".
+  virtual parallel::Metrics::Fields metrics() const { return {}; }
+  // It needs no logits for the micro-batch's tokens before this one.
+  virtual int64_t first_token() const { return 0; }
+  // In training, returns the gradient of the logits in the compute type. It may overwrite them.
+  virtual Tensor consume(const parallel::ParallelContext& context, ForwardContext& forward,
+                         const Logits& logits) = 0;
+};
+
+// Cross entropy of the next token. Its "loss" is the sum over the loss tokens.
+class NextTokenLoss final : public Objective {
+ public:
+  // The loss scale over the step's count of loss tokens.
+  explicit NextTokenLoss(float gradient_scale = 1) : gradient_scale_(gradient_scale) {}
+
+  parallel::Metrics::Fields metrics() const override { return {{"loss"}}; }
+  Tensor consume(const parallel::ParallelContext& context, ForwardContext& forward,
+                 const Logits& logits) override;
+
+ private:
+  float gradient_scale_;
+};
+
+// For sampling: keeps the logits of one micro-batch from some token on.
+class KeepLogits final : public Objective {
+ public:
+  explicit KeepLogits(int64_t first_token) : first_token_(first_token) {}
+
+  // fp32 [tokens, this rank's ids]
+  const Tensor& kept() const { return kept_; }
+  int64_t first_token() const override { return first_token_; }
+  Tensor consume(const parallel::ParallelContext& context, ForwardContext& forward,
+                 const Logits& logits) override;
+
+ private:
+  int64_t first_token_;
+  Tensor kept_;
+};
+
+// Vocabularies have odd sizes, and kernels are fastest on aligned rows.
+inline Tensor allocate_with_aligned_rows(Device& device, DType dtype, int64_t rows, int64_t cols) {
+  return device.allocate(dtype, rows, round_up(cols, 16)).slice_cols({0, cols});
+}
+
+}  // namespace weft::model

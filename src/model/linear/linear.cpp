@@ -1,0 +1,168 @@
+#include "model/linear/linear.hpp"
+
+#include "base/assert.hpp"
+
+namespace weft::model {
+namespace {
+
+using parallel::Axis, parallel::Placement, parallel::Split;
+
+Epilogue for_rows(Epilogue epilogue, Range rows) {
+  for (Tensor* tensor : {&epilogue.addend, &epilogue.activated, &epilogue.preactivation}) {
+    if (*tensor) *tensor = tensor->slice_rows(rows);
+  }
+  return epilogue;
+}
+
+}  // namespace
+
+Linear::Linear(const parallel::ParallelContext& context, parallel::UnitId unit, const LinearSpec& spec)
+    : context_(context),
+      split_(context.mesh.tp().size() > 1 ? spec.split : Split::none),
+      weight_(context, declare(unit, spec), spec.input_major) {}
+
+// Returns the matrices.
+std::vector<parallel::ParameterId> Linear::declare(parallel::UnitId unit, const LinearSpec& spec) {
+  parallel::ParameterStore& store = context_.store;
+  const int ranks = context_.mesh.tp().size();
+  const bool by_output = split_ == Split::column || split_ == Split::gathered;
+  const auto along_output = [&](const LinearSpec::Projection& projection, Axis axis) {
+    const int shards = projection.shards > 0 ? projection.shards : ranks;
+    return Placement{
+        .axis = axis, .shards = shards, .sections = projection.sections, .partial_gradient = shards < ranks};
+  };
+  const auto append = [](std::vector<Range>& ranges, int64_t size) {
+    ranges.push_back(Range{0, size}.shifted(ranges.empty() ? 0 : ranges.back().end));
+  };
+
+  std::vector<parallel::ParameterId> matrices;
+  for (const LinearSpec::Projection& projection : spec.projections) {
+    parallel::ParameterSpec weight{.name = projection.name + ".weight",
+                                   .shape = {projection.features, spec.in_features},
+                                   .initializer = {.init_std = spec.init_std}};
+    if (spec.input_major) std::swap(weight.shape[0], weight.shape[1]);
+    const Axis axis = by_output == spec.input_major ? Axis::cols : Axis::rows;
+    if (split_ != Split::none)
+      weight.placement = by_output ? along_output(projection, axis) : Placement{axis, ranks};
+    matrices.push_back(store.declare(unit, weight));
+    const parallel::LocalShape& local = store.local_shape(matrices.back());
+    append(whole_features_, projection.features);
+    append(own_features_, spec.input_major ? local.cols : local.rows);
+  }
+  if (!spec.has_bias) return matrices;
+  for (const LinearSpec::Projection& projection : spec.projections) {
+    biases_.push_back(store.declare(
+        unit, {.name = projection.name + ".bias",
+               .shape = {projection.features},
+               .role = parallel::Role::bias,
+               .placement = by_output ? along_output(projection, Axis::cols) : context_.between_layers()}));
+  }
+  store.join(biases_);
+  return matrices;
+}
+
+OpenSum Linear::project(const Tensor& x, int64_t tokens, Epilogue epilogue) const {
+  if (split_ == Split::row || split_ == Split::sliced) {
+    const Tensor y = context_.reduce_tokens(x.rows, out_features(), [&](Range rows, const Tensor& block) {
+      weight_.fprop(own_input(x).slice_rows(rows), block);
+    });
+    return {.y = y, .bias = joined_bias()};
+  }
+  if (split_ == Split::gathered) {
+    const Tensor own = context_.activation(x.rows, own_features_.back().end);
+    weight_.fprop(x, own, {.bias = joined_bias()});
+    const Tensor y = context_.activation(x.rows, out_features());
+    for (size_t i = 0; i < own_features_.size(); ++i)
+      context_.gather_columns(own.slice_cols(own_features_[i]), y.slice_cols(whole_features_[i]));
+    return {.y = y};
+  }
+  const Tensor y = context_.activation(split_ == Split::column ? tokens : x.rows, out_features());
+  epilogue.bias = joined_bias();
+  context_.gather_tokens(x, y.rows, [&](Range rows, const Tensor& block) {
+    weight_.fprop(block, y.slice_rows(rows), for_rows(epilogue, rows));
+  });
+  return {.y = y, .has_epilogue = true};
+}
+
+Tensor Linear::forward(const Tensor& x, int64_t tokens, const Tensor& activated,
+                       Activation activation) const {
+  auto [y, bias, has_epilogue] = project(x, tokens, {.activated = activated, .activation = activation});
+  if (bias) context_.device.bias_dropout_add({.x = y, .y = y, .bias = bias});
+  if (activated && !has_epilogue)
+    context_.device.activate({.activation = activation, .x = y, .y = activated});
+  return y;
+}
+
+Tensor Linear::backward(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue) const {
+  if (split_ == Split::column) return backward_column(x, dy, queue);
+  if (split_ != Split::gathered) return backward_row(x, dy, queue);
+  const Tensor own = context_.activation(dy.rows, own_features_.back().end);
+  for (size_t i = 0; i < own_features_.size(); ++i) {
+    const Range whole = whole_features_[i];
+    context_.device.copy(dy.slice_cols(context_.own_part(whole.size()).shifted(whole.begin)),
+                         own.slice_cols(own_features_[i]));
+  }
+  return backward_column(x, own, queue);
+}
+
+void Linear::backward_through(Activation activation, const Tensor& preactivation, const Tensor& x,
+                              const Tensor& dy, parallel::WgradQueue& queue) const {
+  if (split_ == Split::none || split_ == Split::row) {
+    backward_row(x, dy, queue, {.preactivation = preactivation, .activation = activation});
+  } else {
+    context_.device.activate_backward(
+        {.activation = activation, .x = preactivation, .dy = backward(x, dy, queue), .dx = preactivation});
+  }
+}
+
+// Only a rank's own tokens were saved, so the others' are gathered again for wgrad.
+Tensor Linear::backward_column(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue) const {
+  Tensor all_x;
+  Handle gathering = context_.start_gather_tokens(x, dy.rows, all_x);
+  return context_.reduce_tokens(
+      dy.rows, x.cols, [&](Range rows, const Tensor& block) { weight_.dgrad(dy.slice_rows(rows), block); },
+      [&] {
+        gathering.wait();
+        queue_wgrad(queue, all_x, dy, dy);
+      });
+}
+
+// This also serves a layer that is not split.
+Tensor Linear::backward_row(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue,
+                            const Epilogue& epilogue) const {
+  Tensor dx = context_.device.allocate_like(x);
+  const Tensor all_dy = context_.gather_tokens(dy, x.rows, [&](Range rows, const Tensor& block) {
+    weight_.dgrad(block, own_input(dx).slice_rows(rows), for_rows(epilogue, rows));
+  });
+  queue_wgrad(queue, own_input(x), all_dy, dy);
+  if (split_ == Split::sliced) context_.gather_columns(own_input(dx), dx);
+  return dx;
+}
+
+void Linear::queue_wgrad(parallel::WgradQueue& queue, const Tensor& x, const Tensor& dy,
+                         const Tensor& dy_of_bias) const {
+  queue.add([this, x, dy, dy_of_bias] {
+    weight_.wgrad(x, dy);
+    Range columns;
+    for (const parallel::Gradient& gradient : context_.store.gradients(biases_)) {
+      columns = {columns.end, columns.end + gradient.values.cols};
+      if (!gradient.values) continue;
+      context_.device.add_column_sums(
+          {.x = dy_of_bias.slice_cols(columns), .sums = context_.store.gradient_to_add_to(gradient)});
+    }
+  });
+}
+
+Tensor Linear::joined_bias() const {
+  const std::vector<Tensor> runs = context_.store.weights(biases_);
+  if (runs.size() <= 1) return runs.empty() ? Tensor{} : runs.front();
+  Tensor joined = context_.activation(1, own_features_.back().end);
+  Range range;
+  for (const Tensor& run : runs) {
+    range = {range.end, range.end + run.cols};
+    context_.device.copy(run, joined.slice_cols(range));
+  }
+  return joined;
+}
+
+}  // namespace weft::model

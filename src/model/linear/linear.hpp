@@ -1,0 +1,80 @@
+// A linear layer, y = x·Wᵀ + bias: a `Weight`, and the collectives that its split over the tensor ranks
+// needs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/linear/weight.hpp"
+#include "parallel/layer.hpp"
+
+namespace weft::model {
+
+struct LinearSpec {
+  // Named projections of the one input, such as Q, K and V. The output has them side by side.
+  struct Projection {
+    std::string name;
+    int64_t features = 0;
+    // For a column layer, as in `Placement`. No count of shards means one for each tensor rank.
+    int shards = 0;
+    int sections = 1;
+  };
+  std::vector<Projection> projections;
+  int64_t in_features = 0;
+  bool has_bias = false;
+  bool input_major = false;
+  float init_std = 0;
+  parallel::Split split = parallel::Split::none;
+};
+
+// An output, y + bias, whose last additions are left to a kernel that has to pass over it anyway.
+struct OpenSum {
+  Tensor y;
+  Tensor bias;                // Absent if y has it.
+  bool has_epilogue = false;  // The GEMM took the addend or the activation that it was offered.
+};
+
+class Linear {
+ public:
+  Linear(const parallel::ParallelContext& context, parallel::UnitId unit, const LinearSpec& spec);
+
+  // On this rank.
+  int64_t out_features() const {
+    return split_ == parallel::Split::gathered ? whole_features_.back().end : own_features_.back().end;
+  }
+  // x: [tokens, in]; returns [tokens, out], and fills `activated` if it is given. `tokens` counts the
+  // micro-batch's, of which a sequence-parallel tensor has only a part.
+  Tensor forward(const Tensor& x, int64_t tokens, const Tensor& activated = {},
+                 Activation activation = {}) const;
+  // The same for a layer that writes to the residual stream. `addend` is optional.
+  OpenSum forward_open(const Tensor& x, int64_t tokens, const Tensor& addend) const {
+    return project(x, tokens, {.addend = addend});
+  }
+  // dy is the gradient of x·Wᵀ + bias. Returns dx.
+  Tensor backward(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue) const;
+  // The same where x is the activation of `preactivation`, which is overwritten with its own gradient.
+  void backward_through(Activation activation, const Tensor& preactivation, const Tensor& x, const Tensor& dy,
+                        parallel::WgradQueue& queue) const;
+
+ private:
+  std::vector<parallel::ParameterId> declare(parallel::UnitId unit, const LinearSpec& spec);
+  OpenSum project(const Tensor& x, int64_t tokens, Epilogue epilogue) const;
+  Tensor backward_column(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue) const;
+  Tensor backward_row(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue,
+                      const Epilogue& epilogue = {}) const;
+  Tensor own_input(const Tensor& x) const {
+    return split_ == parallel::Split::sliced ? x.slice_cols(context_.own_part(x.cols)) : x;
+  }
+  void queue_wgrad(parallel::WgradQueue& queue, const Tensor& x, const Tensor& dy,
+                   const Tensor& dy_of_bias) const;
+  Tensor joined_bias() const;
+
+  const parallel::ParallelContext& context_;
+  parallel::Split split_;
+  // Each projection's columns in the whole output, and in this rank's.
+  std::vector<Range> whole_features_, own_features_;
+  std::vector<parallel::ParameterId> biases_;
+  Weight weight_;
+};
+
+}  // namespace weft::model

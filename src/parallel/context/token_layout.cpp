@@ -1,0 +1,46 @@
+#include "parallel/context/token_layout.hpp"
+
+namespace weft::parallel {
+namespace {
+
+bool sees_anything(const std::vector<int32_t>& bounds) {
+  for (size_t i = 0; i < bounds.size(); i += 2) {
+    if (bounds[i] < bounds[i + 1]) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+const Tensor& TokenLayout::places_of(int source) {
+  Tensor& places = places_[source];
+  if (!places) places = device_.indices(zigzag_.places(source), 2);
+  return places;
+}
+
+AttentionInputs TokenLayout::against(AttentionInputs in, int source, int64_t sliding_window) {
+  const auto [entry, is_new] = visible_.try_emplace({source, sliding_window});
+  if (is_new) {
+    const std::vector<int32_t> bounds = zigzag_.visible(rank_, source, sliding_window);
+    if (sees_anything(bounds)) entry->second = device_.indices(bounds, 2);
+  }
+  in.visible = entry->second;
+  if (in.visible && in.dropout.rate > 0) {
+    in.query_places = places();
+    in.key_places = places_of(source);
+  }
+  return in;
+}
+
+void LocalAttention::forward(int /*layer*/, const Attention& call, int64_t sliding_window) {
+  if (call.out.rows == 0) return;
+  device_.attention({.in = layout_.against(call.in, 0, sliding_window), .out = call.out, .lse = call.lse});
+}
+
+void LocalAttention::backward(const AttentionBackward& call, int64_t sliding_window) {
+  AttentionBackward masked = call;
+  masked.in = layout_.against(call.in, 0, sliding_window);
+  if (call.dq.rows > 0) device_.attention_backward(masked);
+}
+
+}  // namespace weft::parallel

@@ -1,0 +1,47 @@
+// This rank's tokens of a micro-batch, and the index tensors by which attention masks them.
+#pragma once
+
+#include <map>
+
+#include "core/device.hpp"
+#include "parallel/context/attention_backend.hpp"
+#include "parallel/context/zigzag.hpp"
+#include "parallel/mesh.hpp"
+
+namespace weft::parallel {
+
+class TokenLayout {
+ public:
+  TokenLayout(Device& device, const Mesh& mesh, std::vector<Document> documents)
+      : device_(device), rank_(mesh.place().cp), zigzag_(std::move(documents), mesh.shape().cp) {}
+
+  const Zigzag& zigzag() const { return zigzag_; }
+  // i32 [own tokens, 2]: sample and offset in the sequence.
+  const Tensor& places() { return places_of(rank_); }
+  // The inputs against the keys of the cp rank `source`. `visible` is absent if no query sees any of them.
+  AttentionInputs against(AttentionInputs in, int source, int64_t sliding_window);
+
+ private:
+  const Tensor& places_of(int source);
+
+  Device& device_;
+  int rank_;
+  Zigzag zigzag_;
+  std::map<int, Tensor> places_;
+  std::map<std::pair<int, int64_t>, Tensor> visible_;
+};
+
+// With no context parallelism.
+class LocalAttention final : public AttentionBackend {
+ public:
+  LocalAttention(Device& device, TokenLayout& layout) : device_(device), layout_(layout) {}
+
+  void forward(int layer, const Attention& call, int64_t sliding_window) override;
+  void backward(const AttentionBackward& call, int64_t sliding_window) override;
+
+ private:
+  Device& device_;
+  TokenLayout& layout_;
+};
+
+}  // namespace weft::parallel
