@@ -72,8 +72,12 @@ class Chat(WeftTest):
         self.assertIn(END_OF_TURN, json.loads(self.read("tuned/generation_config.json"))["eos_token_id"])
 
     def test_a_model_of_bytes_keeps_its_template(self) -> None:
-        self.train(*CHAT_SETTINGS, "data.tokenizer=bytes", "data.chat_template=mistral", "train.steps=1")
-        self.answer("out", "hi", "--max-tokens=1")
+        self.train(*CHAT_SETTINGS, "data.tokenizer=bytes", "data.chat_template=mistral", "train.steps=150")
+        self.weft("export", "out", "tuned")
+        self.assertIn("[INST]", self.read("tuned/chat_template.jinja"))
+        for model in ("out", "tuned"):
+            for question, answer in ANSWERS.items():
+                self.assertEqual(self.answer(model, question), f" {answer}")  # The space is Mistral's.
 
     def test_chatting_needs_a_template(self) -> None:
         errors = self.weft("generate", "base", "--chat", "--prompt=hi", status=2).stderr

@@ -180,9 +180,14 @@ class HubName(WeftTest):
         self.assert_one_message(errors, "lacks model.safetensors", "hf download acme/tiny")
 
     def test_a_deleted_model_folder_does_not_turn_into_another_model(self) -> None:
+        self.train("model.from=base", "train.out=unbroken")
         self.train("model.from=base", "train.stop_after=5")
+        self.train("model.config=gpt2.json", "train.steps=1", "train.out=second")
+        self.weft("export", "second", "namesake")
+        self.cache_model("namesake", ".cache/huggingface/hub", "base")
         shutil.rmtree(self.folder / "base")
         self.train("model.from=base")
+        self.assertEqual(self.column("loss"), self.column("loss", "unbroken"))
 
 
 class Help(WeftTest):

@@ -100,9 +100,11 @@ class Data(WeftTest):
         self.assertEqual(len(set(self.texts(windows, "notes.jsonl"))), 3 + 10)
 
     def test_a_mixture_may_move(self):
+        self.train(MIXTURE, "train.out=unmoved")
         self.train(MIXTURE, "train.stop_after=2")
         shutil.move(self.folder / "notes.jsonl", self.folder / "moved.jsonl")
         self.train("data.train=[{path=train.txt, weight=0.75}, {path=moved.jsonl, weight=0.25}]")
+        self.assertEqual(self.column("loss"), self.column("loss", "unmoved"))
 
     def test_held_out_and_short_documents_are_never_trained_on(self):
         kept = [note for note in NOTES if len(note) + 1 >= 12]
