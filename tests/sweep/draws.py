@@ -11,8 +11,9 @@ from typing import Any
 
 Settings = dict[str, Any]
 
-MIXTURES = ("mixtral", "qwen3_moe")
-FAMILIES = ("gpt2", "llama", "mistral", "qwen2", "qwen3", *MIXTURES)
+FAMILY_FILES = sorted(Path(__file__).resolve().parents[1].glob("golden/families/*.json"))
+FAMILIES = tuple(path.stem for path in FAMILY_FILES)
+MOE_FAMILIES = tuple(path.stem for path in FAMILY_FILES if "num_experts_per_tok" in path.read_text())
 PLANS = ("megatron", "column", "row", "mixed")
 SCHEDULES = ("1f1b", "afab", "zb1p", "zbv")
 RECOMPUTATIONS = ("none", "selective", "full")
@@ -107,7 +108,7 @@ def chance(random: Random, probability: float) -> bool:
 
 
 def draw_model(random: Random) -> Model:
-    family = random.choice(FAMILIES + MIXTURES)  # Mixtures have one more axis to cover.
+    family = random.choice(FAMILIES + MOE_FAMILIES)  # An MoE has one more axis to cover.
     heads = random.choice((1, 2, 3, 4, 4, 6, 6, 8, 12))
     # A norm over very few features magnifies rounding, so the width stays above 5.
     if family == "gpt2":
@@ -134,7 +135,7 @@ def draw_model(random: Random) -> Model:
         tied=chance(random, 0.5),
         biases=family in ("gpt2", "qwen2") or (may_have_biases and chance(random, 0.5)),
         dropout=random.choice((0, 0, 0.1, 0.3)),
-        experts=random.choice((1, 2, 3, 4, 4, 6, 6, 8)) if family in MIXTURES else 0,
+        experts=random.choice((1, 2, 3, 4, 4, 6, 6, 8)) if family in MOE_FAMILIES else 0,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import combinations
 
-from draws import FAMILIES, MIXTURES, PLANS, RECOMPUTATIONS, SCHEDULES, Draw, Layout
+from draws import FAMILIES, MOE_FAMILIES, PLANS, RECOMPUTATIONS, SCHEDULES, Draw, Layout
 
 Pair = tuple[str, str]
 
@@ -19,8 +19,8 @@ CHOICES: dict[str, tuple[str, ...]] = {
 # The values that a feature leaves open, where it does not leave all.
 NEEDS: dict[str, dict[str, set[str]]] = {
     **{f"{key}={value}": {key: {value}} for key, values in CHOICES.items() for value in values},
-    "ep": {"family": set(MIXTURES)},
-    "expert_replicas": {"family": set(MIXTURES)},
+    "ep": {"family": set(MOE_FAMILIES)},
+    "expert_replicas": {"family": set(MOE_FAMILIES)},
     "mlp_only_layers": {"family": {"qwen3_moe"}},
     "sliding_window": {"family": set(FAMILIES) - {"gpt2", "llama"}},
     "biases": {"family": set(FAMILIES) - {"mistral", "mixtral"}},
