@@ -11,10 +11,11 @@
 
 namespace weft::test {
 
-constexpr int32_t kTinyVocabulary = 61;
+constexpr int32_t kTinyVocabulary = 61;  // Every family's vocab_size.
 
-// Between them, the families have every feature of the decoder, dropout included.
-const std::vector<std::string>& tiny_families();
+// Those of tests/golden/families. Between them they have every feature of the decoder, dropout included.
+// Their large initializer_range keeps every layer's share of the gradient well above rounding.
+std::vector<std::string> tiny_families();
 // `changes` is a JSON object whose keys replace the family's.
 Json tiny_config(const std::string& family, const std::string& changes = "{}");
 

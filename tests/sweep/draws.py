@@ -12,8 +12,8 @@ from typing import Any
 Settings = dict[str, Any]
 
 FAMILY_FILES = sorted(Path(__file__).resolve().parents[1].glob("golden/families/*.json"))
-FAMILIES = tuple(path.stem for path in FAMILY_FILES)
 MOE_FAMILIES = tuple(path.stem for path in FAMILY_FILES if "num_experts_per_tok" in path.read_text())
+FAMILIES = (*(path.stem for path in FAMILY_FILES if path.stem not in MOE_FAMILIES), *MOE_FAMILIES)
 PLANS = ("megatron", "column", "row", "mixed")
 SCHEDULES = ("1f1b", "afab", "zb1p", "zbv")
 RECOMPUTATIONS = ("none", "selective", "full")
