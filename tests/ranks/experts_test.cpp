@@ -93,8 +93,10 @@ HeadlessStep headless_step(const parallel::MeshShape& shape, const parallel::Sto
   pipeline.train(micro_batches);
   result.loss *= shape.dp;
   result.before_update = held_values(store);
-  optim::apply_update(device, store, mesh.world(), metrics, {.weight_decay = 0, .clip_grad_norm = 0},
-                      {.lr = 1e-3});
+  // With a small eps, an fp16 rounding that turns a tiny gradient's sign would reverse a whole step.
+  const double eps = options.compute_type == DType::fp16 ? 1e-3 : 1e-8;
+  optim::apply_update(device, store, mesh.world(), metrics,
+                      {.eps = eps, .weight_decay = 0, .clip_grad_norm = 0}, {.lr = 1e-3});
   result.updated_o_proj = held_values(store);
   std::erase_if(result.updated_o_proj,
                 [](const auto& piece) { return !piece.name.ends_with("0.self_attn.o_proj.weight"); });
@@ -123,7 +125,9 @@ TEST(HeadlessMixtral, all_seven_layouts_have_the_loss_gradients_and_update_of_on
         expect_close({static_cast<float>(split.loss)}, {static_cast<float>(alone.loss)}, limit(1e-5, 1e-3));
       }
       expect_values_close(split.before_update, alone.before_update, limit(5e-5, 1e-4));
-      expect_values_close(split.updated_o_proj, alone.updated_o_proj, limit(2e-4, 1e-3));
+      // Many gradients are below 5e-3 themselves. This allows twenty fp16 roundings.
+      expect_values_close(split.before_update, alone.before_update, {.of_largest = 1e-2});
+      expect_values_close(split.updated_o_proj, alone.updated_o_proj, {2e-4, 1e-3});  // A step is 1e-3.
     }
   }
 }
