@@ -42,6 +42,12 @@ if(WEFT_SANITIZE)
   add_link_options(${sanitizers})
 endif()
 
+option(WEFT_FUZZ "With clang and WEFT_SANITIZE, report coverage to libFuzzer: see scripts/fuzz" OFF)
+if(WEFT_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_compile_definitions(__SANITIZE_ADDRESS__)  # Only GCC defines it.
+endif()
+
 # No object depends on where the checkout lies, so a second checkout is served from the cache.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>")
 find_program(CCACHE_PROGRAM ccache)

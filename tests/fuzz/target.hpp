@@ -1,9 +1,12 @@
 // A fuzz target is a parser with some good inputs for it.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace weft::fuzz {
@@ -22,6 +25,10 @@ std::vector<Target> settings_targets();
 std::vector<Target> tensor_targets();
 std::vector<Target> token_file_targets();
 std::vector<Target> text_targets();
+const std::vector<Target>& all_targets();
+
+// Runs the target in a fresh folder, and returns the message of its InputError, if any.
+std::optional<std::string> refusal_of(const Target& target, const Input& input);
 
 void write_bytes(const std::filesystem::path& path, std::string_view bytes);
 // The files in a folder.
