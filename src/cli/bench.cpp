@@ -1,5 +1,5 @@
-// weft bench: runs the measurements, and prints them as Markdown tables or as JSON.
-#include "cli/bench.hpp"
+// weft bench: prints the measurements as Markdown tables or as JSON.
+#include "tools/bench/bench.hpp"
 
 #include <fmt/core.h>
 
@@ -9,16 +9,12 @@
 #include "base/strings.hpp"
 #include "cli/command.hpp"
 
-namespace weft::cli::bench {
+namespace weft::cli {
 namespace {
 
-struct Results {
+struct Results : tools::BenchResults {
   std::string device, precision, transport;
   int ranks = 1;
-  bool simulated = false;
-  Peak peak;
-  std::vector<KernelTiming> kernels;
-  std::vector<CollectiveTiming> collectives;
 };
 
 using Cells = std::vector<std::string>;
@@ -51,7 +47,7 @@ void print_kernels(const Results& results) {
   std::vector<Cells> arithmetic{{"Kernel", "Shape", "Microseconds", "GFLOP/s", "Of peak"}};
   std::vector<Cells> memory{{"Kernel", "Shape", "Microseconds", "GB/s", "Of peak"}};
   if (has_cublas) arithmetic[0].insert(arithmetic[0].end(), {"cuBLAS GFLOP/s", "weft's speed"});
-  for (const KernelTiming& timing : results.kernels) {
+  for (const tools::KernelTiming& timing : results.kernels) {
     const bool computes = timing.flops > 0;
     const double rate = (computes ? timing.flops : timing.bytes) / timing.seconds;
     Cells row{timing.kernel, timing.shape, microseconds(timing.seconds), giga(rate),
@@ -81,7 +77,7 @@ void print_text(const Results& results) {
   }
   fmt::print("\n{} over {}\n", count_of(results.ranks, "rank"), results.transport);
   std::vector<Cells> rows{{"Collective", "Size", "Microseconds", "Bus GB/s"}};
-  for (const CollectiveTiming& timing : results.collectives) {
+  for (const tools::CollectiveTiming& timing : results.collectives) {
     rows.push_back({timing.call, format_bytes(timing.bytes), microseconds(timing.seconds),
                     giga(timing.bus_bytes / timing.seconds)});
   }
@@ -91,7 +87,7 @@ void print_text(const Results& results) {
 Json to_json(const Results& results) {
   const auto or_null = [](double value) { return value > 0 ? Json(value) : Json(); };
   Json kernels = Json::array();
-  for (const KernelTiming& timing : results.kernels) {
+  for (const tools::KernelTiming& timing : results.kernels) {
     kernels.push(Json::object()
                      .set("kernel", timing.kernel)
                      .set("shape", timing.shape)
@@ -101,7 +97,7 @@ Json to_json(const Results& results) {
                      .set("cublas_seconds", or_null(timing.cublas_seconds)));
   }
   Json collectives = Json::array();
-  for (const CollectiveTiming& timing : results.collectives) {
+  for (const tools::CollectiveTiming& timing : results.collectives) {
     collectives.push(Json::object()
                          .set("call", timing.call)
                          .set("bytes", timing.bytes)
@@ -125,28 +121,10 @@ Json to_json(const Results& results) {
 int run_bench(const Arguments& arguments, Runtime& runtime) {
   options::Options::Train settings = settings_from_flags(arguments);
   const engine::Machine machine = runtime.open_machine(settings);
-  const Gpu* gpu = runtime.gpu();
-  const DType dtype = options::parse_precision(settings.precision);
-
-  Results results{.device = machine.device.description(),
-                  .precision = settings.precision,
-                  .transport = runtime.transport(),
-                  .ranks = machine.job.size(),
-                  .simulated = gpu != nullptr && gpu->info().is_simulated()};
-  Scale scale = gpu != nullptr ? Scale::gpu : Scale::cpu;
-  if (arguments.has("small") || results.simulated) scale = Scale::small;
-
-  // The other ranks wait, since they may share this one's GPU or memory bus.
-  if (machine.job.leads()) {
-    std::unique_ptr<Gpu> cublas;
-    if (gpu != nullptr) cublas = make_gpu({.index = gpu->info().index, .gemm = Gemm::cublas});
-    results.peak = gpu != nullptr ? published_peak(gpu->info(), dtype)
-                                  : measure_cpu_peak(static_cast<int>(settings.threads), dtype, 0.1);
-    results.kernels = time_kernels(machine.device, cublas.get(), dtype, scale);
-  }
-  machine.job.barrier();
-  if (results.ranks > 1) results.collectives = time_collectives(machine, dtype, scale);
-
+  const Results results{tools::bench(machine, runtime.gpu(), static_cast<int>(settings.threads),
+                                     options::parse_precision(settings.precision), arguments.has("small")),
+                        machine.device.description(), settings.precision, runtime.transport(),
+                        machine.job.size()};
   if (!machine.job.leads()) return 0;
   if (arguments.has("json")) {
     fmt::print("{}\n", to_json(results).dump());
@@ -157,9 +135,8 @@ int run_bench(const Arguments& arguments, Runtime& runtime) {
 }
 
 }  // namespace
-}  // namespace weft::cli::bench
 
-weft::cli::Command weft::cli::bench_command() {
+Command bench_command() {
   return {.name = "bench",
           .summary = "Time the kernels against the hardware's peak, and under mpiexec the collectives.",
           .flags = {{"device", "D", "auto (the default), cpu or cuda"},
@@ -167,5 +144,7 @@ weft::cli::Command weft::cli::bench_command() {
                     {"small", "", "tiny shapes, which only show that everything runs"},
                     {"json", "", "print one JSON object"}},
           .collective = true,
-          .run = bench::run_bench};
+          .run = run_bench};
 }
+
+}  // namespace weft::cli

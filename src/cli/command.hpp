@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,9 @@ struct Arguments {
   std::vector<std::string> overrides;  // "section.key=value"
 
   bool has(const std::string& flag) const { return flags.contains(flag); }
+  std::optional<std::string> find(const std::string& flag) const {
+    return has(flag) ? std::optional(flags.at(flag)) : std::nullopt;
+  }
   // Both refuse a negative value, and one that is not a number.
   double number(const std::string& flag, double fallback) const;
   int64_t count(const std::string& flag, int64_t fallback) const;

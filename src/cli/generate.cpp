@@ -31,8 +31,7 @@ tools::Prompt prompt_from_flags(const Arguments& arguments, const hf::ModelSourc
     if (arguments.has(flag))
       messages.push(Json::object().set("role", role).set("content", arguments.flags.at(flag)));
   }
-  return tools::chat_prompt(model, messages,
-                            arguments.has("chat-template") ? arguments.flags.at("chat-template") : "");
+  return tools::chat_prompt(model, messages, arguments.find("chat-template").value_or(""));
 }
 
 void print_at_once(std::string_view text) {

@@ -12,7 +12,7 @@
 #include "run/inputs.hpp"
 #include "run/run_setup.hpp"
 
-namespace weft::cli::planning {
+namespace weft::cli {
 namespace {
 
 constexpr int64_t kDefaultPlans = 10;
@@ -90,9 +90,8 @@ int run_plan(const Arguments& arguments, Runtime& runtime) {
 }
 
 }  // namespace
-}  // namespace weft::cli::planning
 
-weft::cli::Command weft::cli::plan_command() {
+Command plan_command() {
   return {
       .name = "plan",
       .summary = "List the layouts that fit, best first, with their predicted memory and speed.",
@@ -111,5 +110,7 @@ weft::cli::Command weft::cli::plan_command() {
                 {"explain-rank", "R", "the same for one rank, unabridged"},
                 {"json", "", "print a JSON list"}},
       .takes_overrides = true,
-      .run = planning::run_plan};
+      .run = run_plan};
 }
+
+}  // namespace weft::cli

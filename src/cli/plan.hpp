@@ -6,7 +6,7 @@
 #include "cli/command.hpp"
 #include "plan/search.hpp"
 
-namespace weft::cli::planning {
+namespace weft::cli {
 
 // The hardware that the flags describe. It fills in train.precision, and says what it assumed.
 plan::Cluster describe_cluster(const Arguments& arguments, options::Options::Train& settings, int ranks,
@@ -31,4 +31,4 @@ std::string explain(const plan::PlanRequest& request, const plan::Plan& plan, st
 // Columns that line up. The first row holds the headings.
 std::string format_columns(const std::vector<std::vector<std::string>>& rows);
 
-}  // namespace weft::cli::planning
+}  // namespace weft::cli

@@ -9,7 +9,7 @@
 #include "job/gpu_table.hpp"
 #include "job/memory_room.hpp"
 
-namespace weft::cli::planning {
+namespace weft::cli {
 namespace {
 
 struct Hardware {
@@ -126,4 +126,4 @@ plan::Cluster describe_cluster(const Arguments& arguments, options::Options::Tra
   return cluster;
 }
 
-}  // namespace weft::cli::planning
+}  // namespace weft::cli

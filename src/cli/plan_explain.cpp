@@ -8,7 +8,7 @@
 #include "cli/plan.hpp"
 #include "plan/dry_run.hpp"
 
-namespace weft::cli::planning {
+namespace weft::cli {
 namespace {
 
 constexpr int kMostRanksShown = 64;
@@ -144,4 +144,4 @@ std::string explain(const plan::PlanRequest& request, const plan::Plan& plan, st
                      format_columns(rows), schedules_of(request, plan.layout, only_rank));
 }
 
-}  // namespace weft::cli::planning
+}  // namespace weft::cli

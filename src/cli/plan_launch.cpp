@@ -7,7 +7,7 @@
 #include "cli/plan.hpp"
 #include "plan/choices.hpp"
 
-namespace weft::cli::planning {
+namespace weft::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -80,4 +80,4 @@ std::string mpiexec_line(const Outline& outline, const plan::Plan& plan) {
                   plan);
 }
 
-}  // namespace weft::cli::planning
+}  // namespace weft::cli

@@ -11,7 +11,7 @@
 #include "plan/disk_estimate.hpp"
 #include "plan/dry_run.hpp"
 
-namespace weft::cli::planning {
+namespace weft::cli {
 namespace {
 
 double in_mib(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
@@ -211,4 +211,4 @@ std::string plans_as_text(const Outline& outline, const std::vector<plan::Plan>&
   return text + sbatch_line(outline, best) + "\n";
 }
 
-}  // namespace weft::cli::planning
+}  // namespace weft::cli

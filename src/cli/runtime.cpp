@@ -6,9 +6,10 @@
 
 #include "base/log.hpp"
 #include "base/standard_streams.hpp"
-#include "cli/bench.hpp"
 #include "core/staged_group.hpp"
 #include "cpu/cpu_device.hpp"
+#include "cpu/peak.hpp"
+#include "job/gpu_table.hpp"
 #include "job/signals.hpp"
 #include "job/watchdog.hpp"
 #include "mpi/bootstrap.hpp"
@@ -120,8 +121,8 @@ engine::Machine Runtime::open_machine(options::Options::Train& settings) {
   if (settings.gemm == "cublas" && job_->leads()) log_line("note: train.gemm=cublas applies only on a GPU");
   device_ = make_cpu_device(static_cast<int>(settings.threads));
   transport_ = "MPI";
-  const bench::Peak peak = bench::measure_cpu_peak(
-      static_cast<int>(settings.threads), options::parse_precision(settings.precision), kPeakSeconds);
+  const cpu::Peak peak = cpu::measure_peak(static_cast<int>(settings.threads),
+                                           options::parse_precision(settings.precision), kPeakSeconds);
   return {*job_, *device_,
           [this](int color, int key, const GroupUse& /*use*/) { return job_->split(color, key); },
           peak.flops};
@@ -143,6 +144,7 @@ engine::Machine Runtime::open_gpu(const GpuInfo& chosen, const options::Options:
   if (shared && job_->leads())
     log_line("warning: some ranks share a GPU, so they use " + transport_ + " instead of NCCL");
 
+  const job::GpuSheet* sheet = job::find_gpu_sheet(chosen.name);
   const std::vector<std::string> uuids = job_->all_gather(chosen.uuid);
   const auto sharers = static_cast<double>(std::count(uuids.begin(), uuids.end(), chosen.uuid));
   return {*job_, *device_,
@@ -150,7 +152,7 @@ engine::Machine Runtime::open_gpu(const GpuInfo& chosen, const options::Options:
             return shared ? stage_through_host(*device_, job_->split(color, key))
                           : gpu_->make_nccl_group(*job_, color, key, use);
           },
-          bench::published_peak(chosen, options::parse_precision(settings.precision)).flops / sharers,
+          sheet == nullptr ? 0 : sheet->flops(options::parse_precision(settings.precision)) / sharers,
           [this] { return gpu_->free_bytes() + gpu_->allocator().held_bytes(); }};
 }
 

@@ -1,22 +1,10 @@
 // weft tokenize
-#include <unistd.h>
-
-#include <algorithm>
-#include <array>
-#include <chrono>
-#include <sstream>
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
-#include "base/strings.hpp"
 #include "cli/command.hpp"
-#include "data/records/file_choice.hpp"
-#include "data/tokenize/tokenize_job.hpp"
-#include "data/tokenize/tokenize_phase.hpp"
+#include "data/tokenize/tokenize_inputs.hpp"
 #include "hf/hub_cache.hpp"
-#include "io/file_lock.hpp"
-#include "io/tokens/megatron.hpp"
 #include "job/watchdog.hpp"
 #include "mpi/bootstrap.hpp"
 #include "options/run_file.hpp"
@@ -27,7 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kOutputSuffixes{".bin", ".idx", ".info", ".loss"};
 constexpr int64_t kMostTokenizeThreads = 4096;
 // Healthy ranks are in touch ten times a second, so this catches only one that is frozen or gone.
 constexpr double kTokenizeTimeoutSeconds = 600;
@@ -61,15 +48,14 @@ data::RecordShape record_shape(const Arguments& arguments) {
 }
 
 bool skips_bad_records(const Arguments& arguments) {
-  const std::string choice = arguments.has("bad-records") ? arguments.flags.at("bad-records") : "stop";
+  const std::string choice = arguments.find("bad-records").value_or("stop");
   if (choice != "stop" && choice != "skip") refuse("--bad-records is \"{}\"; use stop or skip", choice);
   return choice == "skip";
 }
 
 data::EncodingSettings encoding_settings(const Arguments& arguments, const text::Tokenizer& tokenizer) {
-  data::EncodingSettings settings{record_shape(arguments), tokenizer.end_token(), "",
-                                  skips_bad_records(arguments)};
-  if (arguments.has("chat-template")) settings.chat_template = arguments.flags.at("chat-template");
+  data::EncodingSettings settings{record_shape(arguments), tokenizer.end_token(),
+                                  arguments.find("chat-template").value_or(""), skips_bad_records(arguments)};
   if (!arguments.has("eos")) return settings;
   const std::string& token = arguments.flags.at("eos");
   settings.end_token = token == "none" ? std::nullopt : tokenizer.id_of(token);
@@ -81,8 +67,8 @@ data::EncodingSettings encoding_settings(const Arguments& arguments, const text:
 
 void check_flags_apply(const Arguments& arguments, const data::EncodingSettings& settings,
                        data::RecordShape::Kind kind) {
-  if (kind == data::RecordShape::Kind::unknown)
-    return;  // The first record will be refused, with a better reason.
+  // The first record will be refused, with a better reason.
+  if (kind == data::RecordShape::Kind::unknown) return;
   if (kind == data::RecordShape::Kind::conversation) {
     if (arguments.has("eos"))
       refuse("--eos is for text; the chat template ends conversations, so leave it out");
@@ -94,104 +80,7 @@ void check_flags_apply(const Arguments& arguments, const data::EncodingSettings&
   }
 }
 
-std::vector<io::RawFile> find_inputs(const std::vector<std::string>& operands,
-                                     const data::RecordShape& shape) {
-  if (std::ranges::count(operands, "-") > 1) refuse("standard input can be read only once; give one \"-\"");
-  std::vector<io::RawFile> files;
-  for (const std::string& operand : operands) {
-    std::error_code absent;
-    if (operand == "-" && isatty(STDIN_FILENO) != 0) log_line("reading JSON lines from the terminal");
-    if (operand != "-" && (fs::is_directory(operand, absent) || io::is_glob(operand))) {
-      const io::Listing chosen = data::choose_raw_files(operand, io::list_files(operand), shape, false);
-      for (const fs::path& path : chosen.files) files.push_back(io::examine_file(path));
-      for (const std::string& line : chosen.lines()) log_line("note: " + line);
-      continue;
-    }
-    files.push_back(io::examine_file(operand));
-    if (!files.back().is_pipe()) data::check_raw_file(operand);
-  }
-  return files;
-}
-
-void check_inputs_survive(const std::vector<io::RawFile>& files, const fs::path& prefix) {
-  for (const char* suffix : kOutputSuffixes) {
-    const fs::path output = io::with_suffix(prefix, suffix);
-    std::error_code absent;
-    if (!fs::exists(output, absent)) continue;
-    for (const io::RawFile& file : files) {
-      if (fs::equivalent(file.path, output, absent))
-        refuse("--out would replace the input {}; give another prefix", file.name());
-    }
-  }
-}
-
-// So that all ranks work from one listing, and only one asks the file system for it.
-std::vector<io::RawFile> share_files(job::Job& job, const std::vector<io::RawFile>& listed) {
-  std::string bytes;
-  for (const io::RawFile& file : listed)
-    bytes += fmt::format("{1}{0}{2}{0}{3}{0}", '\0', file.path.native(), file.bytes, file.stamp);
-  std::istringstream fields(job.broadcast(bytes));
-  std::vector<io::RawFile> files;
-  for (std::string path, size, stamp; std::getline(fields, path, '\0') && std::getline(fields, size, '\0') &&
-                                      std::getline(fields, stamp, '\0');) {
-    files.push_back({path, std::stoll(size), stamp});
-  }
-  return files;
-}
-
-void on_leader(job::Job& job, const std::function<void()>& work) {
-  const data::PhaseResult result = data::run_phase(job, "", 0, [&](data::RankProgress&) {
-    if (job.leads()) work();
-  });
-  if (result.failure) result.failure->raise();
-}
-
-// PREFIX.parts, which one job at a time may use. It is removed once nothing in it is worth keeping.
-class PartsFolder {
- public:
-  explicit PartsFolder(const fs::path& prefix) : path_(path_for(prefix)) {
-    io::make_folders(path_);
-    if (!lock_.emplace(path_ / "lock").try_lock()) {
-      refuse("another weft tokenize is writing {}; wait for it, or give another --out", prefix.string());
-    }
-    data::remove_parts(path_, [](const std::string& /*span_key*/, bool finished) { return !finished; });
-    for (const char* suffix : kOutputSuffixes) {
-      io::remove_partial_files(fs::absolute(io::with_suffix(prefix, suffix)));
-    }
-  }
-  ~PartsFolder() {
-    std::error_code not_empty;
-    fs::remove(path_ / "lock", not_empty);
-    lock_.reset();
-    fs::remove(path_, not_empty);
-  }
-  PartsFolder(const PartsFolder&) = delete;
-  PartsFolder& operator=(const PartsFolder&) = delete;
-
-  static fs::path path_for(const fs::path& prefix) { return io::with_suffix(prefix, ".parts"); }
-  void clear() const {
-    data::remove_parts(path_, [](const std::string& /*span_key*/, bool /*finished*/) { return true; });
-  }
-
- private:
-  fs::path path_;
-  std::optional<io::FileLock> lock_;
-};
-
-void report_totals(const fs::path& prefix, const data::TokenizeTotals& totals, bool conversations,
-                   double seconds) {
-  if (totals.reused_parts > 0) {
-    log_line(fmt::format("reused {} of an earlier job", count_of(totals.reused_parts, "finished part")));
-  }
-  log_line(fmt::format("wrote {}.bin and .idx: {} in {}{}, in {}", prefix.string(),
-                       count_of(totals.tokens, "token"),
-                       count_of(totals.documents, conversations ? "conversation" : "document"),
-                       conversations ? fmt::format(" ({} scored)", format_count(totals.loss_tokens)) : "",
-                       format_duration(seconds)));
-}
-
 int run_tokenize(const Arguments& arguments, Runtime& runtime) {
-  const auto started = std::chrono::steady_clock::now();
   job::Job& job = runtime.job();
   check_launch(job);
   if (job.size() > 1) job.watchdog().watch(kTokenizeTimeoutSeconds);
@@ -206,42 +95,14 @@ int run_tokenize(const Arguments& arguments, Runtime& runtime) {
       text::load_tokenizer(hf::locate(options::mended_path(tokenizer_name), hf::HubPart::tokenizer));
   const data::EncodingSettings settings = encoding_settings(arguments, *tokenizer);
 
-  std::vector<io::RawFile> listed;
-  on_leader(job, [&] {
-    listed = find_inputs(arguments.operands, settings.shape);
-    check_inputs_survive(listed, prefix);
-  });
-  data::RawInput input(share_files(job, std::exchange(listed, {})), settings.shape);
-  bool conversations = false;
-  on_leader(job, [&] {
-    const data::RecordShape::Kind kind = input.first_kind(settings.skips_bad_records);
-    check_flags_apply(arguments, settings, kind);
-    conversations = kind == data::RecordShape::Kind::conversation;
-  });
-  conversations = job.sum(conversations ? 1 : 0) > 0;
-  const data::RecordEncoder encoder(*tokenizer, settings, conversations);
-
-  std::optional<PartsFolder> parts;
-  data::TokenizeOutput output{
-      .prefix = prefix, .parts = PartsFolder::path_for(prefix), .threads = static_cast<int>(threads)};
-  output.info = [&] { return format_token_info(encoder.info(tokenizer_name)); };
-  on_leader(job, [&] { parts.emplace(prefix); });
-  data::TokenizeTotals totals;
-  try {
-    totals = data::tokenize_files(job, input, encoder, output);
-  } catch (const std::exception&) {
-    // Another rank's error would end the job before rank 0 has tidied up.
-    parts.reset();
-    job.barrier();
-    throw;
-  }
-  on_leader(job, [&] {
-    if (parts) parts->clear();
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;
-    for (const std::string& line : data::describe_remarks(totals.remarks, input.files()))
-      log_line("note: " + line);
-    report_totals(prefix, totals, conversations, elapsed.count());
-  });
+  data::tokenize_inputs(
+      job, *tokenizer,
+      {.inputs = arguments.operands,
+       .prefix = prefix,
+       .tokenizer_name = tokenizer_name,
+       .encoding = settings,
+       .threads = static_cast<int>(threads),
+       .check_kind = [&](data::RecordShape::Kind kind) { check_flags_apply(arguments, settings, kind); }});
   return 0;
 }
 

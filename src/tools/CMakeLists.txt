@@ -1,5 +1,5 @@
 find_package(nlohmann_json 3.10 REQUIRED)
-weft_folder(tools PUBLIC weft_run PRIVATE nlohmann_json::nlohmann_json)
+weft_folder(tools PUBLIC weft_run weft_check weft_cuda PRIVATE weft_cpu weft_mpi nlohmann_json::nlohmann_json)
 
 # Sets NAME to the text of the files, and NAME_HASH to its SHA-256 in base64, by which the page's
 # Content-Security-Policy lets that text in and nothing else.

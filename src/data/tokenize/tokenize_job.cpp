@@ -16,19 +16,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void raise_failure(const PhaseResult& result) {
-  if (result.failure) result.failure->raise();
-}
-
 PartsPlan plan_parts(job::Job& job, const std::vector<io::RawFile>& files, const RecordEncoder& encoder,
                      const TokenizeOutput& output) {
   PartsPlan plan{output.parts, output.part_bytes > 0 ? output.part_bytes : choose_part_bytes(files), {}, {}};
   std::string ranged;
-  raise_failure(run_phase(job, "", 0, [&](RankProgress&) {
-    if (!job.leads()) return;
+  on_leader(job, [&] {
     for (const io::RawFile& file : files)
       ranged += static_cast<char>(file.bytes > plan.part_bytes && io::can_read_ranges(file));
-  }));
+  });
   plan.spans = cut_into_spans(files, job.broadcast(ranged), plan.part_bytes);
 
   // Nothing tells whether a pipe gives what it gave before, so its parts are never reused.
@@ -147,14 +142,14 @@ TokenizeTotals tokenize_files(job::Job& job, RawInput& input, const RecordEncode
     write_parts(input, encoder, plan, shares, output.threads, progress);
   });
   if (written.failure && job.leads()) remove_useless_parts(plan, files, *written.failure);
-  raise_failure(written);
+  written.raise_failure();
 
   TokenizeTotals totals;
-  raise_failure(run_phase(job, "joining parts", total_bytes, [&](RankProgress& progress) {
+  run_phase(job, "joining parts", total_bytes, [&](RankProgress& progress) {
     if (!job.leads()) return;
     check_unchanged(files);
     totals = join_parts(plan, files, encoder, output, info, progress);
-  }));
+  }).raise_failure();
   totals.reused_parts = written.reused_parts;
   return totals;
 }

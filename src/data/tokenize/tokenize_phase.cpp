@@ -61,7 +61,9 @@ void show_progress(const std::string& activity, const RankReport& sum, int64_t t
 
 }  // namespace
 
-void PhaseFailure::raise() const { bad_input ? refuse("{}", message) : fail("{}", message); }
+void PhaseResult::raise_failure() const {
+  if (failure) failure->bad_input ? refuse("{}", failure->message) : fail("{}", failure->message);
+}
 
 PhaseResult run_phase(job::Job& job, const std::string& activity, int64_t total_bytes,
                       const std::function<void(RankProgress&)>& work) {
@@ -97,6 +99,12 @@ PhaseResult run_phase(job::Job& job, const std::string& activity, int64_t total_
   if (sum.failed_at == kNoPlace) return {std::nullopt, sum.reused_parts};
   const std::string first = job.all_gather(job.rank() == sum.failed_rank ? error : "").at(sum.failed_rank);
   return {PhaseFailure{sum.failed_at, first.front() == 'i', first.substr(1)}, sum.reused_parts};
+}
+
+void on_leader(job::Job& job, const std::function<void()>& work) {
+  run_phase(job, "", 0, [&](RankProgress&) {
+    if (job.leads()) work();
+  }).raise_failure();
 }
 
 }  // namespace weft::data

@@ -1,4 +1,4 @@
-#include "tools/inspect/step_sequences.hpp"
+#include "tools/inspect/inspect.hpp"
 
 #include <algorithm>
 

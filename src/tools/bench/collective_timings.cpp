@@ -1,19 +1,20 @@
 // Times each call of a Group, from a size that shows its latency to one that shows its bandwidth.
-#include "cli/bench.hpp"
+#include "tools/bench/bench.hpp"
 
-namespace weft::cli::bench {
+namespace weft::tools {
 namespace {
 
-std::vector<int64_t> sizes_in_bytes(Scale scale) {
+std::vector<int64_t> sizes_in_bytes(BenchScale scale) {
   constexpr int64_t kib = 1024;
   constexpr int64_t mib = kib * kib;
-  if (scale == Scale::small) return {kib, 16 * kib};
+  if (scale == BenchScale::small) return {kib, 16 * kib};
   return {kib, mib, 32 * mib};  // The last is a default bucket.
 }
 
 }  // namespace
 
-std::vector<CollectiveTiming> time_collectives(const engine::Machine& machine, DType dtype, Scale scale) {
+std::vector<CollectiveTiming> time_collectives(const engine::Machine& machine, DType dtype,
+                                               BenchScale scale) {
   const std::unique_ptr<Group> group = machine.make_group(0, machine.job.rank(), {});
   const int ranks = group->size();
   const int next = (group->rank() + 1) % ranks;
@@ -42,4 +43,4 @@ std::vector<CollectiveTiming> time_collectives(const engine::Machine& machine, D
   return timings;
 }
 
-}  // namespace weft::cli::bench
+}  // namespace weft::tools

@@ -1,4 +1,4 @@
-// The sequences that one step of a run takes, for people to read.
+// What `weft inspect` finds out.
 #pragma once
 
 #include <filesystem>
@@ -7,6 +7,10 @@
 #include "options/options.hpp"
 
 namespace weft::tools {
+
+// Facts about a run folder, checkpoint, model or token file. With `checks`, every byte of a checkpoint is
+// read.
+Json describe_path(const std::filesystem::path& path, bool checks);
 
 // {"step", "batch" (its number in the original order, for data.skip), "windows"}. A sequence has its
 // "source", "source_name", "scored_tokens", and "spans" of {"text", "ids", "scored"}, which are its inputs

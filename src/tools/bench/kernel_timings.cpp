@@ -4,9 +4,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "cli/bench.hpp"
+#include "tools/bench/bench.hpp"
 
-namespace weft::cli::bench {
+namespace weft::tools {
 namespace {
 
 struct LinearShape {
@@ -27,9 +27,9 @@ struct Shapes {
 };
 
 // The layers of GPT-2 124M, and on a GPU those of Llama 3 8B too.
-Shapes shapes_for(Scale scale) {
-  if (scale == Scale::small) return {{{128, 64, 128}}, {{1, 128, 2, 1, 64}}, 32, 256, 8, 1000, 8192};
-  if (scale == Scale::cpu) {
+Shapes shapes_for(BenchScale scale) {
+  if (scale == BenchScale::small) return {{{128, 64, 128}}, {{1, 128, 2, 1, 64}}, 32, 256, 8, 1000, 8192};
+  if (scale == BenchScale::cpu) {
     return {.linears = {{1024, 768, 768}, {1024, 768, 3072}, {1024, 3072, 768}},
             .attentions = {{1, 1024, 12, 12, 64}, {1, 2048, 4, 1, 128}},
             .norm_tokens = 32768,
@@ -61,7 +61,7 @@ double bytes_of(std::initializer_list<Tensor> tensors) {
 
 class KernelBench {
  public:
-  KernelBench(Device& device, Device* cublas, DType dtype, Scale scale)
+  KernelBench(Device& device, Device* cublas, DType dtype, BenchScale scale)
       : device_(device), cublas_(cublas), dtype_(dtype), scale_(scale) {}
 
   const std::vector<KernelTiming>& timings() const { return timings_; }
@@ -75,10 +75,9 @@ class KernelBench {
     };
     const Tensor dy = padded();
     const Tensor dweight = device_.zeros(DType::fp32, shape.outputs, shape.inputs);
-    product("linear forward", {.a = x, .b = weight, .c = padded(), .transpose_b = true});
-    product("linear input gradient", {.a = dy, .b = weight, .c = device_.allocate_like(x)});
-    product("linear weight gradient",
-            {.a = dy, .b = x, .c = dweight, .transpose_a = true, .addend = dweight});
+    gemm("linear forward", {.a = x, .b = weight, .c = padded(), .transpose_b = true});
+    gemm("linear input gradient", {.a = dy, .b = weight, .c = device_.allocate_like(x)});
+    gemm("linear weight gradient", {.a = dy, .b = x, .c = dweight, .transpose_a = true, .addend = dweight});
   }
 
   void attention(const AttentionShape& shape) {
@@ -105,7 +104,7 @@ class KernelBench {
                                      .dk = device_.allocate_like(in.k),
                                      .dv = device_.allocate_like(in.v)};
 
-    // As FlashAttention's papers count: two products forward and five backward, over the unmasked half.
+    // As FlashAttention's papers count: two GEMMs forward and five backward, over the unmasked half.
     const auto one_gemm = static_cast<double>(tokens * length * heads * head_dim);
     const std::string text =
         fmt::format("{}x{} causal, {}/{} heads of {}", sequences, length, heads, kv_heads, head_dim);
@@ -223,7 +222,7 @@ class KernelBench {
     timings_.push_back(std::move(timing));
   }
 
-  void product(const char* name, const Matmul& call) {
+  void gemm(const char* name, const Matmul& call) {
     std::vector<Contender> contenders{{device_, [&] { device_.matmul(call); }}};
     // Each turn ends with a wait, so the two devices' streams never touch the operands at once.
     if (cublas_ != nullptr) contenders.push_back({*cublas_, [&] { cublas_->matmul(call); }});
@@ -238,7 +237,7 @@ class KernelBench {
   Device& device_;
   Device* cublas_;
   DType dtype_;
-  Scale scale_;
+  BenchScale scale_;
   std::unique_ptr<job::Job> alone_ = job::make_solo_job();
   uint64_t draws_ = 0;
   std::vector<KernelTiming> timings_;
@@ -246,7 +245,7 @@ class KernelBench {
 
 }  // namespace
 
-std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dtype, Scale scale) {
+std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dtype, BenchScale scale) {
   const Shapes shapes = shapes_for(scale);
   KernelBench bench(device, cublas, dtype, scale);
   for (const LinearShape& shape : shapes.linears) bench.linear(shape);
@@ -258,4 +257,4 @@ std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dty
   return bench.timings();
 }
 
-}  // namespace weft::cli::bench
+}  // namespace weft::tools

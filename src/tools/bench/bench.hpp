@@ -7,13 +7,12 @@
 #include <vector>
 
 #include "cuda/gpu.hpp"
-#include "job/job.hpp"
-#include "run/session.hpp"
+#include "engine/machine.hpp"
 
-namespace weft::cli::bench {
+namespace weft::tools {
 
 // `small` only shows that the command works.
-enum class Scale : uint8_t { small, cpu, gpu };
+enum class BenchScale : uint8_t { small, cpu, gpu };
 
 // Per second. Zero is unknown.
 struct Peak {
@@ -22,10 +21,6 @@ struct Peak {
   std::string source;
 };
 
-Peak published_peak(const GpuInfo& gpu, DType dtype);
-// Takes about `seconds`, of which a few thousandths are enough.
-Peak measure_cpu_peak(int threads, DType dtype, double seconds);
-
 struct KernelTiming {
   std::string kernel;
   std::string shape;
@@ -33,12 +28,11 @@ struct KernelTiming {
   double flops = 0;
   double bytes = 0;
   double seconds = 0;
-  // These are for a product on a GPU.
-  double cublas_seconds = 0;
+  double cublas_seconds = 0;  // For a GEMM on a GPU.
 };
 
-// `cublas` may be null. Otherwise it is the same GPU as `device`, and the two take turns at each product.
-std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dtype, Scale scale);
+// `cublas` may be null. Otherwise it is the same GPU as `device`, and the two take turns at each GEMM.
+std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dtype, BenchScale scale);
 
 struct CollectiveTiming {
   std::string call;
@@ -49,7 +43,17 @@ struct CollectiveTiming {
 };
 
 // Called by all ranks together, of which there are two or more.
-std::vector<CollectiveTiming> time_collectives(const engine::Machine& machine, DType dtype, Scale scale);
+std::vector<CollectiveTiming> time_collectives(const engine::Machine& machine, DType dtype, BenchScale scale);
+
+struct BenchResults {
+  bool simulated = false;
+  Peak peak;
+  std::vector<KernelTiming> kernels;          // On rank 0 only, as is the peak.
+  std::vector<CollectiveTiming> collectives;  // None on one rank.
+};
+
+// Called by all ranks together. `gpu` is the machine's device, or null if that is a CPU with `threads`.
+BenchResults bench(const engine::Machine& machine, const Gpu* gpu, int threads, DType dtype, bool small);
 
 // Work that is queued on a device.
 struct Contender {
@@ -59,6 +63,6 @@ struct Contender {
 
 // The median seconds per call of each. They take turns, because clocks drift as a processor heats up. All
 // ranks of `job` make the same number of calls.
-std::vector<double> time_in_turns(const std::vector<Contender>& contenders, job::Job& job, Scale scale);
+std::vector<double> time_in_turns(const std::vector<Contender>& contenders, job::Job& job, BenchScale scale);
 
-}  // namespace weft::cli::bench
+}  // namespace weft::tools

@@ -2,9 +2,9 @@
 #include <fmt/core.h>
 
 #include "base/strings.hpp"
-#include "cli/doctor.hpp"
+#include "tools/doctor/doctor.hpp"
 
-namespace weft::cli {
+namespace weft::tools {
 namespace {
 
 // The value at each index.
@@ -109,4 +109,4 @@ std::vector<Check> collective_checks(Device& device, Group& group) {
           check("all_gather", &Probe::all_gather), check("exchange", &Probe::exchange)};
 }
 
-}  // namespace weft::cli
+}  // namespace weft::tools

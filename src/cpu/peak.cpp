@@ -1,20 +1,19 @@
-// A processor's peak, from a loop of multiply-adds that never leaves the registers. They are fp32, as in the
-// kernels, unless the precision is bf16 and the processor has a unit for it.
+#include "cpu/peak.hpp"
+
 #include <algorithm>
 #include <chrono>
 #include <numeric>
 
-#include "cli/bench.hpp"
 #include "cpu/dispatch.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cli/bench_cpu_peak.cpp"
+#define HWY_TARGET_INCLUDE "cpu/peak.cpp"
 #include <hwy/foreach_target.h>
 // After foreach_target.h.
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::cli::bench::HWY_NAMESPACE {
+namespace weft::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 // Returns the number of operations. `value` goes in and comes out, so that the compiler must do them all.
@@ -33,11 +32,11 @@ double multiply_add(int64_t turns, float* value) {
   return 2.0 * chains * static_cast<double>(turns) * static_cast<double>(hn::Lanes(tag));
 }
 
-}  // namespace weft::cli::bench::HWY_NAMESPACE
+}  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft::cli::bench {
+namespace weft::cpu {
 
 HWY_EXPORT(multiply_add);
 
@@ -67,7 +66,7 @@ double median_rate(double (*spin)(int64_t), double seconds) {
 
 }  // namespace
 
-Peak measure_cpu_peak(int threads, DType dtype, double seconds) {
+Peak measure_peak(int threads, DType dtype, double seconds) {
   const bool native = dtype == DType::bf16 && !cpu::bf16_units().empty();
   const cpu::Bf16Unit unit = native ? cpu::bf16_units().front() : cpu::Bf16Unit{.spin = spin_fp32};
   std::vector<double> rates(threads);
@@ -77,10 +76,8 @@ Peak measure_cpu_peak(int threads, DType dtype, double seconds) {
     rates[task] = median_rate(unit.spin, seconds);
     unit.release();
   });
-  return {.flops = std::reduce(rates.begin(), rates.end()),
-          .source = native ? "measured with a loop of bf16 multiply-adds"
-                           : "measured with a loop of fp32 multiply-adds"};
+  return {std::reduce(rates.begin(), rates.end()), native ? DType::bf16 : DType::fp32};
 }
 
-}  // namespace weft::cli::bench
+}  // namespace weft::cpu
 #endif
