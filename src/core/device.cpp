@@ -5,8 +5,6 @@
 #include "base/activity.hpp"
 #include "base/error.hpp"
 
-#include "core/device_traits.hpp"
-
 namespace weft::inline core {
 namespace {
 

@@ -7,26 +7,11 @@
 #include <vector>
 
 #include "core/allocator.hpp"
+#include "core/device_traits.hpp"
 #include "core/ops/ops.hpp"
 #include "core/tensor.hpp"
 
 namespace weft::inline core {
-
-enum class DeviceKind : uint8_t { cpu, cuda };
-
-// All that a device's use of memory depends on.
-struct DeviceModel {
-  DeviceKind kind = DeviceKind::cpu;
-  int architecture = 0;  // 90 for sm_90.
-  int multiprocessors = 0;
-};
-
-// Sizes at which a device works well. They are constants, so that no default depends on a timing.
-struct DeviceHints {
-  int64_t micro_batch_tokens = 0;
-  int64_t logits_bytes = 0;  // For one slice of the head.
-  int64_t gemm_rows = 1;     // A GEMM wastes no work on multiples of this many rows.
-};
 
 // The time at which a device got to some point in its work.
 class Event {

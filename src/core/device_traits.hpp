@@ -5,9 +5,24 @@
 #include <cstdint>
 
 #include "base/range.hpp"
-#include "core/device.hpp"
 
 namespace weft::inline core {
+
+enum class DeviceKind : uint8_t { cpu, cuda };
+
+// All that a device's use of memory depends on.
+struct DeviceModel {
+  DeviceKind kind = DeviceKind::cpu;
+  int architecture = 0;  // 90 for sm_90.
+  int multiprocessors = 0;
+};
+
+// Sizes at which a device works well. They are constants, so that no default depends on a timing.
+struct DeviceHints {
+  int64_t micro_batch_tokens = 0;
+  int64_t logits_bytes = 0;  // For one slice of the head.
+  int64_t gemm_rows = 1;     // A GEMM wastes no work on multiples of this many rows.
+};
 
 constexpr DeviceHints hints_of(DeviceKind kind) {
   if (kind == DeviceKind::cpu) return {.micro_batch_tokens = 2048, .logits_bytes = int64_t{52} << 20};

@@ -44,4 +44,10 @@ struct Tensor {
   Tensor flat() const { return reshape(1, size()); }
 };
 
+// Absent tensors have none.
+template <class... Tensors>
+int64_t bytes_in(const Tensors&... tensors) {
+  return (tensors.bytes() + ...);
+}
+
 }  // namespace weft::inline core

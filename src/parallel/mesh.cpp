@@ -11,13 +11,18 @@ namespace {
 
 // A pipeline's receives wait beside whole actions, and a ring's beside attention, so they get few channels.
 // The replicas' large collectives get as many as NCCL likes.
-constexpr GroupUse kLinkUse{.has_collectives = false, .most_channels = 2};
-constexpr GroupUse kOuterRingUse{.has_collectives = false, .most_channels = 4};
-constexpr GroupUse kRingUse{.most_channels = 4};
-constexpr GroupUse kSmallSumsUse{.most_channels = 2};
-constexpr GroupUse kSharedHeadsUse{.most_channels = 4};
-constexpr GroupUse kExpertUse{.most_channels = 8};
-constexpr GroupUse kTensorUse{.most_channels = 16};
+constexpr GroupRole kLink{{false, 2, "pp"}, MeshAxis::pp, Cargo::activations};
+constexpr GroupRole kOuterRing{{false, 4, "outer ring"}, MeshAxis::cp, Cargo::activations};
+constexpr GroupRole kRing{{.most_channels = 4, .name = "sp"}, MeshAxis::cp, Cargo::activations};
+constexpr GroupRole kExperts{{.most_channels = 8, .name = "ep"}, MeshAxis::ep, Cargo::activations};
+constexpr GroupRole kTensor{{.most_channels = 16, .name = "tp"}, MeshAxis::tp, Cargo::activations};
+constexpr GroupRole kSharedHeads{{.most_channels = 4, .name = "shared heads"}, MeshAxis::tp, Cargo::sums};
+constexpr GroupRole kTiedWeight{{.name = "tied weight"}, MeshAxis::pp, Cargo::sums};
+constexpr GroupRole kReplicas{{.name = "replicas"}, MeshAxis::dp, Cargo::buckets};
+constexpr GroupRole kShardGroups{{.name = "shard groups"}, MeshAxis::dp, Cargo::sums};
+constexpr GroupRole kExpertReplicas{{.name = "expert replicas"}, MeshAxis::dp, Cargo::buckets};
+constexpr GroupRole kExpertShardGroups{{.name = "expert shard groups"}, MeshAxis::dp, Cargo::sums};
+constexpr GroupRole kWorld{{.most_channels = 2, .name = "world"}, MeshAxis::all, Cargo::sums};
 
 void connect_all(Group& group) {
   std::vector<int> others(group.size());
@@ -35,6 +40,10 @@ MeshPlace place_of(int rank, const MeshShape& shape) {
           .pp = rank / (shape.tp * shape.replicas())};
 }
 
+int rank_at(const MeshPlace& place, const MeshShape& shape) {
+  return ((place.pp * shape.dp + place.dp) * shape.cp + place.cp) * shape.tp + place.tp;
+}
+
 Mesh::Mesh(const MeshShape& shape, int rank, GroupMaker make_group, Timeline* timeline)
     : Mesh([make = std::move(make_group)](int color, int key, int /*size*/,
                                           const GroupUse& use) { return make(color, key, use); },
@@ -49,14 +58,14 @@ Mesh::Mesh(SizedGroupMaker make_group, const MeshShape& shape, int rank, Timelin
   if (shape_.zero_size == 0) shape_.zero_size = shape.replicas();
   if (shape_.inner_ring == 0) shape_.inner_ring = shape.cp;
   WEFT_ASSERT(rank < shape.ranks() && shape.replicas() % shape_.zero_size == 0);
-  tp_ = along("tp", 1, shape.tp, kTensorUse);
+  tp_ = along(kTensor, 1, shape.tp);
   make_rings();
-  replicas_.shard = along("replicas", shape.tp, shape_.zero_size);
-  replicas_.across = along("shard groups", shape.tp * shape_.zero_size, shape.replicas() / shape_.zero_size);
-  ep_ = along("ep", shape.tp * shape.cp, shape.ep, kExpertUse);
+  replicas_.shard = along(kReplicas, shape.tp, shape_.zero_size);
+  replicas_.across = along(kShardGroups, shape.tp * shape_.zero_size, shape.replicas() / shape_.zero_size);
+  ep_ = along(kExperts, shape.tp * shape.cp, shape.ep);
   connect_all(*ep_);
   if (shape.ep > 1) expert_replicas_ = make_expert_replicas();
-  if (spanning_group() == nullptr) world_ = along("world", 1, shape.ranks(), kSmallSumsUse);
+  if (spanning_group() == nullptr) world_ = along(kWorld, 1, shape.ranks());
 }
 
 Group* Mesh::spanning_group() const {
@@ -77,11 +86,11 @@ void Mesh::make_rings() {
     if (ring_neighbour(rings, places) != place_.cp)
       group.connect({{ring_neighbour(rings, places)}, {ring_neighbour(-rings, -places)}});
   };
-  cp_ = along("sp", shape_.tp, shape_.cp, kRingUse);
+  cp_ = along(kRing, shape_.tp, shape_.cp);
   connect(*cp_, 0, 1);
   if (shape_.inner_ring == shape_.cp) return;
   connect(*cp_, 1, 1);
-  outer_ring_ = along("outer ring", shape_.tp, shape_.cp, kOuterRingUse);
+  outer_ring_ = along(kOuterRing, shape_.tp, shape_.cp);
   connect(*outer_ring_, 1, 0);
 }
 
@@ -90,31 +99,29 @@ Replicas Mesh::make_expert_replicas() const {
   const int shard_size = std::gcd(shape_.zero_size, count);
   const int index = place_.dp / shape_.ep * shape_.cp + place_.cp;
   const int first_color = ((place_.pp * shape_.ep + place_.dp % shape_.ep) * shape_.tp + place_.tp) * count;
-  const auto group = [&](const char* name, int size, int color, int rank) {
-    return size == 1 ? make_solo_group() : make(name, first_color + color, rank, size);
+  const auto group = [&](const GroupRole& role, int size, int color, int rank) {
+    return size == 1 ? make_solo_group() : make(role, first_color + color, rank, size);
   };
-  return {group("expert replicas", shard_size, index / shard_size, index % shard_size),
-          group("expert shard groups", count / shard_size, index % shard_size, index / shard_size)};
+  return {group(kExpertReplicas, shard_size, index / shard_size, index % shard_size),
+          group(kExpertShardGroups, count / shard_size, index % shard_size, index / shard_size)};
 }
 
-std::unique_ptr<Group> Mesh::make(const char* name, int color, int rank, int size,
-                                  const GroupUse& use) const {
-  std::unique_ptr<Group> group =
-      make_group_(color, rank, size, {use.has_collectives, use.most_channels, name});
-  group->set_name(name);
-  return timeline_ != nullptr ? traced(std::move(group), *timeline_, name) : std::move(group);
+std::unique_ptr<Group> Mesh::make(const GroupRole& role, int color, int rank, int size) const {
+  std::unique_ptr<Group> group = make_group_(color, rank, size, role);
+  group->set_name(role.name);
+  return timeline_ != nullptr ? traced(std::move(group), *timeline_, role.name) : std::move(group);
 }
 
-std::unique_ptr<Group> Mesh::along(const char* name, int stride, int count, const GroupUse& use) const {
+std::unique_ptr<Group> Mesh::along(const GroupRole& role, int stride, int count) const {
   if (count == 1) return make_solo_group();
   const int index = rank_ / stride % count;
-  return make(name, rank_ - index * stride, index, count, use);
+  return make(role, rank_ - index * stride, index, count);
 }
 
 Group& Mesh::tensor_copies(int count) {
   if (count == shape_.tp) return *tp_;
   std::unique_ptr<Group>& group = tensor_copies_[count];
-  if (!group) group = along("shared heads", 1, count, kSharedHeadsUse);
+  if (!group) group = along(kSharedHeads, 1, count);
   return *group;
 }
 
@@ -122,8 +129,8 @@ Group& Mesh::pipeline_ends() {
   if (!pipeline_ends_) {
     const bool at_an_end = place_.pp == 0 || place_.pp == shape_.pp - 1;
     pipeline_ends_ =
-        at_an_end ? make("tied weight", rank_ % (shape_.tp * shape_.replicas()), place_.pp == 0 ? 0 : 1, 2)
-                  : make("tied weight", rank_, 0, 1);
+        at_an_end ? make(kTiedWeight, rank_ % (shape_.tp * shape_.replicas()), place_.pp == 0 ? 0 : 1, 2)
+                  : make(kTiedWeight, rank_, 0, 1);
   }
   return *pipeline_ends_;
 }
@@ -139,8 +146,7 @@ void Mesh::open_links(const PipelineShape& pipeline) {
     const bool is_second = previous < count && round_of(previous) == round;
     const bool is_first = place_.pp < count && round_of(place_.pp) == round;
     const int color = is_second ? rank_ + (previous - place_.pp) * shape_.tp * shape_.replicas() : rank_;
-    std::unique_ptr<Group> link =
-        make("pp", color, is_second ? 1 : 0, is_first || is_second ? 2 : 1, kLinkUse);
+    std::unique_ptr<Group> link = make(kLink, color, is_second ? 1 : 0, is_first || is_second ? 2 : 1);
     if (link->size() == 1) continue;
     connect_all(*link);
     links_[is_second ? previous : (place_.pp + 1) % shape_.pp] = std::move(link);

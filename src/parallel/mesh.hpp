@@ -1,4 +1,4 @@
-// The ranks as a grid, rank = ((pp_i·dp + dp_i)·sp + sp_i)·tp + tp_i, and the groups that are cut from it.
+// The ranks as a grid, rank = ((pp_i·dp + dp_i)·cp + cp_i)·tp + tp_i, and the groups that are cut from it.
 #pragma once
 
 #include <map>
@@ -31,6 +31,7 @@ struct MeshPlace {
 };
 
 MeshPlace place_of(int rank, const MeshShape& shape);
+int rank_at(const MeshPlace& place, const MeshShape& shape);
 
 // The ranks that hold the same weights, as a grid of their own.
 struct Replicas {
@@ -38,9 +39,18 @@ struct Replicas {
   std::unique_ptr<Group> across;  // The owners of one part, one from each shard group.
 };
 
+enum class MeshAxis : uint8_t { dp, tp, cp, pp, ep, all };
+// Activations travel for each micro-batch, ZeRO's buckets as its stage says, and sums once in a step.
+enum class Cargo : uint8_t { activations, buckets, sums };
+
+struct GroupRole : GroupUse {
+  MeshAxis axis;
+  Cargo cargo;
+};
+
 // A `GroupMaker` that is also told the outcome, so that it can stand in for the other ranks.
 using SizedGroupMaker =
-    std::function<std::unique_ptr<Group>(int color, int rank, int size, const GroupUse& use)>;
+    std::function<std::unique_ptr<Group>(int color, int rank, int size, const GroupRole& role)>;
 
 // All ranks build it together, and ask together for any group that is made on demand.
 class Mesh {
@@ -56,12 +66,12 @@ class Mesh {
   Group& world() const { return world_ ? *world_ : *spanning_group(); }
   Group& tp() const { return *tp_; }
   Group& cp() const { return *cp_; }
-  // The sp ranks once more, for the slow transfers between inner rings, behind which others must not queue.
+  // The cp ranks once more, for the slow transfers between inner rings, behind which others must not queue.
   Group& outer_ring() const { return *outer_ring_; }
   Group& ep() const { return *ep_; }
-  // The dp×sp ranks.
+  // The dp×cp ranks.
   const Replicas& replicas() const { return replicas_; }
-  // The (dp/ep)×sp ranks that hold the same experts.
+  // The (dp/ep)×cp ranks that hold the same experts.
   const Replicas& expert_replicas() const { return shape_.ep > 1 ? expert_replicas_ : replicas_; }
 
   // Made on demand: this rank's run of `count` consecutive tensor ranks.
@@ -81,11 +91,10 @@ class Mesh {
   Group* spanning_group() const;
   void make_rings();
   Replicas make_expert_replicas() const;
-  std::unique_ptr<Group> make(const char* name, int color, int rank, int size,
-                              const GroupUse& use = {}) const;
+  std::unique_ptr<Group> make(const GroupRole& role, int color, int rank, int size) const;
   // The ranks that agree with this one in all but one digit of the rank, which has the given stride and
   // count.
-  std::unique_ptr<Group> along(const char* name, int stride, int count, const GroupUse& use = {}) const;
+  std::unique_ptr<Group> along(const GroupRole& role, int stride, int count) const;
 
   MeshShape shape_;
   int rank_;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/json.hpp"
-#include "core/device_traits.hpp"
+#include "core/device.hpp"
 #include "options/resolve_layout.hpp"
 #include "plan/time_constants.hpp"
 

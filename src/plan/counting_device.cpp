@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "core/hopper_plan.hpp"
 
 namespace weft::plan {
 namespace {
@@ -44,8 +43,6 @@ Tensor without_owner(Tensor tensor) {
 CountingDevice::CountingDevice(DeviceModel model, int expert_rank)
     : Device(std::make_unique<ImaginedMemory>(model.kind)), model_(model), expert_rank_(expert_rank) {}
 
-bool CountingDevice::on_hopper() const { return model_.architecture == hopper::kArchitecture; }
-
 void CountingDevice::look() {
   std::array<int64_t, kPurposes> used{};
   for (size_t i = 0; i < kPurposes; ++i) used.at(i) = allocator().used_bytes(static_cast<Purpose>(i));
@@ -58,31 +55,6 @@ void CountingDevice::look() {
 void CountingDevice::look_with_workspace(int64_t bytes) {
   const Tensor workspace = bytes > 0 ? allocate(DType::fp32, 1, bytes / 4, Purpose::workspace) : Tensor{};
   look();
-}
-
-void CountingDevice::count(const Matmul& call) {
-  const Matmul taken = hopper::supports(call) ? call : call.without_activation();
-  if (!on_hopper() || !hopper::supports(taken)) return look();
-  look_with_workspace(hopper::workspace_bytes(taken, hopper::plan_gemm(taken, model_.multiprocessors / 2)));
-}
-
-void CountingDevice::count(const LookupBackward& call) {
-  look_with_workspace(on_gpu() ? 4 * gpu_lookup_carries(call.dy.rows) * (round_up(call.dy.cols, 4) + 1) : 0);
-}
-
-void CountingDevice::count(const AttentionBackward& call) {
-  const AttentionInputs& in = call.in;
-  if (on_hopper() && hopper::supports(call))
-    return look_with_workspace(
-        hopper::workspace_bytes(in, hopper::attention_parts(in, model_.multiprocessors)));
-  if (on_gpu()) return look_with_workspace((in.dropout.rate > 0 ? 16 : 8) * in.q.rows * in.heads());
-  if (call.dk.dtype == DType::fp32) return look();
-  const Tensor dk = allocate(DType::fp32, call.dk.rows, call.dk.cols, Purpose::workspace);
-  look_with_workspace(4 * call.dv.size());
-}
-
-void CountingDevice::count(const CrossEntropy& call) {
-  look_with_workspace(on_gpu() ? 8 * call.logits.rows : 0);
 }
 
 void CountingDevice::count(const RouteSums& call) {

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "core/device_traits.hpp"
+#include "core/device.hpp"
 
 namespace weft::plan {
 
@@ -38,16 +38,12 @@ class CountingDevice final : public Device {
 #undef WEFT_DEFINE
 
  private:
-  void count(const auto& /*call*/) { look(); }
-  // These take the large workspaces, as the real kernels do.
-  void count(const Matmul& call);
-  void count(const LookupBackward& call);
-  void count(const AttentionBackward& call);
-  void count(const CrossEntropy& call);
+  void count(const auto& call) {
+    if constexpr (requires { call.workspace(model_); }) return look_with_workspace(call.workspace(model_));
+    look();
+  }
   void count(const RouteSums& call);
 
-  bool on_gpu() const { return model_.kind == DeviceKind::cuda; }
-  bool on_hopper() const;
   void look();
   void look_with_workspace(int64_t bytes);
   void write_report(const Tensor& report, std::byte* host) const;

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "core/device_traits.hpp"
+#include "core/device.hpp"
 #include "options/resolve_layout.hpp"
 
 namespace weft::plan {

@@ -58,7 +58,7 @@ int64_t nccl_mib(const Cluster& cluster, const model::DecoderConfig& model, cons
       [&](int /*color*/, int rank, int size, const GroupUse& use) -> std::unique_ptr<Group> {
         return std::make_unique<BudgetedGroup>(rank, size, use, cluster, mib);
       },
-      layout.mesh, pipeline_rank* layout.mesh.tp* layout.mesh.replicas());
+      layout.mesh, parallel::rank_at({.pp = pipeline_rank}, layout.mesh));
   model::Decoder::open_groups(mesh, model, layout.decoder);
   return mib;
 }

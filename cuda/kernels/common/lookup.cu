@@ -87,7 +87,7 @@ void lookup(const Queue& queue, const Lookup& call) {
 void lookup_backward(const Queue& queue, const LookupBackward& call) {
   if (call.dy.size() == 0) return;
   const int64_t count = gpu_lookup_carries(call.dy.rows), stride = round_up(call.dy.cols, 4);
-  const Tensor workspace = queue.workspace(4 * count * (stride + 1));
+  const Tensor workspace = queue.workspace(call.workspace(queue.device.model()));
   const Tensor carries = workspace.slice_cols({0, count * stride}).reshape(count, stride);
   with_type(call.dy.dtype, [&]<class T>(T) {
     add_sorted_rows<T>(queue, call, {View<T>(call.dy), call.ids.as<int32_t>(), call.order.as<int32_t>()},

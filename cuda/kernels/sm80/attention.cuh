@@ -130,10 +130,11 @@ struct NotesByHead {
   uint64_t* dropout_row;  // Null without dropout.
   int queries;
 
-  static Tensor allocate(const Queue& queue, const AttentionInputs& in) {
-    const int64_t words = in.dropout.rate > 0 ? 4 : 2;
-    return queue.device.allocate(DType::fp32, words * in.heads(), round_up(in.q.rows, kRun),
-                                 Purpose::workspace);
+  // With no architecture, since Hopper may run these kernels too.
+  static Tensor allocate(const Queue& queue, const AttentionBackward& call) {
+    const int64_t words = call.in.dropout.rate > 0 ? 4 : 2;
+    return queue.workspace(call.workspace({DeviceKind::cuda}))
+        .reshape(words * call.in.heads(), round_up(call.in.q.rows, kRun));
   }
   NotesByHead(const Tensor& storage, const AttentionInputs& in)
       : lse(storage.as<float>()),

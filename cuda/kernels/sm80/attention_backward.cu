@@ -197,7 +197,7 @@ template <class T, int HeadDim>
 void backward(const Queue& queue, const AttentionBackward& call) {
   using Tiles = BackwardTiles<T, HeadDim>;
   const Inputs<T> in(call.in);
-  const Tensor notes = NotesByHead::allocate(queue, call.in);
+  const Tensor notes = NotesByHead::allocate(queue, call);
   const Upstream<T> upstream{View<T>(call.dout), call.lse.as<float>(), call.delta.as<float>(),
                              NotesByHead(notes, call.in)};
   const Output<T> dq(call.dq, call.accumulate), dk(call.dk, call.accumulate), dv(call.dv, call.accumulate);

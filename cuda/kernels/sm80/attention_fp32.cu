@@ -290,7 +290,7 @@ void attention_fp32(const Queue& queue, const Attention& call) {
 void attention_backward_fp32(const Queue& queue, const AttentionBackward& call) {
   using namespace flash;
   const Inputs<float> in(call.in);
-  const Tensor notes = NotesByHead::allocate(queue, call.in);
+  const Tensor notes = NotesByHead::allocate(queue, call);
   const Gradients gradients{View<float>(call.dout),      View<float>(call.dq), View<float>(call.dk),
                             View<float>(call.dv),        call.lse.as<float>(), call.delta.as<float>(),
                             NotesByHead(notes, call.in), call.accumulate};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/random.hpp"
+#include "core/device_traits.hpp"
 #include "core/tensor.hpp"
 
 namespace weft::inline core {
@@ -36,12 +37,18 @@ struct Attention {
   Tensor out;          // T or fp32 [queries, heads·d]
   Tensor lse;          // fp32 [queries, heads], natural log
   bool merge = false;  // out (fp32) and lse hold the result over earlier key blocks; extend it.
+
+  // Two GEMMs, where the mean query sees `keys` keys. Only `visible`, on the device, knows how many that is.
+  double flops(double keys) const { return 4 * keys * static_cast<double>(in.q.size()); }
+  int64_t bytes() const { return bytes_in(in.q, in.k, in.v) + (merge ? 2 : 1) * bytes_in(out, lse); }
 };
 
 // delta = the sum over each head of out·dout.
 struct AttentionDelta {
   Tensor out, dout;  // T [queries, heads·d]
   Tensor delta;      // fp32 [queries, heads]
+
+  int64_t bytes() const { return bytes_in(out, dout, delta); }
 };
 
 struct AttentionBackward {
@@ -50,6 +57,13 @@ struct AttentionBackward {
   Tensor lse, delta;        // fp32 [queries, heads], over all key blocks
   Tensor dq, dk, dv;        // shaped as q, k and v; all T or all fp32
   bool accumulate = false;  // Add to dq, dk and dv, which are then fp32.
+
+  // Five GEMMs, since it makes the scores again.
+  double flops(double keys) const { return 10 * keys * static_cast<double>(in.q.size()); }
+  int64_t bytes() const {
+    return bytes_in(in.q, in.k, in.v, dout) + (accumulate ? 2 : 1) * bytes_in(dq, dk, dv);
+  }
+  int64_t workspace(const DeviceModel& device) const;
 };
 
 }  // namespace weft::inline core

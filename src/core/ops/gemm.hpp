@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/device_traits.hpp"
 #include "core/ops/pointwise.hpp"
 
 namespace weft::inline core {
@@ -25,6 +26,9 @@ struct Matmul {
   int64_t depth() const { return transpose_a ? a.rows : a.cols; }
   bool has_activation() const { return activated || preactivation; }
   Matmul without_activation() const { return {a, b, c, transpose_a, transpose_b, bias, addend}; }
+  double flops() const { return 2 * static_cast<double>(c.size()) * static_cast<double>(depth()); }
+  int64_t bytes() const { return bytes_in(a, b, c, bias, addend, activated) + 2 * preactivation.bytes(); }
+  int64_t workspace(const DeviceModel& device) const;
 };
 
 // A grouped GEMM, with no bias and at most one operand transposed. Expert e has the rows of a from offsets[e]
@@ -40,12 +44,17 @@ struct GroupedMatmul {
   Matmul of_expert(int64_t expert) const;
   // The same for all those that change anything.
   std::vector<Matmul> of_busy_experts() const;
+  // Each row meets one expert's block.
+  double flops() const { return all.flops() / (all.transpose_a ? static_cast<double>(experts()) : 1); }
+  int64_t bytes() const { return all.bytes(); }
 };
 
 // sums[0, c] += the sum of column c: the gradient of a bias.
 struct ColumnSums {
   Tensor x;     // T [tokens, width]
   Tensor sums;  // fp32 [1, width]
+
+  int64_t bytes() const { return x.bytes(); }
 };
 
 }  // namespace weft::inline core

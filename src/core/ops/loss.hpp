@@ -1,6 +1,7 @@
 // Cross entropy, over whole or sharded logits. ops.hpp has the rules of all ops.
 #pragma once
 
+#include "core/device_traits.hpp"
 #include "core/tensor.hpp"
 
 namespace weft::inline core {
@@ -12,6 +13,8 @@ struct SoftmaxStats {
   Tensor targets;  // i32 [tokens, 1]; negative unless it is a loss token
   int64_t first_id = 0;
   Tensor stats;  // fp32 [tokens, 3]
+
+  int64_t bytes() const { return logits.bytes(); }
 };
 
 // Cross entropy and its gradient. A row with no target has zero loss and zero gradient.
@@ -22,6 +25,9 @@ struct CrossEntropy {
   Tensor loss;     // fp64 [1, 1]: the sum over rows is added to it
   Tensor dlogits;  // optional output, T [tokens, ids]: (softmax − one-hot)·scale. In fp32 it may be logits.
   float scale = 1;
+
+  int64_t bytes() const { return bytes_in(logits, dlogits); }
+  int64_t workspace(const DeviceModel& device) const;
 };
 
 }  // namespace weft::inline core

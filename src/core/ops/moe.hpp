@@ -15,6 +15,8 @@ struct Route {
   Tensor weights;           // output, fp32 [tokens, k]: the chosen experts' probabilities
   bool normalizes = false;  // Divide a token's weights by their sum.
   bool is_given = false;    // `experts` is an input.
+
+  int64_t bytes() const { return bytes_in(logits, probabilities, experts, weights); }
 };
 
 // For each sequence: how many of its tokens chose each expert, then each expert's summed probability.
@@ -22,6 +24,8 @@ struct RouteSums {
   Tensor probabilities, experts;  // as above
   Tensor bounds;  // i32 [sequences + 1, 1]: where each sequence starts, from 0 to tokens. Some may be empty.
   Tensor sums;    // output, fp32 [sequences, 2·E]
+
+  int64_t bytes() const { return bytes_in(probabilities, experts); }
 };
 
 struct RouteBackward {
@@ -29,9 +33,11 @@ struct RouteBackward {
   Tensor dweights;                // fp32 [tokens, k]
   bool normalizes = false;
   Tensor bounds;  // as above; needed only with slopes
-  Tensor
-      slopes;  // optional, fp32 [sequences, E]: a further gradient of each probability of a sequence's tokens
+  // Optional, fp32 [sequences, E]: a further gradient of each probability of a sequence's tokens.
+  Tensor slopes;
   Tensor dlogits;  // output, T [tokens, E]
+
+  int64_t bytes() const { return bytes_in(probabilities, experts, dweights, dlogits); }
 };
 
 // y[t] = the sum over j of weights[t, j]·rows[slots[t, j]], plus addend[t].
@@ -41,6 +47,8 @@ struct Unpermute {
   Tensor weights;  // optional, fp32 [tokens, k]; without it, ones
   Tensor addend;   // optional, as y; it may be y
   Tensor y;        // T [tokens, width]
+
+  int64_t bytes() const { return bytes_in(rows, addend, y); }
 };
 
 struct UnpermuteBackward {
@@ -48,6 +56,8 @@ struct UnpermuteBackward {
   Tensor dy;                    // as y
   Tensor drows;                 // as rows; it may be rows
   Tensor dweights;              // as weights
+
+  int64_t bytes() const { return bytes_in(rows, dy, drows); }
 };
 
 }  // namespace weft::inline core

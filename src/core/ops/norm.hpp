@@ -17,6 +17,8 @@ struct Norm {
   float epsilon = 0;
   // Optional, for whole rows: if it has an x it runs first, with the bits of a call of its own. Its y is x.
   BiasDropoutAdd sum;
+
+  int64_t bytes() const { return y.bytes() + (sum.x ? sum.bytes() : x.bytes()); }
 };
 
 struct NormBackward {
@@ -26,6 +28,8 @@ struct NormBackward {
   Tensor dx;                     // as x; it may be dy or addend
   Tensor dweight;                // fp32 [1, width], added to
   Tensor dbias;                  // optional, fp32 [1, width], added to
+
+  int64_t bytes() const { return bytes_in(x, dy, addend, dx); }
 };
 
 }  // namespace weft::inline core

@@ -6,6 +6,11 @@
 //    (`mean`, `rstd`, `lse`, `delta`, `stats`) and i32 operands are dense.
 //  - Outputs are overwritten, and never read first. Optional operands are absent by default.
 //  - Sums run in a fixed order: the same call gives the same bits.
+//
+// Each op states its cost, from which the planner, MFU and the benchmark all work:
+//  - `bytes()`: the least that it reads and writes, leaving out small vectors.
+//  - `flops()`, if it has GEMMs.
+//  - `workspace(device)`, if its kernels allocate bytes that grow with the tokens.
 #pragma once
 
 #include "core/ops/attention.hpp"

@@ -12,12 +12,16 @@ struct FillNormal {
   int64_t first_row = 0;
   int64_t first_col = 0;
   float init_std = 1;
+
+  int64_t bytes() const { return x.bytes(); }
 };
 
 // The result depends on the values and on n, not on the address.
 struct SumSquares {
   Tensor x;      // fp32 [1, n]
   Tensor total;  // fp64 [1, 1], added to
+
+  int64_t bytes() const { return x.bytes(); }
 };
 
 // With norm = sqrt(squares) / loss_scale: factor = min(1, max_norm / (norm + 1e-6)) / loss_scale, where a
@@ -27,6 +31,8 @@ struct GradientFactor {
   Tensor factor;         // output, fp32 [1, 1]
   double loss_scale = 1;
   double max_norm = 0;
+
+  int64_t bytes() const { return bytes_in(squares, loss, factor); }
 };
 
 // PyTorch's AdamW on gradient·factor; nothing is written if the factor is NaN. An element's result must not
@@ -38,6 +44,8 @@ struct AdamW {
   Tensor rounded;                      // optional output, bf16 or fp16 [1, n]: the new master values
   double lr = 0, beta1 = 0, beta2 = 0, epsilon = 0, weight_decay = 0;
   double correction1 = 1, correction2 = 1;  // 1 − beta^updates
+
+  int64_t bytes() const { return 2 * bytes_in(master, exp_avg, exp_avg_sq) + bytes_in(gradient, rounded); }
 };
 
 }  // namespace weft::inline core

@@ -16,6 +16,8 @@ struct BiasDropoutAdd {
   Tensor addend;  // optional, T [tokens, width]
   Dropout dropout;
   Tensor places;  // i32 [tokens, 2]: sample and offset in the sequence. Needed only with dropout.
+
+  int64_t bytes() const { return bytes_in(x, y, addend); }
 };
 
 // y = f(x). If x is twice as wide as y it holds [gate | up], and y = f(gate)·up.
@@ -23,6 +25,8 @@ struct Activate {
   Activation activation = Activation::gelu_tanh;
   Tensor x;  // T [tokens, width or 2·width]
   Tensor y;  // T [tokens, width]
+
+  int64_t bytes() const { return bytes_in(x, y); }
 };
 
 struct ActivateBackward {
@@ -30,15 +34,18 @@ struct ActivateBackward {
   Tensor x;   // as in the forward pass
   Tensor dy;  // as y
   Tensor dx;  // as x; it may be x
+
+  int64_t bytes() const { return bytes_in(x, dy, dx); }
 };
 
-// In each head, turns the pair (x[i], x[i + d/2]) into (x[i]·cos − x[i + d/2]·sin, x[i + d/2]·cos +
-// x[i]·sin).
+// In each head, turns each pair (a, b) = (x[i], x[i + d/2]) into (a·cos − b·sin, b·cos + a·sin).
 struct Rope {
   Tensor x;              // T [tokens, heads·d], changed in place
   Tensor table;          // fp32 [positions, d]: d/2 cosines, then d/2 sines
   Tensor positions;      // i32 [tokens, 1]
   bool inverse = false;  // Negates the sines, which is the backward pass.
+
+  int64_t bytes() const { return 2 * x.bytes() + x.rows * table.cols * size_of(table.dtype); }
 };
 
 }  // namespace weft::inline core
