@@ -46,9 +46,9 @@ int run_generate(const Arguments& arguments, Runtime& runtime) {
       refuse("--{} applies only to a chat; add --chat", flag);
   }
   const tools::Sampling sampling = sampling_from_flags(arguments);
-  hf::ModelSource model = hf::ModelSource::open(arguments.operands[0]);
-  if (arguments.has("tokenizer"))
-    model.replace_tokenizer(options::mended_path(arguments.flags.at("tokenizer")));
+  hf::ModelEdits edits;
+  if (arguments.has("tokenizer")) edits.tokenizer = options::mended_path(arguments.flags.at("tokenizer"));
+  const hf::ModelSource model = hf::ModelSource::open(arguments.operands[0], edits);
   const tools::Prompt prompt = prompt_from_flags(arguments, model);
   options::Options::Train settings = settings_from_flags(arguments);
   const engine::Machine machine = runtime.open_machine(settings);

@@ -1,10 +1,7 @@
 #include "engine/state_transfer.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "base/activity.hpp"
 #include "base/error.hpp"
@@ -21,18 +18,19 @@ void in_parts(const parallel::Piece& piece, const Tensor& tensor, const Move& mo
   }
 }
 
-void fill_from(model::Decoder& decoder, const io::TensorSource& source, const std::vector<std::string>& names,
+void fill_from(model::Decoder& decoder, const io::TensorSource& source,
                Tensor parallel::StateViews::* section, const std::string& origin = {}) {
   std::vector<float> buffer;
   for (const parallel::Piece& piece : decoder.store().owned_pieces()) {
+    const std::string& name = decoder.store().spec(piece.id).name;
     in_parts(piece, piece.*section, [&](const Box& box, const Tensor& view) {
       buffer.resize(box.size());
-      source.read(names[piece.id], box, buffer.data());
+      source.read(name, box, buffer.data());
       const auto bad = std::ranges::find_if_not(buffer, [](float value) { return std::isfinite(value); });
       if (section == &parallel::StateViews::master && bad != buffer.end()) {
         refuse(
             "{}: the tensor {} holds {}; these weights are damaged, so get them again or take earlier ones",
-            origin, names[piece.id], std::isnan(*bad) ? "NaN" : "infinity");
+            origin, name, std::isnan(*bad) ? "NaN" : "infinity");
       }
       decoder.device().upload(buffer.data(), view);
       note_progress();
@@ -40,37 +38,7 @@ void fill_from(model::Decoder& decoder, const io::TensorSource& source, const st
   }
 }
 
-// A parameter's tensor in the source, which may have been saved without the head, or with only the head of a
-// tied pair.
-const io::TensorInfo* find_stored(const io::TensorSource& source, const model::DecoderConfig& config,
-                                  const std::string& name) {
-  const io::TensorInfo* stored = source.find(name);
-  if (stored == nullptr && name.starts_with(config.names.base))
-    stored = source.find(name.substr(config.names.base.size()));
-  if (stored == nullptr && config.tied_head && name == config.names.token_embedding + ".weight") {
-    stored = source.find(config.names.head + ".weight");
-  }
-  return stored;
-}
-
-bool same_values(const io::TensorSource& source, const io::TensorInfo& a, const io::TensorInfo& b) {
-  if (a.shape != b.shape) return false;
-  const auto values = [&](const io::TensorInfo& tensor, const Box& box) {
-    std::vector<float> buffer(box.size());
-    source.read(tensor.name, box, buffer.data());
-    note_progress();
-    return buffer;
-  };
-  const std::vector<Box> boxes = cut_into_pieces(a.whole());
-  return std::all_of(boxes.begin(), boxes.end(),
-                     [&](const Box& box) { return values(a, box) == values(b, box); });
-}
-
 }  // namespace
-
-bool is_buffer(const std::string& name) {
-  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with(".inv_freq");
-}
 
 void draw_fresh_weights(Device& device, parallel::ParameterStore& store, uint64_t seed) {
   for (const parallel::Piece& piece : store.held_pieces()) {
@@ -92,42 +60,13 @@ void draw_fresh_weights(Device& device, parallel::ParameterStore& store, uint64_
   store.publish_master();
 }
 
-std::vector<std::string> read_weights(model::Decoder& decoder, const io::TensorSource& source,
-                                      const std::string& origin, bool checks_ties) {
-  const model::DecoderConfig& config = decoder.config();
-  std::vector<std::string> names;
-  for (const io::TensorInfo& wanted : tensor_list(decoder.store())) {
-    const io::TensorInfo* stored = find_stored(source, config, wanted.name);
-    if (stored == nullptr) refuse("{} lacks the tensor {}, which its config calls for", origin, wanted.name);
-    if (stored->shape != wanted.shape) {
-      refuse("{}: {} has the shape {}, but the config calls for {}", origin, stored->name, stored->shape,
-             wanted.shape);
-    }
-    names.push_back(stored->name);
-  }
-  std::set<std::string> used(names.begin(), names.end());
-  if (const io::TensorInfo* head = source.find(config.names.head + ".weight");
-      head != nullptr && used.insert(head->name).second) {
-    const io::TensorInfo& embedding = *find_stored(source, config, config.names.token_embedding + ".weight");
-    if (checks_ties && !same_values(source, *head, embedding)) {
-      refuse("{}: {} differs from {}, but the config ties them; set tie_word_embeddings to false", origin,
-             head->name, embedding.name);
-    }
-  }
-  fill_from(decoder, source, names, &parallel::StateViews::master, origin);
-
-  std::vector<std::string> unused;
-  for (const io::TensorInfo& tensor : source.tensors()) {
-    if (!used.contains(tensor.name) && !is_buffer(tensor.name)) unused.push_back(tensor.name);
-  }
-  return unused;
+void read_weights(model::Decoder& decoder, const io::TensorSource& source, const std::string& origin) {
+  fill_from(decoder, source, &parallel::StateViews::master, origin);
 }
 
 void read_moments(model::Decoder& decoder, const io::CheckpointReader& checkpoint) {
-  std::vector<std::string> names;
-  for (const io::TensorInfo& tensor : tensor_list(decoder.store())) names.push_back(tensor.name);
-  fill_from(decoder, checkpoint.source(io::Section::exp_avg), names, &parallel::StateViews::exp_avg);
-  fill_from(decoder, checkpoint.source(io::Section::exp_avg_sq), names, &parallel::StateViews::exp_avg_sq);
+  fill_from(decoder, checkpoint.source(io::Section::exp_avg), &parallel::StateViews::exp_avg);
+  fill_from(decoder, checkpoint.source(io::Section::exp_avg_sq), &parallel::StateViews::exp_avg_sq);
 }
 
 void share_read_state(parallel::ParameterStore& store, bool with_moments) {

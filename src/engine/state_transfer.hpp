@@ -9,16 +9,11 @@
 
 namespace weft::engine {
 
-// Older releases of `transformers` saved causal masks and rotary frequencies, which are not weights.
-bool is_buffer(const std::string& name);
-
 void draw_fresh_weights(Device& device, parallel::ParameterStore& store, uint64_t seed);
 
 // Each rank reads only the pieces that it owns, so `share_read_state` must follow.
-// Refuses a source that lacks a parameter or has it in another shape. Returns the tensors that it has no use
-// for. `checks_ties` also reads a tied head that is stored twice, to see that both copies agree.
-std::vector<std::string> read_weights(model::Decoder& decoder, const io::TensorSource& source,
-                                      const std::string& origin, bool checks_ties);
+// `source` has every parameter, by its own name and in its shape.
+void read_weights(model::Decoder& decoder, const io::TensorSource& source, const std::string& origin);
 
 void read_moments(model::Decoder& decoder, const io::CheckpointReader& checkpoint);
 // Collective. Hands what was read to all the ranks that hold it.

@@ -8,7 +8,6 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/strings.hpp"
-#include "hf/families.hpp"
 #include "hf/rope_config.hpp"
 
 namespace weft::hf {
@@ -52,7 +51,7 @@ void set_dotted(Json& holder, const std::string& prefix, const std::string& key,
   holder.set(first, inner);
 }
 
-// The overrides of rotary settings, whatever their spelling.
+// The overrides of RoPE settings, whatever their spelling.
 class RopeOverride {
  public:
   // False if the key is about something else.
@@ -73,9 +72,9 @@ class RopeOverride {
     return true;
   }
 
-  void apply(Json& config) const {
+  void apply(Json& config, double default_theta) const {
     if (!given_) return;
-    const Json old = with_both_rope_spellings(config, default_rope_theta(config))["rope_parameters"];
+    const Json old = with_both_rope_spellings(config, default_theta)["rope_parameters"];
     const std::string old_type = old.get_string("rope_type");
     const std::string type = values_.get_string("rope_type", replaces_ ? "default" : old_type);
     // One type's numbers mean nothing to another.
@@ -89,7 +88,7 @@ class RopeOverride {
     if (!theta_.is_null()) rope.set("rope_theta", theta_);
     if (values_.has(kTrainedPositions)) config.erase(kTrainedPositions);  // At the top it would win.
     config.erase("rope_scaling").set("rope_parameters", rope);
-    config = with_both_rope_spellings(config, default_rope_theta(config));
+    config = with_both_rope_spellings(config, default_theta);
   }
 
  private:
@@ -105,35 +104,35 @@ class RopeOverride {
   Json values_ = Json::object();
 };
 
-Json with_values(Json config, const std::map<std::string, std::string>& values) {
+Json with_values(Json config, const Architecture& architecture, const ConfigOverrides& values) {
   const std::string holder = fmt::format("a {} model", config.get_string("model_type"));
-  std::vector<std::string> known = config_keys(config);
-  for (const std::string& key : config.keys()) known.push_back(key);
-  const bool has_rope = default_rope_theta(config) > 0;
+  std::vector<std::string> known = config.keys();
+  known.insert(known.begin(), architecture.keys.begin(), architecture.keys.end());
+  const bool has_rope = architecture.default_rope_theta > 0;
   RopeOverride rope;
   for (const auto& [key, text] : values) {
     check_known("", key.substr(0, key.find('.')), known, holder);
     const Json value = Json::parse(text, key);
     if (!has_rope || !rope.take(key, value)) set_dotted(config, "", key, value);
   }
-  rope.apply(config);
+  rope.apply(config, architecture.default_rope_theta);
   // Read anew, so that a refusal does not blame the model's own file.
   return Json::parse(config.dump(), "the new config");
 }
 
 }  // namespace
 
-Json overridden_config(const Json& config, const std::map<std::string, std::string>& values) {
+Json overridden_config(const Json& config, const ConfigOverrides& values) {
   if (values.empty()) return config;
-  const std::string before = describe_shape(read_decoder_config(config));
+  const Architecture before = read_architecture(config);
   try {
-    Json result = with_values(config, values);
-    const std::string after = describe_shape(read_decoder_config(result));
-    if (after == before) return result;
+    Json result = with_values(config, before, values);
+    const std::string after = read_architecture(result).shape;
+    if (after == before.shape) return result;
     refuse(
         "these values change the model's shape; leave them out, or start afresh from an edited "
         "model.config.\n  without them: {}\n  with them:    {}",
-        before, after);
+        before.shape, after);
   } catch (const InputError& error) {
     std::string keys;
     for (const auto& entry : values)

@@ -1,23 +1,38 @@
-// Hugging Face's config.json for each model family, with the defaults and arithmetic of `transformers` 5.17.
+// What a Hugging Face config.json means, with the defaults and arithmetic of `transformers` 5.17. Each family
+// has a file in families/, and a row in families.cpp.
 #pragma once
 
+#include <set>
+#include <string>
+
 #include "base/json.hpp"
+#include "hf/tensor_map.hpp"
 #include "model/config.hpp"
 
 namespace weft::hf {
 
+struct Architecture {
+  model::DecoderConfig decoder;
+  TensorMap tensors;
+  double default_rope_theta = 0;  // 0 without RoPE.
+  Json exported_keys;             // What an export adds to the config.
+  std::string shape;              // `describe_shape`, and then any sizes that the family has put here.
+  std::set<std::string> keys;     // Those that the family reads, whether the config has them or not.
+
+  // Drops the later blocks, whose stored tensors are then passed over in silence.
+  void keep_layers(int count);
+};
+
 // Refuses, by name, any setting that changes the arithmetic in a way that weft does not implement.
-model::DecoderConfig read_decoder_config(const Json& config);
+Architecture read_architecture(const Json& config);
+inline model::DecoderConfig read_decoder_config(const Json& config) {
+  return read_architecture(config).decoder;
+}
 
-// The keys that a config of this one's family may hold, beyond those that only `transformers` reads.
-std::vector<std::string> config_keys(const Json& config);
-// 0 for a family with learned positions.
-double default_rope_theta(const Json& config);
-
-// In words. Two models with the same description have the same tensors.
+// In words. Two models of a family that have the same description have tensors of the same shapes.
 std::string describe_shape(const model::DecoderConfig& model);
 
 // The config.json of an export, whose weights are stored as `dtype`.
-Json exported_config(const Json& config, DType dtype);
+Json exported_config(Json config, const Architecture& architecture, DType dtype);
 
 }  // namespace weft::hf

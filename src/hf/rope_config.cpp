@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "hf/config_values.hpp"
+#include "hf/config_reader.hpp"
 
 namespace weft::hf {
 namespace {
@@ -78,15 +78,14 @@ model::RopeConfig read_rope(const Json& config, int head_dim, int64_t max_positi
   const Json settings = rope_settings(config);
   for (const Json& holder : {config, settings}) {
     if (holder.get_double("partial_rotary_factor", 1) != 1) {
-      refuse("{} is not implemented; weft turns whole heads", holder["partial_rotary_factor"].where());
+      refuse("{} is not implemented; weft has no partial RoPE", holder["partial_rotary_factor"].where());
     }
   }
   for (const std::string& key : settings.keys()) {
     if (settings[key].is_object())
-      refuse("{}: rotary settings by layer type are not implemented", settings[key].where());
+      refuse("{}: RoPE settings by layer type are not implemented", settings[key].where());
   }
-  if (head_dim % 2 != 0)
-    refuse("{} is {}; rotary positions need an even size", config["head_dim"].where(), head_dim);
+  if (head_dim % 2 != 0) refuse("{} is {}; RoPE needs an even size", config["head_dim"].where(), head_dim);
 
   const double theta = rope_theta(config, default_theta);
   model::RopeConfig rope;
@@ -107,7 +106,7 @@ model::RopeConfig read_rope(const Json& config, int head_dim, int64_t max_positi
   } else if (type == "yarn") {
     scale_yarn(rope, settings, theta, trained, positions);
   } else if (type != "default") {
-    refuse("{}: the rotary type \"{}\" is not implemented; weft has default, linear, llama3 and yarn",
+    refuse("{}: the RoPE type \"{}\" is not implemented; weft has default, linear, llama3 and yarn",
            settings.where(), type);
   }
   return rope;

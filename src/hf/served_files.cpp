@@ -43,19 +43,37 @@ void name_end_token(const text::Tokenizer& tokenizer, ServedFiles& served) {
   served.config = with_ids_of(tokenizer, served.config);
 }
 
+// Whether the config's `eos_token_id` lacks the tokenizer's end token, and not by an override.
+bool doubts_listed_ends(const ModelSource& model) {
+  const std::optional<int32_t> end = model.tokenizer() ? model.tokenizer()->end_token() : std::nullopt;
+  return end && *end < model.config().vocab_size && !was_overridden(model, "eos_token_id") &&
+         std::ranges::count(model.config().end_tokens, *end) == 0;
+}
+
 }  // namespace
 
 ServedFiles served_files(const ModelSource& model) {
-  ServedFiles served{.tokenizer_files = text::last_contents(model.tokenizer_files()),
-                     .config = model.config_json()};
-  const std::shared_ptr<const text::Tokenizer> tokenizer = model.readable_tokenizer();
+  ServedFiles served{.tokenizer_files = text::last_contents(companion_files(model)),
+                     .config = model.config_file.json};
+  const std::shared_ptr<const text::Tokenizer> tokenizer = model.own_tokenizer.readable();
   if (!tokenizer) return served;
   text::keep_one_chat_template(served.tokenizer_files);
   if (std::string warning = text::make_class_agree(served.tokenizer_files, model.config().family);
       !warning.empty())
     served.warnings.push_back(std::move(warning));
-  if (model.doubts_listed_ends()) name_end_token(*tokenizer, served);
+  if (doubts_listed_ends(model)) name_end_token(*tokenizer, served);
   return served;
+}
+
+std::vector<int32_t> stop_tokens(const ModelSource& model) {
+  const std::shared_ptr<const text::Tokenizer> tokenizer = model.tokenizer();
+  std::vector<int32_t> ids = model.config().end_tokens;
+  if (tokenizer && tokenizer->end_token()) ids.insert(ids.begin(), *tokenizer->end_token());
+  for (const int64_t id : text::listed_end_ids(model.generation.settings(model.config_file.json)))
+    ids.push_back(static_cast<int32_t>(id));
+  if (doubts_listed_ends(model))
+    std::erase_if(ids, [&](int32_t id) { return !text::may_end_text(*tokenizer, id); });
+  return ids;
 }
 
 }  // namespace weft::hf

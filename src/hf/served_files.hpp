@@ -17,4 +17,7 @@ struct ServedFiles {
 
 ServedFiles served_files(const ModelSource& model);
 
+// The ids at which the config, the generation settings or the tokenizer say that a text ends.
+std::vector<int32_t> stop_tokens(const ModelSource& model);
+
 }  // namespace weft::hf

@@ -81,7 +81,6 @@ struct BlockSpec {
 };
 
 struct DecoderNames {
-  std::string base;  // "model.": files saved from the model without its head lack it.
   std::string token_embedding, blocks, head;
   std::string position_embedding;  // Empty unless positions are learned.
 };

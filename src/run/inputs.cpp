@@ -16,11 +16,8 @@ std::optional<int32_t> delimiter_of(const hf::ModelSource& model) {
   const model::DecoderConfig& config = model.config();
   if (!config.end_tokens.empty() && config.end_tokens.front() < config.vocab_size)
     return config.end_tokens.front();
-  try {
-    return model.tokenizer() ? model.tokenizer()->end_token() : std::nullopt;
-  } catch (const InputError&) {
-    return {};  // Token files can do without a tokenizer that weft does not read.
-  }
+  const hf::ModelTokenizer::Pointer tokenizer = model.own_tokenizer.readable();
+  return tokenizer ? tokenizer->end_token() : std::nullopt;
 }
 
 void check_synthetic(const std::vector<options::DataSource>& sources, const options::Options& options,
@@ -85,14 +82,11 @@ hf::ModelSource open_model(const options::Options& options,
         "the run names no model; give model.from (a model to start from) or model.config (for fresh "
         "weights)");
   }
-  const bool resumes = own_checkpoint.has_value();
-  hf::ModelSource model = own_checkpoint ? hf::ModelSource::from_checkpoint(std::move(*own_checkpoint))
-                          : from.empty() ? hf::ModelSource::from_config(config)
-                                         : hf::ModelSource::open(from);
-  if (resumes) model.undo_saved_overrides();
-  model.override_config(options.model.override);
-  if (!options.data.tokenizer.empty()) model.replace_tokenizer(options.data.tokenizer);
-  return model;
+  const hf::ModelEdits edits{.overrides = options.model.override,
+                             .tokenizer = options.data.tokenizer,
+                             .resumes = own_checkpoint.has_value()};
+  if (own_checkpoint) return hf::ModelSource::from_checkpoint(std::move(*own_checkpoint), edits);
+  return from.empty() ? hf::ModelSource::from_config(config, edits) : hf::ModelSource::open(from, edits);
 }
 
 bool has_validation(const options::Options& options) {
@@ -143,11 +137,11 @@ void adopt_conversations(const options::Options& options, const data::Dataset& d
           first->description(), corpus.description());
     }
   }
-  if (first != nullptr) {
-    model.adopt_chat(options.data.chat_template, first->end_of_turn(), first->chat_template());
-  } else if (!options.data.chat_template.empty()) {
-    model.adopt_chat(options.data.chat_template, {});
-  }
+  if (first == nullptr && options.data.chat_template.empty()) return;
+  model.own_tokenizer.adopt_chat_template(options.data.chat_template,
+                                          first != nullptr ? first->chat_template() : "");
+  if (first != nullptr && first->end_of_turn())
+    model.generation.stop_at(*first->end_of_turn(), model.config_file.json);
 }
 
 std::vector<std::string> describe_data(const data::Dataset& data, std::optional<int64_t> sequences_at_end) {

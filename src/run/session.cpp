@@ -49,7 +49,11 @@ void Session::load(const hf::ModelSource& model, const io::TensorSource& weights
   std::vector<std::string> unused;
   std::string damage;
   try {
-    unused = engine::read_weights(decoder_, weights, model.path(), job_.leads());
+    const hf::ImportedTensors imported =
+        hf::import_tensors(weights, model.path(), model.config_file.architecture.tensors,
+                           engine::tensor_list(decoder_.store()), job_.leads());
+    unused = imported.unused;
+    engine::read_weights(decoder_, *imported.parameters, model.path());
     if (start.loads_moments) engine::read_moments(decoder_, *model.checkpoint());
   } catch (const io::DamagedCheckpoint& error) {
     damage = error.what();

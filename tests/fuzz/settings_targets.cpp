@@ -66,8 +66,7 @@ void run_config(const Input& input, const fs::path& folder) {
     for (const std::string& key : changes.keys()) values[key] = changes[key].dump();
     config = hf::overridden_config(config, values);
   }
-  hf::describe_shape(hf::read_decoder_config(config));
-  hf::exported_config(config, DType::bf16);
+  hf::exported_config(config, hf::read_architecture(config), DType::bf16);
 }
 
 void run_metrics(const Input& /*input*/, const fs::path& folder) {

@@ -17,7 +17,7 @@ namespace {
 // The rotary settings of an export, which must say the same in both spellings.
 Json exported_rope(const std::string& settings, const options::ConfigValues& values) {
   const Json config = hf::overridden_config(test::tiny_config("llama", settings), values);
-  const Json exported = hf::exported_config(config, DType::fp32);
+  const Json exported = hf::exported_config(config, hf::read_architecture(config), DType::fp32);
   EXPECT_EQ(exported["rope_theta"], exported["rope_parameters"]["rope_theta"]);
   EXPECT_EQ(exported["rope_scaling"]["factor"], exported["rope_parameters"]["factor"]);
   return exported["rope_parameters"];

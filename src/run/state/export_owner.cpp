@@ -78,7 +78,9 @@ StoredWeights weights_in(const fs::path& folder) {
 // `path` is a model folder or a checkpoint. One that cannot be read has other weights.
 bool has_weights(const fs::path& path, const StoredWeights& wanted) {
   try {
-    return hf::weights_digest(*hf::ModelSource::open(path).weights(), wanted.dtype) == wanted.digest;
+    const hf::ModelSource model = hf::ModelSource::open(path);
+    const auto exported = hf::export_tensors(*model.weights(), model.config_file.architecture.tensors);
+    return hf::weights_digest(*exported, wanted.dtype) == wanted.digest;
   } catch (const InputError&) {
     return false;
   }

@@ -5,7 +5,6 @@
 
 #include "base/digest.hpp"
 #include "base/error.hpp"
-#include "hf/families.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
 
 namespace weft::run {
@@ -29,10 +28,10 @@ std::string identity_of(const std::vector<options::DataSource>& sources, const d
 }
 
 void check_shape(const hf::ModelSource& saved, const hf::ModelSource& named) {
-  if (hf::describe_shape(saved.config()) == hf::describe_shape(named.config())) return;
+  const std::string &then = saved.config_file.architecture.shape, &now = named.config_file.architecture.shape;
+  if (then == now) return;
   refuse("the model's shape can never change within a run; use a new train.out.\n  {}: {}\n  {}: {}",
-         saved.path().string(), hf::describe_shape(saved.config()), named.path().string(),
-         hf::describe_shape(named.config()));
+         saved.path().string(), then, named.path().string(), now);
 }
 
 Settings settings_of(options::Options options) {
@@ -121,8 +120,8 @@ std::vector<Change> accept_changes(const options::Options& options, const Settin
   if (!options.model.config.empty()) {
     const hf::ModelSource named = hf::ModelSource::from_config(options.model.config);
     check_shape(saved, named);
-    add_config_changes(saved.base_config_json(), named.config_json(), changes);
-    saved.replace_config(named.config_json());
+    add_config_changes(saved.config_file.base, named.config_file.json, changes);
+    saved.config_file = hf::ModelConfig(named.config_file.json, saved.config_file.overrides);
   }
   if (changes.empty()) return changes;
   const bool has_new_origin =

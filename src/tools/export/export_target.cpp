@@ -32,7 +32,7 @@ std::string occupant_of(const fs::path& folder, const hf::ModelSource& model) {
     if (const std::string name = file.filename(); is_model_file(name))
       return fmt::format("holds a model that is not known as this run's export ({})", name);
   }
-  const io::Documents given = text::first_contents(model.tokenizer_files());
+  const io::Documents given = text::first_contents(hf::companion_files(model));
   for (const auto& [name, bytes] : hf::served_files(model).tokenizer_files) {
     if (!fs::exists(folder / name)) continue;
     const std::string present = io::read_file(folder / name);

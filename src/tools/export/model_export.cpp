@@ -29,14 +29,18 @@ void export_model(const std::filesystem::path& from, const std::filesystem::path
   if (!forced) check_export_target(to, model);
 
   io::make_folders(to);
-  io::write_safetensors(to, *model.weights(), checkpoint->tensors(), *dtype);
+  const hf::Architecture& architecture = model.config_file.architecture;
+  const std::unique_ptr<io::TensorSource> tensors =
+      hf::export_tensors(*model.weights(), architecture.tensors);
+  io::write_safetensors(to, *tensors, tensors->tensors(), *dtype);
   run::mark_export(to, *checkpoint);
   const hf::ServedFiles served = hf::served_files(model);
   for (const auto& [name, bytes] : served.tokenizer_files) {
     io::make_folders((to / name).parent_path());
     io::write_atomically(to / name, bytes);
   }
-  io::write_atomically(to / "config.json", hf::exported_config(served.config, *dtype).dump(2) + "\n");
+  io::write_atomically(to / "config.json",
+                       hf::exported_config(served.config, architecture, *dtype).dump(2) + "\n");
   for (const std::string& warning : served.warnings) log_line("warning: " + warning);
   std::vector<std::string> names = text::tokenizer_files_in(to);
   if (std::filesystem::exists(to / hf::kGenerationFile)) names.emplace_back(hf::kGenerationFile);

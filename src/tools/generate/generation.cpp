@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hf/served_files.hpp"
 #include "job/job.hpp"
 #include "run/session.hpp"
 #include "text/chat/chat_encoder.hpp"
@@ -35,7 +36,7 @@ std::vector<float> next_logits(model::Decoder& decoder, model::KvCache& cache, s
 
 Prompt text_prompt(const hf::ModelSource& model, std::string_view text) {
   Prompt prompt{.ids = needed_tokenizer(model).encode(text, "the prompt"),
-                .stop_tokens = model.stop_tokens(),
+                .stop_tokens = hf::stop_tokens(model),
                 .begins_text = text.empty()};
   // In training, what comes before a document is the end of the last one.
   if (prompt.ids.empty() && !prompt.stop_tokens.empty()) prompt.ids.push_back(prompt.stop_tokens.front());
@@ -48,7 +49,8 @@ Prompt chat_prompt(const hf::ModelSource& model, const Json& messages, std::stri
     refuse("{} has no chat template; leave out --chat, or pick one with --chat-template",
            model.path().string());
   }
-  Prompt prompt{.ids = chat.encode_prompt(messages), .stop_tokens = model.stop_tokens(), .begins_text = true};
+  Prompt prompt{
+      .ids = chat.encode_prompt(messages), .stop_tokens = hf::stop_tokens(model), .begins_text = true};
   if (const std::optional<int32_t> end = chat.end_of_turn()) prompt.stop_tokens.push_back(*end);
   return prompt;
 }

@@ -1,5 +1,4 @@
 #include "data/open_corpus.hpp"
-#include "engine/state_transfer.hpp"
 #include "hf/model_source.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/metrics/metrics.hpp"
@@ -15,7 +14,7 @@ namespace fs = std::filesystem;
 void describe_model(const hf::ModelSource& model, Json& facts) {
   int64_t parameters = 0;
   for (const io::TensorInfo& tensor : model.weights()->tensors()) {
-    if (!engine::is_buffer(tensor.name)) parameters += tensor.size();
+    if (!model.config_file.architecture.tensors.ignores(tensor.name)) parameters += tensor.size();
   }
   const model::DecoderConfig& config = model.config();
   facts.set("model_type", config.family)
@@ -27,7 +26,7 @@ void describe_model(const hf::ModelSource& model, Json& facts) {
       .set("kv_heads", config.blocks.front().attention.kv_heads)
       .set("vocab_size", config.vocab_size)
       .set("max_positions", config.max_positions)
-      .set("has_tokenizer", model.tokenizer_files().contains("tokenizer.json"));
+      .set("has_tokenizer", model.own_tokenizer.files().contains("tokenizer.json"));
 }
 
 void describe_checkpoint(const fs::path& folder, bool reads_all, Json& facts) {

@@ -117,7 +117,7 @@ std::vector<std::string> fit_to_one_rank(options::Options& options, hf::ModelSou
         fmt::format("the model is cut from {} layers to {}, at its full widths, {}{}",
                     model.config().layers(), size.layers, reason,
                     options.parallel.stage_layers.empty() ? "" : "; parallel.stage_layers is dropped"));
-    model.keep_layers(size.layers);
+    model.config_file.architecture.keep_layers(size.layers);
     options.parallel.stage_layers.clear();
   }
   if (size.seq_len < options.data.seq_len) {
