@@ -230,6 +230,15 @@ void resolve_loss_scale(Options& options) {
   }
 }
 
+engine::TrainerConfig trainer_config(const Options& options) {
+  return {.seed = static_cast<uint64_t>(options.train.seed),
+          .steps = options.train.steps,
+          .global_batch = options.train.global_batch,
+          .optimizer = options.optimizer,
+          .schedule = options.schedule,
+          .loss_scale = options.loss_scale.init > 0 ? std::optional(options.loss_scale) : std::nullopt};
+}
+
 void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model) {
   if (model.learned_positions() || seq_len <= model.max_positions ||
       std::ranges::any_of(model.ropes, [&](const auto& rope) {

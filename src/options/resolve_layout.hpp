@@ -4,6 +4,7 @@
 
 #include "core/device.hpp"
 #include "engine/layout.hpp"
+#include "engine/trainer_config.hpp"
 #include "model/config.hpp"
 #include "options/options.hpp"
 
@@ -17,7 +18,7 @@ DType parse_precision(std::string_view name);
 
 // Scaling is on in fp16, and in bf16 if any of its keys is given. Then this fills in the other keys.
 void resolve_loss_scale(Options& options);
-inline bool scales_loss(const Options& options) { return options.loss_scale.init > 0; }
+engine::TrainerConfig trainer_config(const Options& options);
 
 // RoPE positions go on without end, but a model has learnt, and is served with, only so many.
 void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model);

@@ -97,7 +97,7 @@ class Run {
         supervisor_(supervisor),
         monitor_(monitor),
         token_files_(token_files),
-        session_(machine, setup.layout, setup.model, options_.train.seed, start) {}
+        session_(machine, setup.layout, setup.model, options::trainer_config(options_), start) {}
 
   bool found_damage() const { return session_.damaged(); }
 
@@ -126,9 +126,10 @@ class Run {
                             machine_.job.rank_info().on_terminal, peak_tokens_per_second());
     std::optional<TraceFile> trace;
     if (setup_.layout.traces)
-      trace.emplace(machine_.job, session_.timeline(), setup_.layout.mesh, options_.train.out / "trace.json");
+      trace.emplace(machine_.job, session_.trainer().timeline(), setup_.layout.mesh,
+                    options_.train.out / "trace.json");
     saved_at_ = Clock::now();
-    if (progress_.step < last_step) session_.read_first_batch(options_, setup_.training_data, progress_);
+    if (progress_.step < last_step) session_.read_first_batch(setup_.training_data, progress_);
     if (!halts() && progress_.owes_validation) validate();
     while (halt_ == Halt::none && progress_.step < last_step) {
       advance(display);
@@ -196,7 +197,7 @@ class Run {
 
   void advance(ProgressDisplay& display) {
     const Clock::time_point started = Clock::now();
-    const StepResult result = session_.step(options_, setup_.training_data, progress_);
+    const engine::StepResult result = session_.step(setup_.training_data, progress_);
     const int64_t step = progress_.step;
     supervisor_.note_step(seconds_since(started));
     const RankState largest = agree();  // First, since it fails if another job has taken over the folder.
@@ -222,7 +223,7 @@ class Run {
     saved_at_ = Clock::now();
   }
 
-  Json metrics_row(const StepResult& result, double tokens_per_second, double peak_bytes) {
+  Json metrics_row(const engine::StepResult& result, double tokens_per_second, double peak_bytes) {
     Json row = Json::object();
     row.set("step", progress_.step)
         .set("loss", result.loss)
@@ -231,8 +232,8 @@ class Run {
     row.set("scored_tokens", result.loss_tokens).set("tokens_per_s", tokens_per_second);
     row.set("peak_memory_mib", peak_bytes / (1 << 20));
     if (const int64_t experts = setup_.model.config().experts(); experts > 0)
-      add_expert_metrics(result, experts, row);
-    if (options::scales_loss(options_)) row.set("loss_scale", result.loss_scale);
+      add_expert_metrics(result, experts, options_.train.global_batch, row);
+    if (session_.trainer().config().loss_scale) row.set("loss_scale", result.loss_scale);
     if (result.overflows > 0) row.set("overflows", result.overflows);
     if (result.skipped) row.set("skipped", true);
     if (is_multiple_of(options_.monitor.detail_every))
@@ -350,9 +351,10 @@ Outcome train(options::Options options, const engine::Machine& machine) {
     }
     const plan::MemoryEstimate memory = estimate_memory(setup, machine);
     Run run(setup, machine, supervisor, *monitor, token_files,
-            {.loads_moments = setup.loads_moments(), .reports_damage = unchecked, .check_memory = [&] {
-               check_memory(memory, machine);
-             }});
+            {.skip = setup.options.data.skip,
+             .loads_moments = setup.loads_moments(),
+             .reports_damage = unchecked,
+             .check_memory = [&] { check_memory(memory, machine); }});
     if (run.found_damage()) continue;
     run.open_folder(checkpoints);
     const Outcome outcome = run.execute();

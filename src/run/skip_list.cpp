@@ -9,10 +9,10 @@ int64_t next_batch_of(const Progress& progress) { return progress.step + 1 + pro
 
 }  // namespace
 
-SkipList::SkipList(const options::Options& options) : global_batch_(options.train.global_batch) {
-  std::vector<options::StepRange> sorted = options.data.skip;
-  std::ranges::sort(sorted, {}, &options::StepRange::first);
-  for (const options::StepRange& range : sorted) {
+SkipList::SkipList(std::vector<options::StepRange> ranges, int64_t global_batch)
+    : global_batch_(global_batch) {
+  std::ranges::sort(ranges, {}, &options::StepRange::first);
+  for (const options::StepRange& range : ranges) {
     if (ranges_.empty() || range.first > ranges_.back().last + 1) ranges_.push_back(range);
     ranges_.back().last = std::max(ranges_.back().last, range.last);
   }

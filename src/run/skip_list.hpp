@@ -11,7 +11,7 @@ namespace weft::run {
 // Making one sorts the ranges, after which a step costs a binary search.
 class SkipList {
  public:
-  explicit SkipList(const options::Options& options);
+  SkipList(std::vector<options::StepRange> ranges, int64_t global_batch);
 
   // Moves the data position past the skipped batches that would come next.
   void pass_over(Progress& progress) const;

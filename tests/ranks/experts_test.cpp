@@ -154,7 +154,7 @@ TEST(Experts, every_token_may_go_to_one_rank) {
   const Json config = tiny_config("mixtral", kEightExperts);
   const Outcome outcome = run_on_all_ranks(config, {all_ranks(), "parallel.schedule=zb1p"}, to_first_experts);
   expect_close(outcome, run_alone(config, {}, to_first_experts));
-  EXPECT_EQ(outcome.steps[0].expert_load[0], 5 * 19);
+  EXPECT_EQ(outcome.steps[0].sums.at("expert_load")[0], 5 * 19);
 }
 
 TEST(Experts, the_worst_routing_needs_no_more_memory_than_the_best) {

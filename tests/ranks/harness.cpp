@@ -15,7 +15,7 @@ namespace {
 // A large eps keeps Adam from hiding a wrongly scaled gradient.
 constexpr const char* kRunFile = R"(
 data = {seq_len = 19, attention = "document"}
-train = {steps = 2, global_batch = 5, precision = "fp32"}
+train = {seed = 1, steps = 2, global_batch = 5, precision = "fp32"}
 optimizer = {lr = 3e-3, eps = 1e-3}
 )";
 
@@ -96,12 +96,12 @@ Outcome run_on(const engine::Machine& on, const Json& config, const Overrides& o
   const data::Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
   run::Session session(
       on, options::plan_layout(options, model.config(), on.job.rank_info().nodes, on.device.hints()), model,
-      1);
+      options::trainer_config(options));
 
   Outcome outcome{.label = fmt::format("{} {}", model.config().family, fmt::join(overrides, " "))};
-  session.review_routing(review);
+  session.trainer().review_routing(review);
   run::Progress progress;
-  while (progress.step < options.train.steps) outcome.steps.push_back(session.step(options, data, progress));
+  while (progress.step < options.train.steps) outcome.steps.push_back(session.step(data, progress));
   outcome.validation = *session.validate(data, 3);
   outcome.pieces = held_values(session.decoder().store());
   return outcome;
@@ -140,12 +140,13 @@ void expect_close(const Outcome& outcome, const Outcome& reference, double toler
   SCOPED_TRACE(outcome.label);
   ASSERT_EQ(outcome.steps.size(), reference.steps.size());
   for (size_t i = 0; i < outcome.steps.size(); ++i) {
-    const run::StepResult& want = reference.steps[i];
+    const engine::StepResult& want = reference.steps[i];
     EXPECT_NEAR(outcome.steps[i].loss, want.loss, tolerance / 10 * want.loss);
     EXPECT_NEAR(outcome.steps[i].grad_norm, want.grad_norm, tolerance * want.grad_norm);
     EXPECT_EQ(outcome.steps[i].loss_tokens, want.loss_tokens);
-    EXPECT_NEAR(outcome.steps[i].aux_loss, want.aux_loss, tolerance / 10 * want.aux_loss);
-    EXPECT_EQ(outcome.steps[i].expert_load, want.expert_load);
+    const double aux_loss = want.sums.at("aux_loss")[0];
+    EXPECT_NEAR(outcome.steps[i].sums.at("aux_loss")[0], aux_loss, tolerance / 10 * aux_loss);
+    EXPECT_EQ(outcome.steps[i].sums.at("expert_load"), want.sums.at("expert_load"));
   }
   EXPECT_NEAR(outcome.validation.loss, reference.validation.loss, tolerance / 10 * reference.validation.loss);
   EXPECT_EQ(outcome.validation.tokens, reference.validation.tokens);

@@ -24,7 +24,7 @@ struct Outcome {
     std::vector<float> gradient, master, exp_avg, exp_avg_sq;
   };
   std::string label;
-  std::vector<run::StepResult> steps;
+  std::vector<engine::StepResult> steps;
   run::Validation validation;
   std::vector<Values> pieces;  // After the last step.
 };

@@ -41,14 +41,14 @@ std::vector<Launch> read_launches(const std::filesystem::path& run_folder) {
     const Json row = Json::parse(line, path.string(), number);
     if (row.get_int("format_version") > kLaunchFormatVersion)
       refuse("{} was written by a newer weft; use that release", path.string());
-    launches.push_back({.unix_seconds = row.get_int("time"),
-                        .from = {.step = row.get_int("after_step"),
-                                 .sequences_taken = row.get_int("windows_taken"),
-                                 .batches_skipped = row.get_int("batches_skipped"),
-                                 .blend = read_blend_state(row["mixture"])},
-                        .layout = row.get_string("layout"),
-                        .device = row.get_string("device"),
-                        .settings = row.get_string("settings")});
+    Launch& launch = launches.emplace_back(Launch{.unix_seconds = row.get_int("time"),
+                                                  .layout = row.get_string("layout"),
+                                                  .device = row.get_string("device"),
+                                                  .settings = row.get_string("settings")});
+    launch.from.step = row.get_int("after_step");
+    launch.from.sequences_taken = row.get_int("windows_taken");
+    launch.from.batches_skipped = row.get_int("batches_skipped");
+    launch.from.blend = read_blend_state(row["mixture"]);
   }
   return launches;
 }

@@ -34,11 +34,11 @@ std::vector<data::SourceState> read_source_states(const Json& list) {
 }  // namespace
 
 void pass_over_skipped(const options::Options& options, Progress& progress) {
-  SkipList(options).pass_over(progress);
+  SkipList(options.data.skip, options.train.global_batch).pass_over(progress);
 }
 
 Progress advanced_to(int64_t step, const options::Options& options, Progress progress) {
-  return SkipList(options).advanced_to(step, std::move(progress));
+  return SkipList(options.data.skip, options.train.global_batch).advanced_to(step, std::move(progress));
 }
 
 Json json_of(const data::BlendState& blend) {
@@ -85,26 +85,27 @@ RunState read_run_state(const io::CheckpointReader& checkpoint) {
   if (json.get_int("format_version") > kFormatVersion) {
     refuse("{} was written by a newer weft; use that release", checkpoint.folder().string());
   }
-  RunState state{.progress = {.step = json.get_int("step"),
-                              .updates = json.get_int("updates"),
-                              .sequences_taken = json.get_int("windows_taken"),
-                              .batches_skipped = json.get_int("batches_skipped", 0),
-                              .bad_steps_in_a_row = json.get_int("bad_steps_in_a_row"),
-                              .scaler = {json.get_double("loss_scale"), json.get_int("loss_scale_good"),
-                                         json.get_int("loss_scale_bad")},
-                              .owes_validation = json.get_bool("owes_validation", false),
-                              .blend = read_blend_state(json["mixture"]),
-                              .last_unmarked_step = json.get_int("last_unmarked_step", json.get_int("step"))},
-                 .precision = json.get_string("precision"),
-                 .total_steps = json.get_int("total_steps")};
+  RunState state{.precision = json.get_string("precision"), .total_steps = json.get_int("total_steps")};
+  Progress& progress = state.progress;
+  progress.step = json.get_int("step");
+  progress.updates = json.get_int("updates");
+  progress.sequences_taken = json.get_int("windows_taken");
+  progress.batches_skipped = json.get_int("batches_skipped", 0);
+  progress.bad_steps_in_a_row = json.get_int("bad_steps_in_a_row");
+  progress.scaler = {.scale = json.get_double("loss_scale"),
+                     .good = json.get_int("loss_scale_good"),
+                     .bad = json.get_int("loss_scale_bad")};
+  progress.owes_validation = json.get_bool("owes_validation", false);
+  progress.blend = read_blend_state(json["mixture"]);
+  progress.last_unmarked_step = json.get_int("last_unmarked_step", progress.step);
   const Json settings = json.at("settings");
   for (const std::string& key : settings.keys()) {
     state.settings[key] = {settings[key].get_string("text"), settings[key].get_string("identity", "")};
   }
   // An earlier release read one source, from the start.
-  if (state.progress.blend.sources.empty() && settings.has("data.train")) {
+  if (progress.blend.sources.empty() && settings.has("data.train")) {
     const Setting& data = state.settings["data.train"];
-    state.progress.blend.sources.push_back(
+    progress.blend.sources.push_back(
         {data.identity, Json::parse(data.text, settings.where()).as_string(), 1});
   }
   return state;

@@ -7,19 +7,15 @@
 
 #include "base/json.hpp"
 #include "data/sampling/blend_order.hpp"
+#include "engine/trainer_config.hpp"
 #include "io/checkpoint/checkpoint.hpp"
-#include "optim/loss_scaler.hpp"
 #include "options/options.hpp"
 
 namespace weft::run {
 
-struct Progress {
-  int64_t step = 0;  // The last one done.
-  int64_t updates = 0;
+struct Progress : engine::TrainerState {
   int64_t sequences_taken = 0;
-  int64_t batches_skipped = 0;  // By data.skip. Their sequences count as taken.
-  int64_t bad_steps_in_a_row = 0;
-  optim::LossScaler scaler;
+  int64_t batches_skipped = 0;   // By data.skip. Their sequences count as taken.
   bool owes_validation = false;  // That of `step`, which gave way to a signal.
   data::BlendState blend;
   int64_t last_unmarked_step = 0;  // The last one saved by a release whose exports have no marker.

@@ -6,8 +6,8 @@
 namespace weft::run {
 
 // A sum over the layers can look even while one layer has collapsed, so the worst layer has its own figure.
-void add_expert_metrics(const StepResult& result, int64_t experts, Json& row) {
-  const std::vector<double>& load = result.expert_load;
+void add_expert_metrics(const engine::StepResult& result, int64_t experts, int64_t sequences, Json& row) {
+  const std::vector<double>& load = result.sums.at("expert_load");
   const double total = std::max(1.0, std::reduce(load.begin(), load.end()));
   std::vector<double> shares(experts);
   double imbalance = 1;
@@ -17,7 +17,7 @@ void add_expert_metrics(const StepResult& result, int64_t experts, Json& row) {
     for (int64_t expert = 0; expert < experts; ++expert) shares[expert] += layer[expert];
   }
   for (double& share : shares) share /= total;
-  row.set("aux_loss", result.aux_loss)
+  row.set("aux_loss", result.sums.at("aux_loss")[0] / static_cast<double>(sequences))
       .set("expert_load", Json::array_of(shares))
       .set("expert_imbalance", imbalance);
 }

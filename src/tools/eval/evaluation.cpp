@@ -26,8 +26,7 @@ Evaluation evaluate(const options::Options& options, const engine::Machine& mach
     log_line(fmt::format("scoring {}", model.path().string()));
     for (const std::string& line : run::describe_data(data)) log_line("valid   " + line);
   }
-  Evaluation result{
-      *run::Session(machine, layout, model, options.train.seed).validate(data, options.train.eval_windows)};
+  Evaluation result{*run::Session(machine, layout, model).validate(data, options.train.eval_windows)};
   if (const std::string change = job.first_message(token_files.find_change()); !change.empty())
     fail("{} while it was scored; run weft eval again", change);
   if (model.checkpoint() != nullptr) result.step = model.checkpoint()->step();

@@ -67,8 +67,8 @@ void generate_ids(Device& device, const hf::ModelSource& model, const Prompt& pr
 
   const int64_t context = std::min(config.max_positions, std::ssize(ids) + sampling.max_tokens);
   const std::unique_ptr<job::Job> alone = job::make_solo_job();
-  run::Session session({*alone, device}, {.store = {.trains = false}, .decoder = {.seq_len = context}}, model,
-                       0);
+  run::Session session({*alone, device}, {.store = {.trains = false}, .decoder = {.seq_len = context}},
+                       model);
   model::KvCache cache(device, config.layers(), context);
   const std::vector<int32_t>& stops = prompt.stop_tokens;
   for (int64_t made = 0; made < sampling.max_tokens; ++made) {

@@ -58,10 +58,10 @@ class OneRank {
       : options_(without_layout(std::move(options))),
         session_({*job_, device},
                  options::plan_layout(options_, model.config(), job_->rank_info().nodes, device.hints()),
-                 model, options_.train.seed) {}
+                 model, options::trainer_config(options_), {.skip = options_.data.skip}) {}
 
   run::Session& session() { return session_; }
-  run::StepResult step(const data::Dataset& data) { return session_.step(options_, data, progress_); }
+  engine::StepResult step(const data::Dataset& data) { return session_.step(data, progress_); }
 
  private:
   static options::Options without_layout(options::Options options) {
@@ -84,15 +84,15 @@ class Comparison {
         job_(machine.job),
         verdict_(verdict),
         limits_(limits_for(layout.store.compute_type)),
-        session_(machine, layout, model, options.train.seed) {
+        session_(machine, layout, model, options::trainer_config(options), {.skip = options.data.skip}) {
     if (job_.leads()) alone_.emplace(options, model, machine.device);
     const parallel::ParameterStore& store = session_.decoder().store();
     for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id)
       verdict_.gradients.push_back({store.spec(id).name, limits_.gradient});
     if (model.config().experts() == 0) return;
     routing_.emplace(model.config(), options.train.global_batch, options.data.seq_len);
-    if (alone_) alone_->session().review_routing(routing_->recorder());
-    session_.review_routing(routing_->replayer());
+    if (alone_) alone_->session().trainer().review_routing(routing_->recorder());
+    session_.trainer().review_routing(routing_->replayer());
   }
 
   void step(const data::Dataset& data) {
@@ -101,9 +101,9 @@ class Comparison {
     // Adam turns a rounding in a small gradient into a whole update. For the first step each side has loaded
     // or drawn its own weights, so that this is checked too.
     if (progress_.step > 0) copy_weights(job_, store, reference);
-    const run::StepResult want = alone_ ? alone_->step(data) : run::StepResult{};
+    const engine::StepResult want = alone_ ? alone_->step(data) : engine::StepResult{};
     if (routing_) routing_->share(job_);
-    const run::StepResult got = session_.step(options_, data, progress_);
+    const engine::StepResult got = session_.step(data, progress_);
     if (routing_) judge_routing(data);
     const std::vector<double> errors =
         gradient_errors(job_, {&store, got.loss_scale}, {reference, want.loss_scale});
@@ -130,10 +130,13 @@ class Comparison {
     first_flipped_layer_ = flips.first_layer_beyond(limits_.routing_margin);
   }
 
-  void judge(const run::StepResult& got, const run::StepResult& want, const std::vector<double>& errors) {
+  void judge(const engine::StepResult& got, const engine::StepResult& want,
+             const std::vector<double>& errors) {
     // A loss near zero is a difference of logits that are not, so its rounding does not shrink with it.
     record_total("loss", std::abs(got.loss - want.loss) / std::max(1.0, want.loss), limits_.loss);
-    if (routing_) record_total("aux_loss", relative_error(got.aux_loss, want.aux_loss), limits_.loss);
+    if (routing_)
+      record_total("aux_loss", relative_error(got.sums.at("aux_loss")[0], want.sums.at("aux_loss")[0]),
+                   limits_.loss);
     record_total("grad_norm", relative_error(got.grad_norm, want.grad_norm), limits_.gradient);
     for (size_t id = 0; id < errors.size(); ++id) record(verdict_.gradients[id], errors[id], progress_.step);
     verdict_.problem =

@@ -1,0 +1,1 @@
+weft_unit_test(engine weft_engine weft_hf weft_cpu)
