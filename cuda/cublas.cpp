@@ -152,7 +152,7 @@ class Cublas::Planner {
                                 call.a.data, plan.a.get(), &beta, addend_or_c(call).data, addend_layout.get(),
                                 call.c.data, plan.c.get(), &plan.choice->algo, workspace.data,
                                 workspace_bytes, queue.stream),
-            "a matrix product");
+            "a GEMM");
   }
 
  private:
@@ -160,7 +160,7 @@ class Cublas::Planner {
   void set(const Owned<cublasLtMatmulDesc_t>& operation, cublasLtMatmulDescAttributes_t attribute,
            Value value) const {
     require(api_.cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(Value)),
-            "describing a product");
+            "describing a GEMM");
   }
 
   Owned<cublasLtMatmulDesc_t> describe(const Matmul& call) const {

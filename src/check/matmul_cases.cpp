@@ -64,20 +64,20 @@ constexpr std::array<Epilogue, 13> kEpilogues{{
 }};
 
 // One element of op(a)·op(b), where the weights of a grouped call lie expert below expert.
-Sum product_at(const GemmCase& product, const Operand& a, const Operand& b, int64_t row, int64_t col) {
-  Range depth{0, product.k};
+Sum product_at(const GemmCase& gemm, const Operand& a, const Operand& b, int64_t row, int64_t col) {
+  Range depth{0, gemm.k};
   int64_t first_of_b = 0;
-  if (const std::vector<int32_t>& offsets = product.offsets; !offsets.empty() && product.transpose_a) {
-    depth = {offsets[row / product.m], offsets[row / product.m + 1]};
-    row %= product.m;
+  if (const std::vector<int32_t>& offsets = gemm.offsets; !offsets.empty() && gemm.transpose_a) {
+    depth = {offsets[row / gemm.m], offsets[row / gemm.m + 1]};
+    row %= gemm.m;
   } else if (!offsets.empty()) {
     const int64_t expert = std::ranges::upper_bound(offsets, row) - offsets.begin() - 1;
-    first_of_b = expert * (product.transpose_b ? product.n : product.k);
+    first_of_b = expert * (gemm.transpose_b ? gemm.n : gemm.k);
   }
   Sum sum;
   for (int64_t i = depth.begin; i < depth.end; ++i) {
-    sum.add((product.transpose_a ? a.at(i, row) : a.at(row, i)) *
-            (product.transpose_b ? b.at(first_of_b + col, i) : b.at(first_of_b + i, col)));
+    sum.add((gemm.transpose_a ? a.at(i, row) : a.at(row, i)) *
+            (gemm.transpose_b ? b.at(first_of_b + col, i) : b.at(first_of_b + i, col)));
   }
   return sum;
 }
@@ -103,14 +103,14 @@ void check_activation_backward(Trial& trial, Matmul call, bool gated,
   trial.expect_same("the preactivation's gradient", call.preactivation, apart.dx);
 }
 
-void check_matmul(Trial& trial, const GemmCase& product) {
-  const int64_t m = product.m, n = product.n, k = product.k;
-  const Epilogue& epilogue = product.epilogue;
-  const int64_t experts = std::max<int64_t>(1, std::ssize(product.offsets) - 1);
-  const int64_t weights = product.transpose_a ? 1 : experts, rows = product.transpose_a ? experts * m : m;
+void check_matmul(Trial& trial, const GemmCase& gemm) {
+  const int64_t m = gemm.m, n = gemm.n, k = gemm.k;
+  const Epilogue& epilogue = gemm.epilogue;
+  const int64_t experts = std::max<int64_t>(1, std::ssize(gemm.offsets) - 1);
+  const int64_t weights = gemm.transpose_a ? 1 : experts, rows = gemm.transpose_a ? experts * m : m;
   const DType c_type = epilogue.fp32_output ? DType::fp32 : trial.type();
-  const Operand a = product.transpose_a ? trial.input(k, m) : trial.input(m, k);
-  const Operand b = product.transpose_b ? trial.input(weights * n, k) : trial.input(weights * k, n);
+  const Operand a = gemm.transpose_a ? trial.input(k, m) : trial.input(m, k);
+  const Operand b = gemm.transpose_b ? trial.input(weights * n, k) : trial.input(weights * k, n);
   const Operand bias = epilogue.bias ? trial.input(1, n) : Operand{};
   const Operand addend =
       epilogue.addend == Addend::none ? Operand{} : trial.matrix(c_type, rows, n, trial.noise());
@@ -118,20 +118,20 @@ void check_matmul(Trial& trial, const GemmCase& product) {
   const Matmul call{.a = a,
                     .b = b,
                     .c = epilogue.addend == Addend::in_place ? addend : trial.matrix(c_type, rows, n),
-                    .transpose_a = product.transpose_a,
-                    .transpose_b = product.transpose_b,
+                    .transpose_a = gemm.transpose_a,
+                    .transpose_b = gemm.transpose_b,
                     .bias = bias,
                     .addend = addend,
                     .activated = activates ? trial.output(rows, epilogue.gated ? n / 2 : n) : Operand{},
                     .activation = epilogue.activation};
   const auto multiply = [&](const Matmul& whole) {
-    if (product.offsets.empty()) return trial.run(&Device::matmul, whole);
-    trial.run(&Device::matmul_group, {whole, product.offsets});
+    if (gemm.offsets.empty()) return trial.run(&Device::matmul, whole);
+    trial.run(&Device::matmul_group, {whole, gemm.offsets});
   };
   multiply(call);
   const bool rounds_twice = trial.latitude().rounds_product && c_type != DType::fp32 && (bias || addend);
   trial.expect("c", call.c, [&](int64_t row, int64_t col) {
-    Sum sum = product_at(product, a, b, row, col);
+    Sum sum = product_at(gemm, a, b, row, col);
     const Estimate plain = sum.total();
     sum.add(bias.or_zero(0, col));
     sum.add(addend.or_zero(row, col));
@@ -144,15 +144,14 @@ void check_matmul(Trial& trial, const GemmCase& product) {
     check_activation_backward(trial, call, epilogue.gated, multiply);
 }
 
-std::string layout_of(const GemmCase& product) {
-  return {product.transpose_a ? 'T' : 'N', product.transpose_b ? 'T' : 'N'};
+std::string layout_of(const GemmCase& gemm) {
+  return {gemm.transpose_a ? 'T' : 'N', gemm.transpose_b ? 'T' : 'N'};
 }
 
-void add_product(CaseList& list, const GemmCase& product, Variants variants = kMainVariants) {
+void add_product(CaseList& list, const GemmCase& gemm, Variants variants = kMainVariants) {
   list.add("matmul",
-           fmt::format("{} m={} n={} k={}, {}", layout_of(product), product.m, product.n, product.k,
-                       product.epilogue.name),
-           variants, [=](Trial& trial) { check_matmul(trial, product); });
+           fmt::format("{} m={} n={} k={}, {}", layout_of(gemm), gemm.m, gemm.n, gemm.k, gemm.epilogue.name),
+           variants, [=](Trial& trial) { check_matmul(trial, gemm); });
 }
 
 // On a Hopper card with four multiprocessors, each of these widths has a kernel of its own for each ending.
@@ -188,9 +187,9 @@ void add_expert_layer(CaseList& list, const ExpertLayer& layer, const std::vecto
   const auto add = [&](int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b,
                        const std::vector<Epilogue>& epilogues) {
     for (const Epilogue& epilogue : epilogues) {
-      const GemmCase product{m, n, k, transpose_a, transpose_b, epilogue, offsets};
-      list.add("matmul_group", fmt::format("{} {}, {}", layout_of(product), layer.name, epilogue.name),
-               kMainVariants, [=](Trial& trial) { check_matmul(trial, product); });
+      const GemmCase gemm{m, n, k, transpose_a, transpose_b, epilogue, offsets};
+      list.add("matmul_group", fmt::format("{} {}, {}", layout_of(gemm), layer.name, epilogue.name),
+               kMainVariants, [=](Trial& trial) { check_matmul(trial, gemm); });
     }
   };
   add(offsets.back(), layer.outputs, layer.inputs, false, true, forward);
@@ -246,12 +245,12 @@ void add_matmul_cases(CaseList& list) {
       add_product(list, {128, 128, 203, transpose_a, transpose_b, kPlain});
     }
   }
-  // A layer's three products, in multiples of 8 as fast paths want them, over whole and partial tiles.
+  // A layer's three GEMMs, in multiples of 8 as fast paths want them, over whole and partial tiles.
   add_product(list, {136, 264, 200, false, true, kGelu});
   add_product(list, {264, 136, 136, false, false, kPlain});
   add_product(list, {136, 72, 520, true, false, kAccumulate});
   add_product(list, {128, 256, 64, false, true, kResidual});
-  // A small layer's weight gradient over many tokens, for which a GPU splits the sum.
+  // A small layer's wgrad over many tokens, for which a GPU splits the sum.
   add_product(list, {130, 20, 1600, true, false, kAccumulate});
   // Tiles that are visited in bands: one whole band, and a short one.
   add_product(list, {1160, 136, 8, false, true, kPlain});

@@ -150,7 +150,7 @@ struct KeyRows {
   KeyRows skip(int64_t floats) const { return {k + floats, v + floats, dk + floats, dv + floats}; }
 };
 
-// One panel's share of the gradients, in five products for each tile of keys.
+// One panel's share of the gradients, in five GEMMs for each tile of keys.
 class BackwardPanel : public Panel {
  public:
   static int64_t floats(int64_t d) { return (3 * d + 2 * padded(d)) * kTileCols; }

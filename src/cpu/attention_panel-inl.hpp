@@ -181,7 +181,7 @@ class Panel {
       to[i] = from.as<float>()[(queries().begin + i) * from.cols + head()];
   }
 
-  // A product of any size whose operands are in the cache. It has no bias.
+  // A GEMM of any size whose operands are in the cache. It has no bias.
   void multiply(const Product& whole, int64_t rows, int64_t cols) const {
     Product tile = whole;
     for (int64_t col = 0; col < cols; col += kTileCols) {

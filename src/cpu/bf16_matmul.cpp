@@ -1,4 +1,4 @@
-// Matrix products on a bf16 unit, blocked as in matmul.cpp. Both operands are packed as pairs, with zeros
+// GEMMs on a bf16 unit, blocked as in matmul.cpp. Both operands are packed as pairs, with zeros
 // after the last of the depth. A unit only multiplies: all that is added, rounded or activated is done here,
 // a strip at a time. The depth is cut by its length alone, so an element's bits do not depend on the threads.
 #include <algorithm>

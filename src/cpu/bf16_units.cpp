@@ -54,7 +54,7 @@ std::vector<Bf16Unit> sound_bf16_units(std::vector<Bf16Unit> units) {
   std::erase_if(units, [](const Bf16Unit& unit) {
     if (multiplies_correctly(unit)) return false;
     log_line(fmt::format(
-        "warning: this processor's {} instructions got a test product wrong, so bf16 will run without them",
+        "warning: this processor's {} instructions got a test GEMM wrong, so bf16 will run without them",
         unit.name));
     return true;
   });

@@ -45,7 +45,7 @@ struct Bf16Unit {
 // Those that this processor has and the operating system allows, the fastest first.
 std::vector<Bf16Unit> offered_bf16_units();
 
-// Those that get a small product right. Each of the others gets a warning.
+// Those that get a small GEMM right. Each of the others gets a warning.
 std::vector<Bf16Unit> sound_bf16_units(std::vector<Bf16Unit> units);
 
 // The sound ones of those offered, found once.

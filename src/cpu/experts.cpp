@@ -1,4 +1,4 @@
-// The kernels of a mixture of experts: routing tokens, and mixing what their experts return.
+// The kernels of an MoE: routing tokens, and unpermuting what their experts return.
 #include <algorithm>
 #include <cmath>
 

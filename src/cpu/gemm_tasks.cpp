@@ -51,7 +51,7 @@ void cut_gemm(const Matmul& call, const Tiling& tiling, int64_t threads, std::ve
 }
 
 // In multiplications, with the moving of each matrix counted as some more. Zero if there is nothing to do, as
-// for the weight gradient of an expert without tokens.
+// for the wgrad of an expert without tokens.
 int64_t cost_of(const Matmul& call) {
   const bool keeps_c = call.depth() == 0 && call.addend.data == call.c.data && !call.bias && !call.activated;
   if (call.c.size() == 0 || keeps_c) return 0;
@@ -86,7 +86,7 @@ int64_t block_cols_for(int64_t column_bytes) {
   return std::clamp<int64_t>(round_up(cache_bytes / 2 / column_bytes, 64), 192, 512);
 }
 
-// Cutting a product packs its operands more than once, so one is cut only as far as keeps the threads level.
+// Cutting a GEMM packs its operands more than once, so one is cut only as far as keeps the threads level.
 // The costliest go first, which leaves small ones to fill the gaps at the end.
 void cut_gemms(std::span<const Matmul> calls, const Tiling& tiling, int64_t threads,
                std::vector<GemmTask>& tasks) {

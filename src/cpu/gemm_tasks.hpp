@@ -1,4 +1,4 @@
-// Cutting matrix products into tasks that share nothing: each owns a box of c.
+// Cutting GEMMs into tasks that share nothing: each owns a box of c.
 #pragma once
 
 #include <span>
@@ -18,7 +18,7 @@ struct Tiling {
 // As many columns of b as fill about half of the L2 cache, in multiples of 64.
 int64_t block_cols_for(int64_t column_bytes);
 
-// One box of one product's c. An empty one stands for no task.
+// One box of one GEMM's c. An empty one stands for no task.
 struct GemmTask {
   const Matmul* call = nullptr;
   Box box;

@@ -1,4 +1,4 @@
-// Matrix products, after Goto and van de Geijn (2008). Each task owns a box of c and shares nothing. It packs
+// GEMMs, after Goto and van de Geijn (2008). Each task owns a box of c and shares nothing. It packs
 // a block of b, which stays in the L2 cache, and sweeps strips of a past it.
 #include <algorithm>
 #include <cstring>

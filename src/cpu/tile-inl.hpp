@@ -1,4 +1,4 @@
-// The register tile that does the multiply-adds of both matrix products and attention, and the transposition
+// The register tile that does the multiply-adds of both GEMMs and attention, and the transposition
 // that lays out its operands.
 #if defined(WEFT_CPU_TILE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_CPU_TILE_INL
@@ -139,7 +139,7 @@ HWY_NOINLINE void multiply_registers(const Product& product) {
   }
 }
 
-// Up to kTileRows by kTileCols. It is compiled once, with the matrix product.
+// Up to kTileRows by kTileCols. It is compiled once, with the GEMM.
 void multiply_tile(const Product& product, int64_t rows, int64_t cols);
 
 #if HWY_TARGET != HWY_SCALAR

@@ -93,6 +93,8 @@ struct DecoderConfig {
   int64_t max_positions = 0;  // A hard limit only for learned positions.
   std::vector<RopeConfig> ropes;
   std::vector<BlockSpec> blocks;
+  // What a config says of experts, for when none of its layers has any. Such a model still takes parallel.ep.
+  std::optional<MoESpec> unused_moe;
   NormSpec final_norm;
   bool tied_head = false;
   bool input_major_weights = false;  // The blocks' matrices are stored [in, out], as GPT-2's are.
@@ -110,7 +112,7 @@ struct DecoderConfig {
     for (const BlockSpec& block : blocks) {
       if (block.moe() != nullptr) return block.moe();
     }
-    return nullptr;
+    return unused_moe ? &*unused_moe : nullptr;
   }
   int experts() const { return moe() != nullptr ? moe()->count : 0; }
 };

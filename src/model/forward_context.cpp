@@ -10,13 +10,8 @@ ForwardContext::ForwardContext(const parallel::ParallelContext& context, const P
       batch(context.device, context.mesh, sequences,
             pass.cache != nullptr ? pass.cache->first_position() : 0),
       context_(context),
-      settings_(settings) {
-  if (context.mesh.shape().cp > 1) {
-    attention_ = std::make_unique<parallel::RingAttention>(context, batch.layout());
-  } else {
-    attention_ = std::make_unique<parallel::LocalAttention>(context.device, batch.layout());
-  }
-}
+      settings_(settings),
+      attention_(make_attention(context, batch.layout())) {}
 
 Dropout ForwardContext::dropout(float rate, DropoutSite site, int layer) const {
   if (!trains()) return {};

@@ -80,7 +80,7 @@ Share attend(parallel::Mesh& mesh, const Problem& problem, const std::vector<par
   parallel::ParameterStore store(device, mesh, {.compute_type = dtype});
   const parallel::ParallelContext context{device, mesh, store};
   parallel::TokenLayout layout(device, mesh, documents);
-  parallel::RingAttention ring(context, layout);
+  const std::unique_ptr<parallel::AttentionBackend> ring = make_attention(context, layout);
   const std::vector<int32_t> places = layout.zigzag().places(mesh.place().cp);
   const int64_t rows = std::ssize(places) / 2;
   const auto own = [&](const Values& all) {
@@ -93,12 +93,12 @@ Share attend(parallel::Mesh& mesh, const Problem& problem, const std::vector<par
                            .scale = 1 / std::sqrt(float{kHeadDim})};
   const auto wide = [&] { return context.activation(rows, kAttentionWidth); };
   const Attention forward{in, wide(), device.allocate(DType::fp32, rows, kHeads)};
-  ring.forward(0, forward, 0);
+  ring->forward(0, forward, 0);
   const Tensor dout = upload(slope(download(forward.out), places), dtype, rows, kAttentionWidth);
   const AttentionBackward backward{in,     dout,   forward.lse, device.allocate_like(forward.lse),
                                    wide(), wide(), wide()};
   device.attention_delta({forward.out, dout, backward.delta});
-  ring.backward(backward, 0);
+  ring->backward(backward, 0);
   return {places,
           {download(forward.out), download(forward.lse), download(backward.dq), download(backward.dk),
            download(backward.dv)}};

@@ -58,19 +58,19 @@ template <class T>
 __global__ void cross_entropy_kernel(View<float> logits, View<int32_t> targets, int64_t first_id,
                                      View<float> stats, View<double> losses, View<T> dlogits, float scale) {
   for (int64_t row = blockIdx.x; row < logits.rows; row += gridDim.x) {
-    const bool scored = targets(row, 0) >= 0;
+    const bool has_target = targets(row, 0) >= 0;
     const int64_t target_col = targets(row, 0) - first_id;
     RowStats found;
-    if (scored) found = stats ? merge_shards(stats, row, logits.rows) : scan_row(logits, row, target_col);
+    if (has_target) found = stats ? merge_shards(stats, row, logits.rows) : scan_row(logits, row, target_col);
     if (threadIdx.x == 0) {
       losses(0, row) =
-          scored ? logf(found.sum) + (static_cast<double>(found.maximum) - found.target_logit) : 0.0;
+          has_target ? logf(found.sum) + (static_cast<double>(found.maximum) - found.target_logit) : 0.0;
     }
     if (!dlogits) continue;
     const float share = scale / found.sum;
     for (int64_t col = threadIdx.x * kRun; col < logits.cols; col += kBlockThreads * kRun) {
       Run run{};
-      if (scored) {
+      if (has_target) {
         run = logits.load(row, col);
         each([&](int i) {
           run.at[i] = expf(run.at[i] - found.maximum) * share - (col + i == target_col ? scale : 0.0F);

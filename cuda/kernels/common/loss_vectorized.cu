@@ -13,9 +13,9 @@ namespace weft::cuda::vectorized {
 namespace {
 
 constexpr int kMostThreads = 1024;
-constexpr int kCount = 4;   // Logits in a pack.
-constexpr int kChunk = 2;   // Packs for each thread.
-constexpr int kWindow = 3;  // Chunks in registers.
+constexpr int kCount = 4;  // Logits in a pack.
+constexpr int kChunk = 2;  // Packs for each thread.
+constexpr int kSweep = 3;  // Chunks in registers.
 
 WEFT_DEVICE Run logits_of(const Pack& pack) {
   return {
@@ -59,7 +59,7 @@ struct Softmax {
 template <class T, int Threads>
 __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     cross_entropy_kernel(View<float> logits, const int32_t* targets, double* losses, View<T> dlogits,
-                         float scale, int kept, int windows) {
+                         float scale, int kept, int sweeps) {
   extern __shared__ Pack keep[];  // A thread touches only its own packs.
   constexpr int kStep = kChunk * Threads;
   constexpr uint32_t kMinusInfinity = 0xff800000U;
@@ -71,8 +71,8 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     __stcs(reinterpret_cast<uint2*>(to),
            uint2{pack_pair<T>(run.at[0], run.at[1]), pack_pair<T>(run.at[2], run.at[3])});
   };
-  // Finishes the rows that are not scored, up to the block's next one that is.
-  const auto next_scored = [&](int row) {
+  // Finishes the rows that have no target, up to the block's next loss token.
+  const auto next_loss_token = [&](int row) {
     for (; row < tokens && __ldg(targets + row) < 0; row += gridDim.x) {
       if (thread == 0) losses[row] = 0;
       if (!dlogits) continue;
@@ -82,16 +82,16 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     }
     return row;
   };
-  // The thread's first pack in place `w` of window `n`. Only window 0 can reach past the row's end.
+  // The thread's first pack in place `w` of sweep `n`. Only sweep 0 can reach past the row's end.
   const auto first_pack = [&](int n, int w) {
-    return (kept + (windows - n) * kWindow - 1 - w) * kStep + thread;
+    return (kept + (sweeps - n) * kSweep - 1 - w) * kStep + thread;
   };
-  Pack window[kWindow][kChunk];
+  Pack sweep[kSweep][kChunk];
   const auto read = [&](int row, int n, int w) {
     const Pack* from = reinterpret_cast<const Pack*>(&logits(row, 0)) + first_pack(n, w);
     each<kChunk>([&](int b) {
-      window[w][b] = {kMinusInfinity, kMinusInfinity, kMinusInfinity, kMinusInfinity};
-      if (first_pack(n, w) + b * Threads < packs) window[w][b] = load(from + b * Threads);
+      sweep[w][b] = {kMinusInfinity, kMinusInfinity, kMinusInfinity, kMinusInfinity};
+      if (first_pack(n, w) + b * Threads < packs) sweep[w][b] = load(from + b * Threads);
     });
   };
   const auto fetch = [&](int row, int chunk) {
@@ -100,12 +100,12 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
   };
   const auto fetch_row = [&](int row) {
     if (row >= tokens) return;
-    each<kWindow>([&](int w) { read(row, 0, w); });
+    each<kSweep>([&](int w) { read(row, 0, w); });
 #pragma unroll 1
     for (int chunk = 0; chunk < kept; ++chunk) fetch(row, chunk);
   };
 
-  int row = next_scored(blockIdx.x);
+  int row = next_loss_token(blockIdx.x);
   fetch_row(row);
   for (int turn = 0; row < tokens; turn ^= 1) {
     end_copy_group();
@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     const int target = __ldg(targets + row);
     const float target_logit = target < ids ? logits(row, target) : 0.0F;
     const float odd_logit = odd_col < ids ? logits(row, odd_col) : -kInfinity;
-    const int next_row = next_scored(row + gridDim.x);
+    const int next_row = next_loss_token(row + gridDim.x);
 
     Softmax softmax;
     const auto add = [&](const Pack(&chunk)[kChunk]) {
@@ -126,10 +126,10 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
       softmax.sum += sum;
     };
 #pragma unroll 1
-    for (int n = 0; n < windows; ++n) {
-      each<kWindow>([&](int w) {
-        add(window[w]);
-        if (n + 1 < windows) read(row, n + 1, w);
+    for (int n = 0; n < sweeps; ++n) {
+      each<kSweep>([&](int w) {
+        add(sweep[w]);
+        if (n + 1 < sweeps) read(row, n + 1, w);
       });
     }
     await_copies<0>();
@@ -155,12 +155,12 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
       return run;
     };
 #pragma unroll 1
-    for (int n = windows - 1; n >= 0; --n) {
-      each<kWindow>([&](int w) {
+    for (int n = sweeps - 1; n >= 0; --n) {
+      each<kSweep>([&](int w) {
         T* const to = out + first_pack(n, w) * kCount;
         each<kChunk>([&](int b) {
           if (first_pack(n, w) + b * Threads < packs)
-            store_gradient(to + b * Threads * kCount, gradient(window[w][b]));
+            store_gradient(to + b * Threads * kCount, gradient(sweep[w][b]));
         });
         if (n > 0 || next_row < tokens) read(n > 0 ? row : next_row, max(n - 1, 0), w);
       });
@@ -197,16 +197,16 @@ void cross_entropy(const Queue& queue, const CrossEntropy& call) {
   const int threads = packs <= 4096 ? 256 : packs <= 8192 ? 512 : 1024;
   const int chunks = ceil_div(packs, kChunk * threads);
   const int room = (queue.shared_bytes - 1024) / (kMostThreads * kChunk * sizeof(Pack));
-  const int windows = std::max(1, ceil_div(chunks - room, kWindow));
-  const int kept = std::max(0, chunks - windows * kWindow);
+  const int sweeps = std::max(1, ceil_div(chunks - room, kSweep));
+  const int kept = std::max(0, chunks - sweeps * kSweep);
   const LaunchShape shape{
       dim3(std::min<int64_t>(call.logits.rows, queue.multiprocessors * (kMostThreads / threads))),
       dim3(threads), static_cast<int>(kept * kChunk * threads * sizeof(Pack))};
   const Tensor losses = queue.device.allocate(DType::fp64, 1, call.logits.rows, Purpose::workspace);
-  with_16_bit_type(call.dlogits.dtype, [&]<class T>(T) {
+  with_16_bit_type(call.dlogits ? call.dlogits.dtype : DType::bf16, [&]<class T>(T) {
     with_constant<256, 512, 1024>(threads, [&](auto constant) {
       launch(queue, cross_entropy_kernel<T, constant()>, shape, call.logits, call.targets.as<int32_t>(),
-             losses.as<double>(), call.dlogits, call.scale, kept, windows);
+             losses.as<double>(), call.dlogits, call.scale, kept, sweeps);
     });
   });
   add_total(queue, losses, call.loss);

@@ -1,4 +1,4 @@
-// The router of a mixture of experts. A warp takes a token, since a row has at most 1,024 experts.
+// The router of an MoE. A warp takes a token, since a row has at most 1,024 experts.
 #include "cuda/kernels/common/grid.cuh"
 
 namespace weft::cuda {

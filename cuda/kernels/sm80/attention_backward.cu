@@ -2,7 +2,7 @@
 //   P = exp(scale·Q·Kᵀ − lse)    dP = dO·Vᵀ    dS = P∘(dP − delta)
 //   dQ = scale·dS·K              dK = scale·dSᵀ·Q    dV = Pᵀ·dO
 // The paper adds to dQ atomically. Here a second kernel recomputes P and dP for it, which takes seven
-// products in place of five and gives the same bits on every run.
+// GEMMs in place of five and gives the same bits on every run.
 #include "cuda/kernels/sm80/attention_tiles.cuh"
 
 namespace weft::cuda::sm80 {

@@ -1,4 +1,4 @@
-// The hand-written product: prepares the operands, launches the kernel for their type, and joins the parts of
+// The hand-written GEMM: prepares the operands, launches the kernel for their type, and joins the parts of
 // a split sum.
 #include "cuda/kernels/common/quad.cuh"
 #include "cuda/kernels/sm80/gemm.cuh"
@@ -49,7 +49,7 @@ void multiply(const Queue& queue, const Matmul& call) {
 
 }  // namespace
 
-// The tensor cores are fed 16 bytes at a time. A product reads each operand many times over, so one copy into
+// The tensor cores are fed 16 bytes at a time. A GEMM reads each operand many times over, so one copy into
 // aligned rows costs far less than narrow loads would.
 Tensor as_operand(const Queue& queue, const Tensor& x) {
   if (x.dtype == DType::fp32 || x.size() == 0 || View<bf16>(x).aligned) return x;

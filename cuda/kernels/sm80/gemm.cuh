@@ -1,4 +1,4 @@
-// What the product kernels share: their argument, a block's place in the grid, and the epilogue.
+// What the GEMM kernels share: their argument, a block's place in the grid, and the epilogue.
 #pragma once
 
 #include "cuda/kernels/common/element.cuh"

@@ -1,4 +1,4 @@
-// One block's tile of a product on the tensor cores: 128 × 128 sums, a 64 × 64 quarter for each of four
+// One block's tile of a GEMM on the tensor cores: 128 × 128 sums, a 64 × 64 quarter for each of four
 // warps. Operands come 32 deep through a ring of four stages in shared memory, and from there 16 deep through
 // two sets of fragments, so that both journeys overlap the arithmetic.
 #pragma once

@@ -1,4 +1,4 @@
-// Dense products in true fp32.
+// Dense GEMMs in true fp32.
 #include "cuda/kernels/sm80/gemm_fp32_block.cuh"
 
 namespace weft::cuda::sm80 {

@@ -1,4 +1,4 @@
-// One block's tile of a product in true fp32, by fused multiply-adds. Each thread keeps 8 × 8 sums in
+// One block's tile of a GEMM in true fp32, by fused multiply-adds. Each thread keeps 8 × 8 sums in
 // registers, and fetches its share of the next step's operands while it works on this step's.
 #pragma once
 

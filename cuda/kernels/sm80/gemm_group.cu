@@ -1,5 +1,5 @@
-// Many products in one launch, as the experts of a layer need. The blocks are numbered through the tiles of
-// one product after another. No sum is split, so a product's bits do not depend on what it is grouped with.
+// Many GEMMs in one launch, as the experts of a layer need. The blocks are numbered through the tiles of
+// one GEMM after another. No sum is split, so a GEMM's bits do not depend on what it is grouped with.
 #include <span>
 #include <vector>
 
@@ -9,7 +9,7 @@
 namespace weft::cuda::sm80 {
 namespace {
 
-// A View without its shape, so that more products fit in a launch.
+// A View without its shape, so that more GEMMs fit in a launch.
 struct Rows {
   void* data = nullptr;
   int64_t stride = 0;
@@ -50,7 +50,7 @@ struct Member {
   }
 };
 
-// The products of one launch. They travel as its argument, which needs no upload and no buffer.
+// The GEMMs of one launch. They travel as its argument, which needs no upload and no buffer.
 struct Batch {
   static constexpr int kCapacity = 42;
   Member members[kCapacity];

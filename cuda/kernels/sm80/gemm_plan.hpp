@@ -1,4 +1,4 @@
-// How the hand-written kernels cut a product into blocks.
+// How the hand-written kernels cut a GEMM into blocks.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +21,7 @@ struct GemmGrid {
   int64_t tiles() const { return row_tiles * col_tiles; }
 };
 
-// k is split only to fill the card once, as the weight gradient of a small layer needs, so the parts' sums
+// k is split only to fill the card once, as the wgrad of a small layer needs, so the parts' sums
 // take at most 128 KiB for each multiprocessor. m and n are positive.
 inline GemmGrid plan_gemm(int64_t m, int64_t n, int64_t k, int multiprocessors) {
   constexpr int64_t kLeastPartDepth = 512;  // Any shorter, and storing the sums takes as long as making them.

@@ -1,4 +1,4 @@
-// Dense products in bf16 and fp16, on the tensor cores.
+// Dense GEMMs in bf16 and fp16, on the tensor cores.
 #include "cuda/kernels/sm80/gemm_block.cuh"
 
 namespace weft::cuda::sm80 {

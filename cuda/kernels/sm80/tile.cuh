@@ -234,7 +234,7 @@ WEFT_DEVICE void mma(Accumulator<Rows, Cols>& sums, int m, int n, const Fragment
   }
 }
 
-// The 16 × 16 sums at (m, k), rounded to T, as the left operand of another product. No lane needs another's.
+// The 16 × 16 sums at (m, k), rounded to T, as the left operand of another GEMM. No lane needs another's.
 template <class T, int Rows, int Cols>
 WEFT_DEVICE FragmentA<T> as_a(const Accumulator<Rows, Cols>& sums, int m, int k) {
   FragmentA<T> a;

@@ -1,4 +1,4 @@
-// Attention's backward pass in five products, with the same bits on every run:
+// Attention's backward pass in five GEMMs, with the same bits on every run:
 //   P = exp(scale·Q·Kᵀ − lse)    dP = dO·Vᵀ    dS = P∘(dP − delta)
 //   dQ = scale·dS·K              dK = scale·dSᵀ·Q    dV = Pᵀ·dO
 // A block keeps a tile of keys, with its dK and dV in registers, and sweeps over the queries that read it. It

@@ -194,7 +194,7 @@ struct Worker {
           for (int j = 0; j < out.kCount; ++j) out.at[j] *= softmax.decay[out.half(j)];
         }
       }
-      // An item's last product runs beside the next item's first, so the tensor cores do not drain.
+      // An item's last GEMM runs beside the next item's first, so the tensor cores do not drain.
       const Item done = item;
       const Softmax totals = softmax;
       more = take_item();

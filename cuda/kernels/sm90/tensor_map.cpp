@@ -57,10 +57,10 @@ Planes planes_of(const Tensor& x, int64_t count) {
 Planes from_any_row(const Matrix& x) { return {x, x.rows, x.stride}; }
 
 Planes before_any_row(const Matrix& x) {
-  Matrix window = x;
-  window.data = static_cast<char*>(x.data) - 16 * x.stride * x.element_bytes();
-  window.rows = 16;
-  return {window, x.rows + 1, x.stride};
+  Matrix view = x;
+  view.data = static_cast<char*>(x.data) - 16 * x.stride * x.element_bytes();
+  view.rows = 16;
+  return {view, x.rows + 1, x.stride};
 }
 
 CUtensorMap tensor_map(const Matrix& x, int box_rows, int line_bytes) {

@@ -1,5 +1,5 @@
 // The tiles that attention is written in: matrices in shared memory, sums and left operands in a warpgroup's
-// registers, and the three forms of product between them.
+// registers, and the three forms of GEMM between them.
 #pragma once
 
 #include "cuda/kernels/sm90/tma.cuh"
@@ -36,7 +36,7 @@ struct Fragments {
 };
 
 // The low word of a wgmma descriptor into a Tile of `Rows` rows: the start, and the distance between panels.
-// The same descriptor serves whether the product sums along the tile's rows or down its columns.
+// The same descriptor serves whether the GEMM sums along the tile's rows or down its columns.
 template <int Rows>
 struct Operand {
   uint32_t low_word;
@@ -88,7 +88,7 @@ struct alignas(1024) Tile {
   }
 };
 
-// Each function below starts one product, which wgmma_wait counts as one.
+// Each function below starts one GEMM, which wgmma_wait counts as one.
 
 // sums = a·bᵀ, for 64 rows of a.
 template <class T, int Depth, int Cols, int RowsA, int RowsB>

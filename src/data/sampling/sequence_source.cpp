@@ -74,7 +74,7 @@ std::string SequenceSource::packing_report() const {
   if (!packing_) return {};
   const Packing::Counts& counts = packing_->counts();
   std::string report = fmt::format("{} packed into {}, {:.1f}% full", count_of(counts.packed, "conversation"),
-                                   count_of(sequences(), "window"), 100 * fill());
+                                   count_of(sequences(), "sequence"), 100 * fill());
   if (counts.too_long > 0) {
     report += fmt::format("; {} too long and {} (first: number {}; data.seq_len = {} fits all)",
                           format_count(counts.too_long), truncates_ ? "truncated" : "left out",

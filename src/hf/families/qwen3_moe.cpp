@@ -26,6 +26,7 @@ Architecture read_qwen3_moe(ConfigReader& config) {
       read_moe(config, "num_experts",
                {.router = "mlp.gate", .experts = "mlp.experts", .expert = expert, .count = 128, .top_k = 8});
   moe.normalizes = config.flag("norm_topk_prob", false);
+  model.unused_moe = moe;
   const int64_t period = config.size("decoder_sparse_step", 1, kMaxLayers);
   const std::vector<Json> mlp_only = config["mlp_only_layers"].items();
   for (int i = 0; i < model.layers(); ++i) {

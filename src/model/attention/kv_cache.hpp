@@ -36,7 +36,7 @@ class KvCache final : public parallel::AttentionBackend {
   int64_t most_tokens_;
   std::vector<Tensor> layers_;         // [room, keys | values]
   Range fresh_;                        // The positions of this pass.
-  std::map<int64_t, Tensor> visible_;  // For this pass, by window.
+  std::map<int64_t, Tensor> visible_;  // For this pass, by sliding window.
 };
 
 }  // namespace weft::model

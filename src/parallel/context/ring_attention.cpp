@@ -98,4 +98,9 @@ void RingAttention::backward(const AttentionBackward& call, int64_t sliding_wind
   context_.device.copy(values_of(incoming), call.dv);
 }
 
+std::unique_ptr<AttentionBackend> make_attention(const ParallelContext& context, TokenLayout& layout) {
+  if (context.mesh.shape().cp == 1) return std::make_unique<LocalAttention>(context.device, layout);
+  return std::make_unique<RingAttention>(context, layout);
+}
+
 }  // namespace weft::parallel

@@ -23,4 +23,7 @@ class RingAttention final : public AttentionBackend {
   TokenLayout& layout_;
 };
 
+// A ring, or with one cp rank `LocalAttention`.
+std::unique_ptr<AttentionBackend> make_attention(const ParallelContext& context, TokenLayout& layout);
+
 }  // namespace weft::parallel

@@ -34,8 +34,8 @@ class Zigzag {
   int64_t tokens(int rank) const { return tokens_[rank]; }
   // [tokens, 2]: sample and offset in the sequence.
   std::vector<int32_t> places(int rank) const;
-  // [tokens of `rank`, 2]: the rows of `source` that each sees, as attention takes them. A window of 0 is
-  // none.
+  // [tokens of `rank`, 2]: the rows of `source` that each sees, as attention takes them. With no sliding
+  // window, give 0.
   std::vector<int32_t> visible(int rank, int source, int64_t sliding_window) const;
 
  private:

@@ -41,7 +41,7 @@ void TokenDispatcher::combine(int round, const Tensor& pool, const Tensor& sorte
   move(round, sorted, pool, false);
 }
 
-// One transfer for each sender and expert, so that rows land where the products want them.
+// One transfer for each sender and expert, so that rows land where the GEMMs want them.
 void TokenDispatcher::move(int round, const Tensor& sorted, const Tensor& pool, bool to_pool) const {
   if (group_->size() == 1) return;
   const int rank = group_->rank();

@@ -6,8 +6,8 @@
 //   FAULT_ERRNO    Its error number.
 //   FAULT_LASTS    If 1, all later calls fail too.
 //   FAULT_LOG      A file that gets a line for each counted call.
-//   FAULT_READS    A file that gets a line for each open and read of a checkpoint's file: call, bytes and
-//   path. FAULT_MEMINFO  A file that is read in place of /proc/meminfo.
+//   FAULT_READS    A file that gets a line for each open and read of a checkpoint's file: call, bytes, path.
+//   FAULT_MEMINFO  A file that is read in place of /proc/meminfo.
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -92,6 +92,7 @@ int faulty_rename(const char* from, const char* to) asm("rename");
 int faulty_mkdir(const char* path, mode_t mode) asm("mkdir");
 int faulty_flock(int file, int operation) asm("flock");
 int faulty_open(const char* path, int flags, ...) asm("open");
+FILE* faulty_fopen(const char* path, const char* mode) asm("fopen64");
 
 ssize_t faulty_write(int file, const void* data, size_t bytes) {
   return guarded<ssize_t>("write", path_of(file), file, data, bytes);
@@ -113,13 +114,18 @@ int faulty_flock(int /*file*/, int /*operation*/) {
   return -1;
 }
 
+// std::ifstream opens its file with this.
+FILE* faulty_fopen(const char* path, const char* mode) {
+  const char* meminfo = std::getenv("FAULT_MEMINFO");
+  if (meminfo != nullptr && std::string_view(path) == "/proc/meminfo") path = meminfo;
+  return reinterpret_cast<FILE* (*)(const char*, const char*)>(dlsym(RTLD_NEXT, "fopen64"))(path, mode);
+}
+
 int faulty_open(const char* path, int flags, ...) {
   std::va_list rest;
   va_start(rest, flags);
   const mode_t mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
   va_end(rest);
   note_read("open", 0, path);
-  const char* meminfo = std::getenv("FAULT_MEMINFO");
-  if (meminfo != nullptr && std::string_view(path) == "/proc/meminfo") path = meminfo;
   return reinterpret_cast<int (*)(const char*, int, ...)>(dlsym(RTLD_NEXT, "open"))(path, flags, mode);
 }
