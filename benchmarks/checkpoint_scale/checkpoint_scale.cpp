@@ -8,6 +8,7 @@
 #include "engine/state_transfer.hpp"
 #include "hf/model_source.hpp"
 #include "io/checkpoint/checkpoint_format.hpp"
+#include "model/decoder.hpp"
 #include "options/resolve_layout.hpp"
 #include "options/run_file.hpp"
 #include "plan/counting_device.hpp"
@@ -23,7 +24,7 @@ void measure(const options::Options& options, int ranks, const std::filesystem::
   engine::Layout layout = options::plan_layout(options, config, nodes, hints_of(DeviceKind::cuda));
   layout.decoder.is_dry_run = true;
 
-  std::vector<io::TensorInfo> tensors;
+  io::Contents contents;
   std::vector<std::string> tables;
   int64_t all_pieces = 0, writers = 0;
   for (int rank = 0; rank < ranks; ++rank) {
@@ -32,16 +33,19 @@ void measure(const options::Options& options, int ranks, const std::filesystem::
     parallel::Mesh mesh(plan::counting_groups(sent), layout.mesh, rank);
     model::Decoder decoder(device, mesh, config, layout.decoder, layout.store);
     std::vector<io::checkpoint::Piece> pieces;
-    for (const auto& [place, view] : engine::owned_state(decoder.store()))
-      pieces.push_back({static_cast<int64_t>(place.section), place.id, place.box, rank, std::ssize(pieces)});
+    const std::unique_ptr<optim::Optimizer> optimizer = optim::make_optimizer(decoder.store(), {});
+    const engine::ModelState state{decoder.store(), *optimizer};
+    state.for_each_owned([&](const io::PiecePlace& place, const Tensor& /*view*/) {
+      pieces.push_back({place.section, place.tensor, place.box, rank, std::ssize(pieces)});
+    });
     all_pieces += std::ssize(pieces);
     writers += pieces.empty() ? 0 : 1;
     tables.push_back(io::checkpoint::pack_table({.rank = rank}, pieces));
-    if (rank == 0) tensors = engine::tensor_list(decoder.store());
+    if (rank == 0) contents = state.contents();
   }
 
   const auto start = std::chrono::steady_clock::now();
-  io::write_checkpoint_index(folder, tensors, tables, 1, {});
+  io::write_checkpoint_index(folder, contents, tables, 1, {});
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   fmt::print(
       "{}: {} shards with data, {} pieces, a table of {:.0f} MB, an index of {:.0f} MB, written in {:.0f} "

@@ -17,9 +17,24 @@
 
 namespace weft::io {
 
-constexpr int64_t kCheckpointFormatVersion = 1;
+constexpr int64_t kCheckpointFormatVersion = 2;
+constexpr const char* kModelSection = "model";
 
-enum class Section : uint8_t { model, exp_avg, exp_avg_sq };
+// An fp32 value for each element of some tensors: their weights, or one state of the optimiser.
+struct Section {
+  std::string name;              // Its group in index.h5, without the first slash.
+  std::vector<int64_t> tensors;  // Positions in `Contents::tensors`, rising.
+};
+
+struct Contents {
+  std::vector<TensorInfo> tensors;
+  std::vector<Section> sections;
+};
+
+struct PiecePlace {
+  int64_t section = 0, tensor = 0;  // Positions in `Contents`.
+  Box box;
+};
 
 // File name ("config.json") to text or binary content.
 using Documents = std::map<std::string, std::string>;
@@ -38,10 +53,8 @@ class ShardWriter {
   ShardWriter(const ShardWriter&) = delete;
   ShardWriter& operator=(const ShardWriter&) = delete;
 
-  // `tensor` is a position in the list that write_checkpoint_index gets. dense: [box.rows.size(),
-  // box.cols.size()], fp32, on the host. A box of any size will do; to stage device memory through a small
-  // buffer, pass the boxes of cut_into_pieces one by one.
-  void write(int64_t tensor, const Box& box, Section section, const float* dense);
+  // dense: [box.rows.size(), box.cols.size()], fp32, on the host. A box of any size will do.
+  void write(const PiecePlace& place, const float* dense);
   // Puts the file on disk and returns the table of its pieces, as bytes that only the index understands.
   std::string finish();
 
@@ -50,14 +63,12 @@ class ShardWriter {
   std::unique_ptr<State> state_;
 };
 
-// `shard_tables` has what finish() returned, in rank order. Fails unless they cover every element of every
-// tensor exactly once, in `model` and in each other section that has any piece.
-void write_checkpoint_index(const std::filesystem::path& folder, const std::vector<TensorInfo>& tensors,
+// `shard_tables` has what finish() returned, in rank order. Fails unless they have each element of each
+// section's tensors exactly once, and nothing else.
+void write_checkpoint_index(const std::filesystem::path& folder, const Contents& contents,
                             const std::vector<std::string>& shard_tables, int64_t step,
                             const Documents& documents);
 
-// Opening reads and verifies the index alone. Data is verified as it is read. Either can throw
-// DamagedCheckpoint. For one thread at a time.
 // Reads and checks a checkpoint's index, in a form in which one rank can hand it to the others.
 std::string pack_index(const std::filesystem::path& folder);
 
@@ -65,6 +76,8 @@ std::string pack_index(const std::filesystem::path& folder);
 // beforehand.
 enum class CheckDepth : uint8_t { all_but_pieces, everything };
 
+// Opening reads and verifies the index alone. Data is verified as it is read. Either can throw
+// DamagedCheckpoint. For one thread at a time.
 class CheckpointReader {
  public:
   explicit CheckpointReader(const std::filesystem::path& folder);
@@ -76,14 +89,13 @@ class CheckpointReader {
   const std::filesystem::path& folder() const;
   int64_t step() const;
   int64_t shard_count() const;
-  const std::vector<TensorInfo>& tensors() const;
+  const Contents& contents() const;
   const Documents& documents() const;
   // Refuses a name that is not there.
   const std::string& document(const std::string& name) const;
 
-  bool has(Section section) const;
-  // Lives as long as the reader. Refuses a section that was not saved.
-  const TensorSource& source(Section section) const;
+  // The tensors that a section covers. Lives as long as the reader. Refuses a section that was not saved.
+  const TensorSource& source(std::string_view section = kModelSection) const;
 
   // Reading leaves shards open, which keeps their disk space in use once the checkpoint is removed.
   void close_shards() const;

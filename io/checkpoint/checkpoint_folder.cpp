@@ -16,6 +16,7 @@ constexpr std::string_view kCommitted = "step-";
 constexpr std::string_view kWriting = ".writing-";
 constexpr std::string_view kRemoving = ".removing-";
 constexpr std::string_view kPinFile = "pinned";
+constexpr std::string_view kPinText = "weft does not remove a checkpoint that holds this file.\n";
 
 std::string folder_name(std::string_view prefix, int64_t step) {
   return fmt::format("{}{:06}", prefix, step);
@@ -76,10 +77,6 @@ fs::path move_out_of_sight(const fs::path& root, int64_t step) {
   return hidden;
 }
 
-void write_pin(const fs::path& checkpoint) {
-  write_atomically(checkpoint / kPinFile, "weft does not remove a checkpoint that holds this file.\n");
-}
-
 }  // namespace
 
 fs::path CheckpointFolder::path_of(int64_t step) const { return root_ / folder_name(kCommitted, step); }
@@ -117,15 +114,13 @@ void CheckpointFolder::begin(int64_t step) const {
 void CheckpointFolder::abandon(int64_t step) const { discard(staging_of(step)); }
 
 void CheckpointFolder::commit(int64_t step, bool pinned) const {
-  if (pinned) write_pin(staging_of(step));
+  if (pinned) write_atomically(staging_of(step) / kPinFile, kPinText);
   sync_path(staging_of(step));
   sync_path(root_ / "..");
   const fs::path replaced = fs::exists(path_of(step)) ? move_out_of_sight(root_, step) : fs::path();
   rename_durably(staging_of(step), path_of(step));
   if (!replaced.empty()) discard(replaced);
 }
-
-void CheckpointFolder::pin(int64_t step) const { write_pin(path_of(step)); }
 
 void CheckpointFolder::remove(int64_t step) const { discard(move_out_of_sight(root_, step)); }
 

@@ -37,8 +37,6 @@ class CheckpointFolder {
   void abandon(int64_t step) const;
   // Turns the staging folder into path_of(step), replacing a checkpoint of that step.
   void commit(int64_t step, bool pinned = false) const;
-  // Pins a checkpoint that is already committed.
-  void pin(int64_t step) const;
   void remove(int64_t step) const;
   // Renames a checkpoint to LABEL-000100, where it no longer counts as one, and returns that path.
   std::filesystem::path set_aside(int64_t step, std::string_view label) const;

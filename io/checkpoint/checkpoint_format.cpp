@@ -9,6 +9,8 @@
 #include <memory>
 #include <tuple>
 
+#include "base/json.hpp"
+
 namespace weft::io::checkpoint {
 namespace {
 
@@ -51,6 +53,20 @@ std::string find_tiling_fault(std::span<const Piece> pieces, const TensorInfo& t
 
 }  // namespace
 
+std::string tensors_text(const Contents& contents) {
+  Json list = Json::array();
+  for (const TensorInfo& tensor : contents.tensors)
+    list.push(Json::object().set("name", tensor.name).set("shape", Json::array_of(tensor.shape)));
+  return list.dump();
+}
+
+std::string sections_text(const Contents& contents) {
+  Json list = Json::array();
+  for (const Section& section : contents.sections)
+    list.push(Json::object().set("name", section.name).set("tensors", Json::array_of(section.tensors)));
+  return list.dump();
+}
+
 std::string pack_table(const Shard& shard, const std::vector<Piece>& pieces) {
   std::string table(reinterpret_cast<const char*>(&shard), sizeof shard);
   return table.append(reinterpret_cast<const char*>(pieces.data()), pieces.size() * sizeof(Piece));
@@ -87,24 +103,22 @@ std::span<const Piece> pieces_of(std::span<const Piece> sorted, int64_t section,
           std::ranges::upper_bound(sorted, std::pair(section, tensor), {}, key)};
 }
 
-bool has_section(std::span<const Piece> sorted, int64_t section) {
-  return section == static_cast<int64_t>(Section::model) ||
-         std::ranges::binary_search(sorted, section, {}, &Piece::section);
-}
-
-std::string find_coverage_fault(std::span<const Piece> sorted, const std::vector<TensorInfo>& tensors) {
+std::string find_coverage_fault(std::span<const Piece> sorted, const Contents& contents) {
   size_t placed = 0;
-  for (int64_t section = 0; section < kSectionCount; ++section) {
-    if (!has_section(sorted, section)) continue;
-    for (int64_t tensor = 0; tensor < std::ssize(tensors); ++tensor) {
+  for (int64_t section = 0; section < std::ssize(contents.sections); ++section) {
+    const auto& [name, tensors] = contents.sections[section];
+    Range allowed{0, std::ssize(contents.tensors)};
+    for (const int64_t tensor : tensors) {
+      if (!allowed.contains(tensor))
+        return fmt::format("/{} lists a tensor that is unknown or out of order", name);
+      allowed.begin = tensor + 1;
       const std::span<const Piece> pieces = pieces_of(sorted, section, tensor);
       placed += pieces.size();
-      const std::string fault = find_tiling_fault(pieces, tensors[tensor]);
-      if (!fault.empty())
-        return fmt::format("{}/{}: {}", kSectionGroups[section], tensors[tensor].name, fault);
+      const std::string fault = find_tiling_fault(pieces, contents.tensors[tensor]);
+      if (!fault.empty()) return fmt::format("/{}/{}: {}", name, contents.tensors[tensor].name, fault);
     }
   }
-  return placed == sorted.size() ? "" : "a piece belongs to none of the tensors";
+  return placed == sorted.size() ? "" : "a piece belongs to no tensor of its section";
 }
 
 int64_t checksum(const void* data, int64_t bytes) { return static_cast<int64_t>(XXH3_64bits(data, bytes)); }

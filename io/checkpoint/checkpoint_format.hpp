@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,8 +20,6 @@ namespace weft::io::checkpoint {
 static_assert(std::endian::native == std::endian::little, "pieces are read as little-endian bytes");
 
 constexpr std::string_view kIndexFile = "index.h5";
-constexpr std::array<const char*, 3> kSectionGroups{"/model", "/optimizer/exp_avg", "/optimizer/exp_avg_sq"};
-constexpr int64_t kSectionCount = kSectionGroups.size();
 
 // A row of /layout/pieces. The piece is the dataset named `number` in its shard.
 struct Piece {
@@ -42,6 +41,28 @@ struct Shard {
   int64_t frame_checksum = 0;  // Of all the bytes that belong to no piece: HDF5's own structures.
 };
 
+struct Index {
+  int64_t step = 0;
+  Contents contents;
+  std::vector<Shard> shards;
+  std::vector<Piece> pieces;  // Sorted.
+  Documents documents;
+};
+
+// Of any format up to the present one. Checks the tables and documents, but not the seal.
+Index read_index(const std::filesystem::path& folder);
+std::string pack_index(const Index& index);
+Index unpack_index(std::string_view packed);
+void check_seal(const std::filesystem::path& folder);
+
+[[noreturn]] void report_damage(const std::filesystem::path& file, std::string_view what);
+// A missing file is damage. One that may not be read is not, so that nobody falls back past it.
+std::unique_ptr<InputFile> open_or_report(const std::filesystem::path& path);
+
+// The JSON of /layout/tensors and /layout/sections.
+std::string tensors_text(const Contents& contents);
+std::string sections_text(const Contents& contents);
+
 // A shard's table travels to rank 0 as one Shard followed by its Pieces.
 std::string pack_table(const Shard& shard, const std::vector<Piece>& pieces);
 Shard unpack_table(std::string_view table, std::vector<Piece>& append_to);
@@ -53,9 +74,8 @@ std::string shard_name(int64_t rank);
 // Sorts by section, tensor and position.
 void sort_pieces(std::vector<Piece>& pieces);
 std::span<const Piece> pieces_of(std::span<const Piece> sorted, int64_t section, int64_t tensor);
-bool has_section(std::span<const Piece> sorted, int64_t section);
-// Empty if the pieces lie in their tensors and cover each element exactly once; otherwise what is wrong.
-std::string find_coverage_fault(std::span<const Piece> sorted, const std::vector<TensorInfo>& tensors);
+// Empty if the pieces are exactly the elements of the sections' tensors, once each; otherwise what is wrong.
+std::string find_coverage_fault(std::span<const Piece> sorted, const Contents& contents);
 
 // XXH3, 64 bits.
 int64_t checksum(const void* data, int64_t bytes);

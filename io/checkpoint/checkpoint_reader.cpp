@@ -2,7 +2,6 @@
 // shards, because a virtual dataset would hide a missing shard and verify nothing.
 #include <algorithm>
 
-#include "base/json.hpp"
 #include "base/strings.hpp"
 #include "io/checkpoint/checkpoint.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
@@ -10,180 +9,34 @@
 
 namespace weft::io {
 namespace fs = std::filesystem;
+using checkpoint::Index;
 using checkpoint::Piece;
-using hdf5::Object;
+using checkpoint::report_damage;
 
 namespace {
-
-[[noreturn]] void report_damage(const fs::path& file, std::string_view what) {
-  throw DamagedCheckpoint(fmt::format("{} is damaged: {}", file.string(), what));
-}
-
-// A file that is there but may not be read is not damage, so that nobody falls back past it.
-std::unique_ptr<InputFile> open_part(const fs::path& path) {
-  std::error_code error;
-  if (fs::status(path, error).type() == fs::file_type::not_found) {
-    throw DamagedCheckpoint(fmt::format("{} is missing, so its checkpoint is damaged", path.string()));
-  }
-  return std::make_unique<InputFile>(path);
-}
-
-struct Index {
-  int64_t step = 0;
-  std::vector<TensorInfo> tensors;
-  std::vector<checkpoint::Shard> shards;
-  std::vector<Piece> pieces;
-  Documents documents;
-
-  int64_t shard_bytes() const {
-    int64_t total = 0;
-    for (const checkpoint::Shard& shard : shards) total += shard.bytes;
-    return total;
-  }
-};
-
-class IndexParser {
- public:
-  IndexParser(fs::path path, int64_t file_bytes)
-      : path_(std::move(path)), file_bytes_(file_bytes), file_(hdf5::open_file(path_)) {}
-
-  Index parse() const {
-    const int64_t version = hdf5::read_attribute(file_, "format_version");
-    if (version > kCheckpointFormatVersion) {
-      refuse("{} has format_version {}, and this weft reads up to {}; use a newer weft", path_.string(),
-             version, kCheckpointFormatVersion);
-    }
-    Index index{.step = hdf5::read_attribute(file_, "step"),
-                .tensors = read_tensors(),
-                .shards = read<std::vector<checkpoint::Shard>>("/layout/shards", checkpoint::shard_type()),
-                .pieces = read<std::vector<Piece>>("/layout/pieces", checkpoint::piece_type())};
-    for (const std::string& name : hdf5::list_group(Object(H5Gopen2(file_, "documents", H5P_DEFAULT)))) {
-      index.documents[name] = read<std::string>("/documents/" + name, H5T_STD_U8LE);
-    }
-    validate(index);
-    return index;
-  }
-
- private:
-  template <class Records>
-  Records read(const std::string& name, hid_t type) const {
-    constexpr int64_t kRecordBytes = sizeof(typename Records::value_type);
-    const Object dataset(H5Dopen2(file_, name.c_str(), H5P_DEFAULT));
-    const int64_t count = hdf5::check(H5Sget_simple_extent_npoints(Object(H5Dget_space(dataset))));
-    if (count > file_bytes_ / kRecordBytes) report_damage(path_, name + " is larger than the file");
-    Records records(count, typename Records::value_type{});
-    hdf5::check(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, records.data()));
-    if (checkpoint::checksum(records.data(), count * kRecordBytes) !=
-        hdf5::read_attribute(dataset, "checksum")) {
-      report_damage(path_, name + " does not match its checksum");
-    }
-    return records;
-  }
-
-  std::vector<TensorInfo> read_tensors() const {
-    std::vector<TensorInfo> tensors;
-    const Json list = Json::parse(read<std::string>("/layout/tensors", H5T_STD_U8LE), path_.string());
-    for (const Json& entry : list.items()) {
-      TensorInfo& tensor = tensors.emplace_back(TensorInfo{.name = entry.get_string("name")});
-      for (const Json& extent : entry.at("shape").items()) tensor.shape.push_back(extent.as_int());
-    }
-    return tensors;
-  }
-
-  // After this, no sum or product of the index's numbers overflows.
-  void check_magnitudes(const Index& index) const {
-    constexpr int64_t kMost = int64_t{1} << 56;
-    for (const TensorInfo& tensor : index.tensors) {
-      int64_t elements = 1;
-      for (const int64_t extent : tensor.shape) {
-        if (extent < 0 || extent > kMost / elements) report_damage(path_, "a tensor has an impossible shape");
-        elements *= std::max<int64_t>(extent, 1);
-      }
-    }
-    int64_t bytes = 0;
-    for (const checkpoint::Shard& shard : index.shards) {
-      if (shard.bytes < 0 || shard.bytes > kMost - bytes)
-        report_damage(path_, "a shard has an impossible size");
-      bytes += shard.bytes;
-    }
-    for (const Piece& piece : index.pieces) {
-      if (piece.offset < 0 || piece.offset > bytes) report_damage(path_, "a piece lies outside the shards");
-    }
-  }
-
-  void validate(Index& index) const {
-    check_magnitudes(index);
-    checkpoint::sort_pieces(index.pieces);
-    const std::string fault = checkpoint::find_coverage_fault(index.pieces, index.tensors);
-    if (!fault.empty()) report_damage(path_, fault);
-    for (const Piece& piece : index.pieces) {
-      const bool in_a_shard = Range{0, std::ssize(index.shards)}.contains(piece.shard) &&
-                              piece.box.size() <= kPieceElements &&
-                              piece.bytes().overlap({0, index.shards[piece.shard].bytes}) == piece.bytes();
-      if (!in_a_shard) report_damage(path_, "a piece lies outside the shards");
-    }
-  }
-
-  fs::path path_;
-  int64_t file_bytes_;
-  Object file_;
-};
-
-Index read_index(const fs::path& path) {
-  const auto lock = hdf5::lock_library();
-  try {
-    return IndexParser(path, open_part(path)->size()).parse();
-  } catch (const hdf5::Error& error) {
-    report_damage(path, error.what());
-  }
-}
-
-// The records of `pack_index`: each list is its length in bytes, and then its elements.
-template <class List>
-void pack_list(const List& list, std::string& packed) {
-  const size_t bytes = list.size() * sizeof(typename List::value_type);
-  packed.append(reinterpret_cast<const char*>(&bytes), sizeof bytes);
-  packed.append(reinterpret_cast<const char*>(list.data()), bytes);
-}
-
-template <class List>
-List unpack_list(std::string_view& packed) {
-  size_t bytes = 0;
-  packed.remove_prefix(packed.copy(reinterpret_cast<char*>(&bytes), sizeof bytes));
-  List list(bytes / sizeof(typename List::value_type), typename List::value_type{});
-  packed.remove_prefix(packed.copy(reinterpret_cast<char*>(list.data()), bytes));
-  return list;
-}
-
-Index unpack_index(std::string_view packed) {
-  const auto step_and_tensors = unpack_list<std::vector<int64_t>>(packed);
-  Index index{.step = step_and_tensors[0],
-              .shards = unpack_list<std::vector<checkpoint::Shard>>(packed),
-              .pieces = unpack_list<std::vector<Piece>>(packed)};
-  while (std::ssize(index.tensors) < step_and_tensors[1]) {
-    index.tensors.push_back(
-        {.name = unpack_list<std::string>(packed), .shape = unpack_list<std::vector<int64_t>>(packed)});
-  }
-  while (!packed.empty()) {
-    const auto name = unpack_list<std::string>(packed);
-    index.documents[name] = unpack_list<std::string>(packed);
-  }
-  return index;
-}
 
 class PieceStore {
  public:
   PieceStore(fs::path folder, Index index)
       : folder_(std::move(folder)), index_(std::move(index)), verified_(index_.pieces.size()) {}
-  explicit PieceStore(const fs::path& folder)
-      : PieceStore(folder, read_index(folder / checkpoint::kIndexFile)) {}
+  explicit PieceStore(const fs::path& folder) : PieceStore(folder, checkpoint::read_index(folder)) {}
 
   const fs::path& folder() const { return folder_; }
   const Index& index() const { return index_; }
   void close_shards() { open_shards_.clear(); }
 
+  int64_t shard_bytes() const {
+    int64_t total = 0;
+    for (const checkpoint::Shard& shard : index_.shards) total += shard.bytes;
+    return total;
+  }
+
+  void check_sizes() const {
+    for (int64_t shard = 0; shard < std::ssize(index_.shards); ++shard) open_shard(shard);
+  }
+
   std::unique_ptr<InputFile> open_shard(int64_t shard) const {
-    std::unique_ptr<InputFile> file = open_part(folder_ / checkpoint::shard_name(shard));
+    std::unique_ptr<InputFile> file = checkpoint::open_or_report(folder_ / checkpoint::shard_name(shard));
     const int64_t expected = index_.shards[shard].bytes;
     if (file->size() != expected) {
       report_damage(file->path(), fmt::format("it has {} bytes, and was written with {}",
@@ -196,9 +49,9 @@ class PieceStore {
     buffer.resize(piece.box.size());
     file.read(piece.offset, buffer.data(), piece.bytes().size());
     if (checkpoint::checksum(buffer.data(), piece.bytes().size()) == piece.checksum) return;
-    report_damage(file.path(),
-                  fmt::format("a piece of {}/{} does not match its checksum",
-                              checkpoint::kSectionGroups[piece.section], index_.tensors[piece.tensor].name));
+    report_damage(file.path(), fmt::format("a piece of /{}/{} does not match its checksum",
+                                           index_.contents.sections[piece.section].name,
+                                           index_.contents.tensors[piece.tensor].name));
   }
 
   // The given rows of a piece, in its full width, held in `buffer`. A piece is read whole only the first
@@ -228,26 +81,12 @@ class PieceStore {
   std::map<int64_t, std::unique_ptr<InputFile>> open_shards_;
 };
 
-void check_seal(const fs::path& path) {
-  const std::unique_ptr<InputFile> file = open_part(path);
-  checkpoint::Seal seal;
-  const Range tail{file->size() - int64_t{sizeof seal}, file->size()};
-  file->read(tail.begin, &seal, tail.size());
-  if (seal != checkpoint::Seal{.checksum = checkpoint::checksum_around(*file, {tail})}) {
-    report_damage(path, "it does not match its checksum");
-  }
-}
-
-void check_sizes_of(const PieceStore& store) {
-  for (int64_t shard = 0; shard < std::ssize(store.index().shards); ++shard) store.open_shard(shard);
-}
-
 // The shards, laid end to end, are cut into equal parts. A part has the pieces and frames that start in it.
 void check_part(const PieceStore& store, int64_t part, int64_t parts, CheckDepth depth) {
   const Index& index = store.index();
   std::vector<std::vector<const Piece*>> by_shard(index.shards.size());
   for (const Piece& piece : index.pieces) by_shard[piece.shard].push_back(&piece);
-  Range own = part_of(index.shard_bytes(), parts, part);
+  Range own = part_of(store.shard_bytes(), parts, part);
   std::vector<float> buffer;
   for (int64_t shard = 0; shard < std::ssize(index.shards); own = own.shifted(-index.shards[shard++].bytes)) {
     const bool reads_pieces = depth == CheckDepth::everything;
@@ -267,7 +106,7 @@ void check_part(const PieceStore& store, int64_t part, int64_t parts, CheckDepth
 }
 
 void check_everything(const PieceStore& store) {
-  check_seal(store.folder() / checkpoint::kIndexFile);
+  checkpoint::check_seal(store.folder());
   check_part(store, 0, 1, CheckDepth::everything);
 }
 
@@ -276,8 +115,8 @@ std::string recommend(const fs::path& folder) {
   constexpr int64_t kLargestCheckBytes = int64_t{16} << 30;
   try {
     const PieceStore store(folder);
-    check_sizes_of(store);
-    if (store.index().shard_bytes() > kLargestCheckBytes) {
+    store.check_sizes();
+    if (store.shard_bytes() > kLargestCheckBytes) {
       return fmt::format("the last checkpoint that has all of its files is {}", folder.string());
     }
     check_everything(store);
@@ -303,12 +142,14 @@ auto advising(const fs::path& folder, const Action& action) {
 
 class SectionSource final : public TensorSource {
  public:
-  SectionSource(PieceStore& store, int64_t section) : store_(store), section_(section) {}
+  SectionSource(PieceStore& store, int64_t section) : store_(store), section_(section) {
+    for (const int64_t tensor : covered()) tensors_.push_back(store.index().contents.tensors[tensor]);
+  }
 
-  const std::vector<TensorInfo>& tensors() const override { return store_.index().tensors; }
+  const std::vector<TensorInfo>& tensors() const override { return tensors_; }
 
   void read(std::string_view name, const Box& box, float* dense_out) const override {
-    const int64_t tensor = &locate(name, box) - tensors().data();
+    const int64_t tensor = covered()[&locate(name, box) - tensors_.data()];
     std::vector<float> buffer;
     for (const Piece& piece : checkpoint::pieces_of(store_.index().pieces, section_, tensor)) {
       const Box common = piece.box.overlap(box);
@@ -325,23 +166,24 @@ class SectionSource final : public TensorSource {
   }
 
  private:
+  const std::vector<int64_t>& covered() const { return store_.index().contents.sections[section_].tensors; }
+
   PieceStore& store_;
   int64_t section_;
+  std::vector<TensorInfo> tensors_;
 };
 
 }  // namespace
 
 struct CheckpointReader::State {
-  explicit State(PieceStore pieces) : store(std::move(pieces)) {}
-
   PieceStore store;
-  std::array<SectionSource, checkpoint::kSectionCount> sources{{{store, 0}, {store, 1}, {store, 2}}};
+  std::map<int64_t, SectionSource> sources{};
 };
 
 CheckpointReader::CheckpointReader(const fs::path& folder)
-    : state_(advising(folder, [&] { return std::make_unique<State>(PieceStore(folder)); })) {}
+    : state_(advising(folder, [&] { return std::make_unique<State>(State{PieceStore(folder)}); })) {}
 CheckpointReader::CheckpointReader(const fs::path& folder, std::string_view packed_index)
-    : state_(std::make_unique<State>(PieceStore(folder, unpack_index(packed_index)))) {}
+    : state_(std::make_unique<State>(State{{folder, checkpoint::unpack_index(packed_index)}})) {}
 CheckpointReader::~CheckpointReader() = default;
 CheckpointReader::CheckpointReader(CheckpointReader&&) noexcept = default;
 CheckpointReader& CheckpointReader::operator=(CheckpointReader&&) noexcept = default;
@@ -349,7 +191,7 @@ CheckpointReader& CheckpointReader::operator=(CheckpointReader&&) noexcept = def
 const fs::path& CheckpointReader::folder() const { return state_->store.folder(); }
 int64_t CheckpointReader::step() const { return state_->store.index().step; }
 int64_t CheckpointReader::shard_count() const { return std::ssize(state_->store.index().shards); }
-const std::vector<TensorInfo>& CheckpointReader::tensors() const { return state_->store.index().tensors; }
+const Contents& CheckpointReader::contents() const { return state_->store.index().contents; }
 const Documents& CheckpointReader::documents() const { return state_->store.index().documents; }
 
 const std::string& CheckpointReader::document(const std::string& name) const {
@@ -357,22 +199,17 @@ const std::string& CheckpointReader::document(const std::string& name) const {
   return documents().at(name);
 }
 
-bool CheckpointReader::has(Section section) const {
-  return checkpoint::has_section(state_->store.index().pieces, static_cast<int64_t>(section));
-}
-
-const TensorSource& CheckpointReader::source(Section section) const {
-  const auto number = static_cast<size_t>(section);
-  if (!has(section)) {
-    refuse("the checkpoint {} holds no {}", folder().string(), checkpoint::kSectionGroups[number]);
-  }
-  return state_->sources[number];
+const TensorSource& CheckpointReader::source(std::string_view section) const {
+  const std::vector<Section>& sections = contents().sections;
+  const int64_t number = std::ranges::find(sections, section, &Section::name) - sections.begin();
+  if (number == std::ssize(sections)) refuse("the checkpoint {} holds no /{}", folder().string(), section);
+  return state_->sources.try_emplace(number, state_->store, number).first->second;
 }
 
 void CheckpointReader::close_shards() const { state_->store.close_shards(); }
 
 void CheckpointReader::check_sizes() const {
-  advising(folder(), [&] { check_sizes_of(state_->store); });
+  advising(folder(), [&] { state_->store.check_sizes(); });
 }
 
 void CheckpointReader::check() const {
@@ -381,21 +218,9 @@ void CheckpointReader::check() const {
 }
 
 std::string pack_index(const fs::path& folder) {
-  const Index index = read_index(folder / checkpoint::kIndexFile);
-  check_seal(folder / checkpoint::kIndexFile);
-  std::string packed;
-  pack_list(std::vector{index.step, int64_t{std::ssize(index.tensors)}}, packed);
-  pack_list(index.shards, packed);
-  pack_list(index.pieces, packed);
-  for (const TensorInfo& tensor : index.tensors) {
-    pack_list(tensor.name, packed);
-    pack_list(tensor.shape, packed);
-  }
-  for (const auto& [name, content] : index.documents) {
-    pack_list(name, packed);
-    pack_list(content, packed);
-  }
-  return packed;
+  const Index index = checkpoint::read_index(folder);
+  checkpoint::check_seal(folder);
+  return checkpoint::pack_index(index);
 }
 
 std::string CheckpointReader::find_damage(int64_t part, int64_t parts, CheckDepth depth) const {

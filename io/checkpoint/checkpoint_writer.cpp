@@ -1,8 +1,8 @@
 // Writing a rank's shard, and the index that joins the shards into whole tensors.
+#include <array>
 #include <limits>
 
 #include "base/activity.hpp"
-#include "base/json.hpp"
 #include "io/checkpoint/checkpoint.hpp"
 #include "io/checkpoint/checkpoint_format.hpp"
 
@@ -26,40 +26,23 @@ void writing(const fs::path& path, const Action& action) {
   }
 }
 
-// Adds `box`, of the tensor seen as a matrix, to the selection of `space`, which has the tensor's own
-// shape. With three dimensions or more, a run of rows may take several blocks.
-void select_box(hid_t space, const std::vector<int64_t>& shape, const Box& box) {
-  if (shape.empty()) return;
-  hdf5::check(H5Sselect_none(space));
-  const int64_t last = std::ssize(shape) - 1;
-  for (int64_t row = box.rows.begin; row < box.rows.end;) {
-    std::vector<hsize_t> start(shape.size(), 0);
-    std::vector<hsize_t> count(shape.size(), 1);
-    start[last] = box.cols.begin;
-    count[last] = box.cols.size();
-    // A block grows along an axis only if it spans all the leading axes inside that one.
-    int64_t block_rows = 1;
-    for (int64_t axis = last - 1, stride = 1; axis >= 0; stride *= shape[axis--]) {
-      const int64_t position = row / stride % shape[axis];
-      start[axis] = position;
-      if (block_rows != stride) continue;
-      count[axis] = std::min(shape[axis] - position, (box.rows.end - row) / stride);
-      block_rows *= static_cast<int64_t>(count[axis]);
-    }
-    const H5S_seloper_t operation = row == box.rows.begin ? H5S_SELECT_SET : H5S_SELECT_OR;
-    hdf5::check(H5Sselect_hyperslab(space, operation, start.data(), nullptr, count.data(), nullptr));
-    row += block_rows;
-  }
+// `space` is a matrix, or a vector, whose boxes have one row.
+void select_box(hid_t space, bool is_matrix, const Box& box) {
+  const auto pair = [](int64_t rows, int64_t cols) { return std::array{hsize_t(rows), hsize_t(cols)}; };
+  const auto start = pair(box.rows.begin, box.cols.begin), count = pair(box.rows.size(), box.cols.size());
+  const size_t axis = is_matrix ? 0 : 1;
+  hdf5::check(H5Sselect_hyperslab(space, H5S_SELECT_SET, &start[axis], nullptr, &count[axis], nullptr));
 }
 
 void write_view(hid_t group, const TensorInfo& tensor, std::span<const Piece> pieces) {
+  WEFT_ASSERT(tensor.shape.size() == 1 || tensor.shape.size() == 2);
   const Object properties = hdf5::dataset_properties();
   // HDF5 reads a missing shard as the fill value, silently. Zeros would look like weights.
   const float fill = std::numeric_limits<float>::quiet_NaN();
   hdf5::check(H5Pset_fill_value(properties, H5T_NATIVE_FLOAT, &fill));
   const Object space = hdf5::create_space(tensor.shape);
   for (const Piece& piece : pieces) {
-    select_box(space, tensor.shape, piece.box);
+    select_box(space, tensor.shape.size() == 2, piece.box);
     const Object source = hdf5::create_space({piece.box.rows.size(), piece.box.cols.size()});
     hdf5::check(H5Pset_virtual(properties, space, checkpoint::shard_name(piece.shard).c_str(),
                                std::to_string(piece.number).c_str(), source));
@@ -69,13 +52,15 @@ void write_view(hid_t group, const TensorInfo& tensor, std::span<const Piece> pi
       .close();
 }
 
-void write_views(hid_t file, const std::vector<TensorInfo>& tensors, const std::vector<Piece>& pieces) {
-  hdf5::create_group(file, "optimizer");
-  for (int64_t section = 0; section < checkpoint::kSectionCount; ++section) {
-    if (!checkpoint::has_section(pieces, section)) continue;
-    const Object group = hdf5::create_group(file, checkpoint::kSectionGroups[section]);
-    for (int64_t tensor = 0; tensor < std::ssize(tensors); ++tensor) {
-      write_view(group, tensors[tensor], checkpoint::pieces_of(pieces, section, tensor));
+void write_views(hid_t file, const Contents& contents, const std::vector<Piece>& pieces) {
+  for (int64_t section = 0; section < std::ssize(contents.sections); ++section) {
+    const auto& [name, tensors] = contents.sections[section];
+    const std::string parent = fs::path(name).parent_path();
+    if (!parent.empty() && H5Lexists(file, parent.c_str(), H5P_DEFAULT) <= 0)
+      hdf5::create_group(file, parent);
+    const Object group = hdf5::create_group(file, name);
+    for (const int64_t tensor : tensors) {
+      write_view(group, contents.tensors[tensor], checkpoint::pieces_of(pieces, section, tensor));
       note_progress();
     }
   }
@@ -87,14 +72,6 @@ void write_checksummed(hid_t group, const std::string& name, hid_t type, const R
   const int64_t bytes = std::ssize(std::as_bytes(std::span(records)));
   hdf5::write_attribute(dataset, "checksum", checkpoint::checksum(records.data(), bytes));
   dataset.close();
-}
-
-std::string describe(const std::vector<TensorInfo>& tensors) {
-  Json list = Json::array();
-  for (const TensorInfo& tensor : tensors) {
-    list.push(Json::object().set("name", tensor.name).set("shape", Json::array_of(tensor.shape)));
-  }
-  return list.dump();
 }
 
 void append_seal(const fs::path& path) {
@@ -125,22 +102,22 @@ ShardWriter::~ShardWriter() {
   state_.reset();
 }
 
-void ShardWriter::write(int64_t tensor, const Box& box, Section section, const float* dense) {
-  for (const Box& part : cut_into_pieces(box)) {
-    Piece piece{.section = static_cast<int64_t>(section),
-                .tensor = tensor,
-                .box = part,
+void ShardWriter::write(const PiecePlace& place, const float* dense) {
+  for (const Box& box : cut_into_pieces(place.box)) {
+    Piece piece{.section = place.section,
+                .tensor = place.tensor,
+                .box = box,
                 .shard = state_->rank,
                 .number = std::ssize(state_->pieces)};
     piece.checksum = checkpoint::checksum(dense, piece.bytes().size());
     writing(state_->path, [&] {
       Object dataset = hdf5::write_dataset(state_->file, std::to_string(piece.number), H5T_IEEE_F32LE,
-                                           {part.rows.size(), part.cols.size()}, dense);
+                                           {box.rows.size(), box.cols.size()}, dense);
       piece.offset = hdf5::check(static_cast<int64_t>(H5Dget_offset(dataset)));
       dataset.close();
     });
     state_->pieces.push_back(piece);
-    dense += part.size();
+    dense += box.size();
     note_progress();
     state_->unsynced_bytes += piece.bytes().size();
     if (state_->unsynced_bytes >= kSyncEveryBytes) {
@@ -161,7 +138,7 @@ std::string ShardWriter::finish() {
       {state_->rank, written.size(), checkpoint::checksum_around(written, std::move(data))}, state_->pieces);
 }
 
-void write_checkpoint_index(const fs::path& folder, const std::vector<TensorInfo>& tensors,
+void write_checkpoint_index(const fs::path& folder, const Contents& contents,
                             const std::vector<std::string>& shard_tables, int64_t step,
                             const Documents& documents) {
   const fs::path path = folder / checkpoint::kIndexFile;
@@ -172,7 +149,7 @@ void write_checkpoint_index(const fs::path& folder, const std::vector<TensorInfo
     WEFT_ASSERT(shards.back().rank == std::ssize(shards) - 1);
   }
   checkpoint::sort_pieces(pieces);
-  if (const std::string fault = checkpoint::find_coverage_fault(pieces, tensors); !fault.empty()) {
+  if (const std::string fault = checkpoint::find_coverage_fault(pieces, contents); !fault.empty()) {
     fail("cannot write {}: {}", path.string(), fault);
   }
 
@@ -181,14 +158,15 @@ void write_checkpoint_index(const fs::path& folder, const std::vector<TensorInfo
     hdf5::write_attribute(file, "format_version", kCheckpointFormatVersion);
     hdf5::write_attribute(file, "step", step);
     hdf5::create_group(file, "layout");
-    write_checksummed(file, "layout/tensors", H5T_STD_U8LE, describe(tensors));
+    write_checksummed(file, "layout/tensors", H5T_STD_U8LE, checkpoint::tensors_text(contents));
+    write_checksummed(file, "layout/sections", H5T_STD_U8LE, checkpoint::sections_text(contents));
     write_checksummed(file, "layout/shards", checkpoint::shard_type(), shards);
     write_checksummed(file, "layout/pieces", checkpoint::piece_type(), pieces);
     hdf5::create_group(file, "documents");
     for (const auto& [name, content] : documents) {
       write_checksummed(file, "documents/" + name, H5T_STD_U8LE, content);
     }
-    write_views(file, tensors, pieces);
+    write_views(file, contents, pieces);
     file.close();
   });
   append_seal(path);

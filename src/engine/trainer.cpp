@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/state_transfer.hpp"
-#include "optim/optimizer.hpp"
 #include "optim/schedules.hpp"
 
 namespace weft::engine {
@@ -30,7 +28,8 @@ Trainer::Trainer(const RankResources& resources, const model::DecoderConfig& mod
       config_(config),
       timeline_(resources.device),
       mesh_(connect_mesh(resources, model, layout, timeline_)),
-      decoder_(resources.device, mesh_, model, layout.decoder, layout.store) {}
+      decoder_(resources.device, mesh_, model, layout.decoder, layout.store),
+      optimizer_(optim::make_optimizer(decoder_.store(), config.optimizer)) {}
 
 void Trainer::draw_weights() { draw_fresh_weights(decoder_.device(), decoder_.store(), config_.seed); }
 
@@ -42,7 +41,7 @@ StepResult Trainer::attempt(const Batch& batch, const TrainerState& state) {
       .loss_scale = state.scaler.scale};
   model::NextTokenLoss objective(static_cast<float>(per_token(update.loss_scale, batch.loss_tokens)));
   const std::initializer_list<parallel::Metrics::Fields> fields{objective.metrics(),
-                                                                optim::update_metrics(),
+                                                                optim::Optimizer::metrics(),
                                                                 {{.name = "ahead", .from_host = true}},
                                                                 decoder_.metrics()};
   parallel::Metrics metrics(decoder_.device(), fields);
@@ -56,7 +55,7 @@ StepResult Trainer::attempt(const Batch& batch, const TrainerState& state) {
   if (batch.before_update) metrics["ahead"][0] = batch.before_update();
   {
     const Span span(&timeline_, "compute", "update");
-    apply_update(decoder_.device(), decoder_.store(), mesh_.world(), metrics, config_.optimizer, update);
+    optimizer_->step(mesh_.world(), metrics, update);
   }
   metrics.download();
 

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "engine/layout.hpp"
+#include "engine/state_transfer.hpp"
 #include "engine/trainer_config.hpp"
 #include "model/decoder.hpp"
 
@@ -64,6 +65,7 @@ class Trainer {
   const TrainerConfig& config() const { return config_; }
   const parallel::Mesh& mesh() const { return mesh_; }
   model::Decoder& decoder() { return decoder_; }
+  ModelState model_state() { return {decoder_.store(), *optimizer_}; }
   Timeline& timeline() { return timeline_; }
   void review_routing(model::RoutingReview review) { review_routing_ = std::move(review); }
 
@@ -77,6 +79,7 @@ class Trainer {
   Timeline timeline_;
   parallel::Mesh mesh_;
   model::Decoder decoder_;
+  std::unique_ptr<optim::Optimizer> optimizer_;
 };
 
 }  // namespace weft::engine

@@ -80,7 +80,7 @@ ModelSource ModelSource::open(const fs::path& name, const ModelEdits& edits) {
 }
 
 const io::TensorSource* ModelSource::weights() const {
-  return checkpoint_ ? &checkpoint_->source(io::Section::model) : safetensors_.get();
+  return checkpoint_ ? &checkpoint_->source() : safetensors_.get();
 }
 
 void ModelSource::take_companions(io::Documents files, const fs::path& named_tokenizer) {

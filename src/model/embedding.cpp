@@ -64,7 +64,7 @@ Tensor Embedding::backward(int micro_batch, parallel::Saved& /*saved*/, const Te
 void Embedding::look_up(parallel::ParameterId table, const Tensor& ids, const Tensor& y,
                         bool accumulate) const {
   const Box box = own_box(table);
-  context_.device.lookup({.table = context_.store.weight(table),
+  context_.device.lookup({.table = context_.store.weights().of(table),
                           .ids = ids,
                           .first_id = box.rows.begin,
                           .y = y.slice_cols(box.cols),
@@ -73,14 +73,14 @@ void Embedding::look_up(parallel::ParameterId table, const Tensor& ids, const Te
 
 void Embedding::add_gradient(parallel::ParameterId table, const SortedIds& ids, const Tensor& dy) const {
   parallel::ParameterStore& store = context_.store;
-  const parallel::Gradient gradient = store.gradient(table);
+  const parallel::Gradient gradient = store.gradients().of(table);
   if (!gradient.values) return;
   const Box box = own_box(table);
   context_.device.lookup_backward({.dy = dy.slice_cols(box.cols),
                                    .ids = ids.ids,
                                    .order = ids.order,
                                    .first_id = box.rows.begin,
-                                   .dtable = store.gradient_to_add_to(gradient)});
+                                   .dtable = store.gradients().to_add_to(gradient)});
 }
 
 }  // namespace weft::model

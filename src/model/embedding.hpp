@@ -26,9 +26,7 @@ class Embedding final : public parallel::Layer {
     return positions_ && context_.plan.position_table != parallel::Axis::none;
   }
   // The part of the table that this rank holds.
-  Box own_box(parallel::ParameterId table) const {
-    return context_.store.local_shape(table).sections.front().global;
-  }
+  Box own_box(parallel::ParameterId table) const { return context_.store.local_shape(table).boxes.front(); }
   void look_up(parallel::ParameterId table, const Tensor& ids, const Tensor& y, bool accumulate) const;
   void add_gradient(parallel::ParameterId table, const SortedIds& ids, const Tensor& dy) const;
 

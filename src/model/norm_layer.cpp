@@ -24,8 +24,8 @@ Tensor NormLayer::forward_after(const BiasDropoutAdd& sum, Record& record, Tenso
   record.rstd = device.allocate(DType::fp32, x.rows, x.cols / width_);
   if (bias_) record.mean = device.allocate_like(record.rstd);
   device.norm({.x = x,
-               .weight = context_.store.weight(weight_),
-               .bias = bias_ ? context_.store.weight(*bias_) : Tensor{},
+               .weight = context_.store.weights().of(weight_),
+               .bias = bias_ ? context_.store.weights().of(*bias_) : Tensor{},
                .y = y,
                .mean = record.mean,
                .rstd = record.rstd,
@@ -41,15 +41,15 @@ Tensor NormLayer::repeat(const Record& record) const {
 
 // The kernel always sums a gradient, so that of a frozen vector is thrown away.
 Tensor NormLayer::gradient_of(parallel::ParameterId id) const {
-  const parallel::Gradient gradient = context_.store.gradient(id);
-  return gradient.values ? context_.store.gradient_to_add_to(gradient)
+  const parallel::Gradient gradient = context_.store.gradients().of(id);
+  return gradient.values ? context_.store.gradients().to_add_to(gradient)
                          : context_.device.zeros(DType::fp32, 1, width_, Purpose::workspace);
 }
 
 void NormLayer::backward(const Record& record, const Tensor& dy, const Tensor& dx,
                          const Tensor& addend) const {
   context_.device.norm_backward({.x = record.x,
-                                 .weight = context_.store.weight(weight_),
+                                 .weight = context_.store.weights().of(weight_),
                                  .mean = record.mean,
                                  .rstd = record.rstd,
                                  .dy = dy,

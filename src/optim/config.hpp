@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 namespace weft::optim {
 
@@ -16,12 +15,14 @@ struct OptimizerConfig {
   double beta2_c = 0;
 };
 
+enum class Decay : uint8_t { cosine, linear, wsd, constant };
+
 struct ScheduleConfig {
-  std::string decay = "cosine";
+  Decay decay = Decay::cosine;
   int64_t warmup_steps = 0;
   int64_t init_steps = 0;
   double min_lr = 0;
-  int64_t decay_steps = -1;
+  int64_t decay_steps = 0;  // Of wsd's fall.
 };
 
 struct LossScaleConfig {

@@ -14,11 +14,12 @@ double learning_rate(const ScheduleConfig& schedule, double peak, int64_t step, 
   const int64_t warm = schedule.init_steps + schedule.warmup_steps;
   if (step <= warm) return peak * ratio(step - schedule.init_steps, schedule.warmup_steps);
 
-  const int64_t level = schedule.decay == "wsd" ? std::max(warm, total_steps - schedule.decay_steps) : warm;
-  if (schedule.decay == "constant" || step <= level) return peak;
+  const int64_t level =
+      schedule.decay == Decay::wsd ? std::max(warm, total_steps - schedule.decay_steps) : warm;
+  if (schedule.decay == Decay::constant || step <= level) return peak;
   const double fallen = ratio(step - 1 - level, total_steps - level);
   const double height =
-      schedule.decay == "cosine" ? (1 + std::cos(std::numbers::pi * fallen)) / 2 : 1 - fallen;
+      schedule.decay == Decay::cosine ? (1 + std::cos(std::numbers::pi * fallen)) / 2 : 1 - fallen;
   return schedule.min_lr + (peak - schedule.min_lr) * height;
 }
 

@@ -86,7 +86,13 @@ struct Options {
 
   optim::OptimizerConfig optimizer;
 
-  optim::ScheduleConfig schedule;
+  struct Schedule {
+    std::string decay = "cosine";
+    int64_t warmup_steps = 0;
+    int64_t init_steps = 0;
+    double min_lr = 0;
+    int64_t decay_steps = -1;
+  } schedule;
 
   optim::LossScaleConfig loss_scale;
 

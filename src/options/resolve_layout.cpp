@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -231,11 +232,19 @@ void resolve_loss_scale(Options& options) {
 }
 
 engine::TrainerConfig trainer_config(const Options& options) {
+  using enum optim::Decay;
+  const std::map<std::string, optim::Decay> decays{
+      {"cosine", cosine}, {"linear", linear}, {"wsd", wsd}, {"constant", constant}};
+  const Options::Schedule& schedule = options.schedule;
   return {.seed = static_cast<uint64_t>(options.train.seed),
           .steps = options.train.steps,
           .global_batch = options.train.global_batch,
           .optimizer = options.optimizer,
-          .schedule = options.schedule,
+          .schedule = {.decay = decays.at(schedule.decay),
+                       .warmup_steps = schedule.warmup_steps,
+                       .init_steps = schedule.init_steps,
+                       .min_lr = schedule.min_lr,
+                       .decay_steps = schedule.decay_steps},
           .loss_scale = options.loss_scale.init > 0 ? std::optional(options.loss_scale) : std::nullopt};
 }
 

@@ -1,6 +1,6 @@
 #include "plan/dry_run.hpp"
 
-#include "optim/optimizer.hpp"
+#include "engine/state_transfer.hpp"
 
 namespace weft::plan {
 namespace {
@@ -20,7 +20,8 @@ DryRun::DryRun(const Workload& work, int rank)
     : work_(work),
       device_(work.device, parallel::place_of(rank, work.layout.mesh).dp % work.layout.mesh.ep),
       mesh_(counting_groups(sent_), work.layout.mesh, rank),
-      decoder_(device_, mesh_, work.model, for_dry_run(work.layout.decoder), work.layout.store) {}
+      decoder_(device_, mesh_, work.model, for_dry_run(work.layout.decoder), work.layout.store),
+      optimizer_(optim::make_optimizer(decoder_.store(), {})) {}
 
 // Of the sizes that `deal` gives them. Every sequence is full, and one document.
 std::vector<model::MicroBatch> DryRun::first_micro_batches(int64_t sequences, int64_t most) const {
@@ -46,7 +47,7 @@ void DryRun::step(int64_t micro_batches, ExpertChoice choice) {
   device_.assume(choice);
   for (auto& [group, bytes] : sent_) bytes = 0;
   model::NextTokenLoss objective;
-  parallel::Metrics metrics(device_, {objective.metrics(), optim::update_metrics(), decoder_.metrics()});
+  parallel::Metrics metrics(device_, {objective.metrics(), optim::Optimizer::metrics(), decoder_.metrics()});
   decoder_.train({.objective = &objective, .metrics = &metrics}, taken);
 
   const double scale = static_cast<double>(micro_batches_of(work_.layout, work_.global_batch)) /
@@ -54,7 +55,7 @@ void DryRun::step(int64_t micro_batches, ExpertChoice choice) {
   for (auto& [group, bytes] : sent_) {
     if (repeats_for_each_micro_batch(group)) bytes = static_cast<int64_t>(static_cast<double>(bytes) * scale);
   }
-  optim::apply_update(device_, decoder_.store(), mesh_.world(), metrics, {}, {});
+  optimizer_->step(mesh_.world(), metrics, {});
   sent_in_step_ = sent_;
 }
 
@@ -66,11 +67,6 @@ void DryRun::validate(int64_t micro_batches) {
                     first_micro_batches(std::min(round, work_.validation_sequences), micro_batches));
 }
 
-int64_t DryRun::saved_bytes() {
-  int64_t bytes = 0;
-  for (const parallel::Piece& piece : decoder_.store().owned_pieces())
-    bytes += piece.master.bytes() + piece.exp_avg.bytes() + piece.exp_avg_sq.bytes();
-  return bytes;
-}
+int64_t DryRun::saved_bytes() { return engine::ModelState{decoder_.store(), *optimizer_}.owned_bytes(); }
 
 }  // namespace weft::plan

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "model/decoder.hpp"
+#include "optim/optimizer.hpp"
 #include "plan/counting_device.hpp"
 #include "plan/counting_group.hpp"
 #include "plan/memory_estimate.hpp"
@@ -37,6 +38,7 @@ class DryRun {
   SentBytes sent_, sent_in_step_;
   parallel::Mesh mesh_;
   model::Decoder decoder_;
+  std::unique_ptr<optim::Optimizer> optimizer_;
 };
 
 }  // namespace weft::plan

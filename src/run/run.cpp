@@ -206,7 +206,7 @@ class Run {
     record(metrics_row(result, tokens_per_second, static_cast<double>(largest.held_bytes)));
     if (machine_.job.leads()) display.show(step, result.loss, tokens_per_second);
     if (result.skipped) handle_bad_step();
-    folder_->prepare(session_.decoder(), step, largest.seconds_since_save);
+    folder_->prepare(session_.trainer().model_state(), step, largest.seconds_since_save);
     folder_->poll(largest.is_saving);
 
     progress_.owes_validation =
@@ -218,7 +218,7 @@ class Run {
                                      : largest.seconds_since_save >= 60 * rules.every_minutes;
     const bool last = halt_ != Halt::none || step == setup_.last_step();
     if (!rules.enabled || !(due || last)) return;
-    folder_->save(session_.decoder(), hf::model_documents(setup_.model), setup_.state,
+    folder_->save(session_.trainer().model_state(), hf::model_documents(setup_.model), setup_.state,
                   step == options_.train.stop_after, last);
     saved_at_ = Clock::now();
   }

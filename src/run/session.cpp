@@ -43,8 +43,8 @@ void Session::load(const hf::ModelSource& model, const io::TensorSource& weights
         hf::import_tensors(weights, model.path(), model.config_file.architecture.tensors,
                            engine::tensor_list(decoder().store()), job_.leads());
     unused = imported.unused;
-    engine::read_weights(decoder(), *imported.parameters, model.path());
-    if (start.loads_moments) engine::read_moments(decoder(), *model.checkpoint());
+    trainer_.model_state().read_weights(*imported.parameters, model.path());
+    if (start.loads_moments) trainer_.model_state().read_optimizer(*model.checkpoint());
   } catch (const io::DamagedCheckpoint& error) {
     damage = error.what();
   }
@@ -53,7 +53,7 @@ void Session::load(const hf::ModelSource& model, const io::TensorSource& weights
   if (damaged_ && start.reports_damage) return;
   if (damaged_) throw io::DamagedCheckpoint(damage);
   if (model.checkpoint() != nullptr) model.checkpoint()->close_shards();
-  engine::share_read_state(decoder().store(), start.loads_moments);
+  trainer_.model_state().share_what_was_read(start.loads_moments);
   if (!model.tokenizer_warning().empty() && job_.leads()) log_line("warning: " + model.tokenizer_warning());
   if (!unused.empty() && job_.leads()) {
     log_line(fmt::format("warning: the model does not use these tensors of {}: {}", model.path().string(),

@@ -70,3 +70,15 @@ class Released(WeftTest):
                     for metrics in stored.glob("runs/*/metrics.jsonl"):
                         now = (self.folder / metrics.relative_to(stored)).read_text()
                         self.assertTrue(now.startswith(metrics.read_text()), f"rows of {metrics} changed")
+
+    def test_a_run_folder_may_hold_checkpoints_of_both_formats(self) -> None:
+        copy_for("resume", ROOT / "tests/released/e96c9fd", self.folder)
+        resume = ("train", "inputs/experts.toml")
+        self.weft(*resume)
+        losses = self.column("loss", "runs/experts")
+        self.assertEqual(self.saved_steps("runs/experts"), [3, 6])
+        for step in (3, 6):
+            self.weft("inspect", f"runs/experts/checkpoints/step-{step:06}", "--check")
+        (self.folder / "runs/experts/checkpoints/step-000006/shard-00000.h5").unlink()
+        self.assertIn("going back to step 3", self.weft(*resume).stderr)
+        self.assertEqual(self.column("loss", "runs/experts"), losses)

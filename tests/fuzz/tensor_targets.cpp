@@ -51,10 +51,13 @@ Input saved_checkpoint() {
   const test::Scratch folder;
   const std::array<float, 6> values{};
   io::ShardWriter shard(folder.path(), 0);
-  shard.write(0, {{0, 1}, {0, 3}}, io::Section::model, values.data());
-  shard.write(0, {{1, 2}, {0, 3}}, io::Section::model, values.data());
-  shard.write(0, {{0, 2}, {0, 3}}, io::Section::exp_avg, values.data());
-  io::write_checkpoint_index(folder.path(), {{"a", {2, 3}}}, {shard.finish()}, 7, {{"config.json", "{}"}});
+  shard.write({0, 0, {{0, 1}, {0, 3}}}, values.data());
+  shard.write({0, 0, {{1, 2}, {0, 3}}}, values.data());
+  shard.write({0, 1, {{0, 1}, {0, 2}}}, values.data());
+  shard.write({1, 0, {{0, 2}, {0, 3}}}, values.data());
+  const io::Contents contents{{{"a", {2, 3}}, {"frozen", {2}}},
+                              {{io::kModelSection, {0, 1}}, {"optimizer/exp_avg", {0}}}};
+  io::write_checkpoint_index(folder.path(), contents, {shard.finish()}, 7, {{"config.json", "{}"}});
   return input_in(folder.path());
 }
 
@@ -65,9 +68,7 @@ const Input& good_checkpoint() {
 
 void run_checkpoint(const Input& /*input*/, const fs::path& folder) {
   const io::CheckpointReader reader(folder);
-  for (const io::Section section : {io::Section::model, io::Section::exp_avg, io::Section::exp_avg_sq}) {
-    if (reader.has(section)) read_corners(reader.source(section));
-  }
+  for (const io::Section& section : reader.contents().sections) read_corners(reader.source(section.name));
   reader.find_damage(1, 2, io::CheckDepth::everything);
 }
 
@@ -82,8 +83,9 @@ struct IndexTable {
   io::hdf5::Object type;
 };
 
-std::array<IndexTable, 4> index_tables() {
+std::array<IndexTable, 5> index_tables() {
   return {{{"tensors", "layout/tensors", io::hdf5::Object(H5Tcopy(H5T_STD_U8LE))},
+           {"sections", "layout/sections", io::hdf5::Object(H5Tcopy(H5T_STD_U8LE))},
            {"shards", "layout/shards", io::checkpoint::shard_type()},
            {"pieces", "layout/pieces", io::checkpoint::piece_type()},
            {run::kStateDocument, "documents/state.json", io::hdf5::Object(H5Tcopy(H5T_STD_U8LE))}}};
@@ -105,13 +107,15 @@ Input good_tables() {
 }
 
 // An index with right checksums, whatever its tables hold. Those that `input` lacks are good ones.
+// With an empty list of sections, it is of format 1.
 void forge_index(Input input, const fs::path& folder) {
   static const Input good = good_tables();
   input.insert(good.begin(), good.end());
   const std::string shard = io::checkpoint::shard_name(0);
   write_bytes(folder / shard, good_checkpoint().at(shard));
   const io::hdf5::Object file = io::hdf5::create_file(folder / io::checkpoint::kIndexFile);
-  io::hdf5::write_attribute(file, "format_version", io::kCheckpointFormatVersion);
+  io::hdf5::write_attribute(file, "format_version",
+                            input["sections"].empty() ? 1 : io::kCheckpointFormatVersion);
   io::hdf5::write_attribute(file, "step", 7);
   io::hdf5::create_group(file, "layout");
   io::hdf5::create_group(file, "documents");
@@ -134,6 +138,15 @@ void run_checkpoint_state(const Input& input, const fs::path& folder) {
   run::format_run_state(run::read_run_state(io::CheckpointReader(folder)));
 }
 
+Input tables_of_format_1() {
+  Input tables = good_tables();
+  tables["sections"].clear();
+  tables["tensors"] = R"([{"name": "a", "shape": [2, 3]}])";
+  constexpr size_t kRow = sizeof(io::checkpoint::Piece);
+  tables["pieces"].erase(2 * kRow, kRow);  // That of the frozen tensor.
+  return tables;
+}
+
 std::vector<Input> state_seeds() {
   run::RunState state{.precision = "fp32", .total_steps = 9, .settings = {{"data.train", {"\"a\"", "1f"}}}};
   const std::string without_blend = run::format_run_state(state);
@@ -152,7 +165,7 @@ std::vector<Target> tensor_targets() {
          "metadata": {"total_size": 80},
          "weight_map": {"a": "one.safetensors", "b": "one.safetensors", "z": "two.safetensors"}})"}}}},
       {"checkpoint_files", run_checkpoint_files, {good_checkpoint()}},
-      {"checkpoint_tables", run_checkpoint_tables, {good_tables()}},
+      {"checkpoint_tables", run_checkpoint_tables, {good_tables(), tables_of_format_1()}},
       {"checkpoint_state", run_checkpoint_state, state_seeds()},
   };
 }

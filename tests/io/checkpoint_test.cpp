@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "fixtures.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
@@ -21,12 +22,18 @@ using namespace std::string_literals;
 using Steps = std::vector<int64_t>;
 
 const std::vector<io::TensorInfo> kTensors{
-    {"matrix", {5, 7}}, {"bias", {2}}, {"experts", {2, 3, 2, 4}}, {"scalar", {}}};
+    {"matrix", {5, 7}}, {"bias", {2}}, {"experts", {12, 4}}, {"scalar", {1}}};
 const io::Documents kDocuments{{"config.json", "{\"hidden_size\": 7}"}, {"binary", "\0\xff"s}, {"empty", ""}};
+
+constexpr const char* kMoments = "optimizer/exp_avg";
+
+io::Contents weights_of(const io::TensorInfo& tensor) { return {{tensor}, {{io::kModelSection, {0}}}}; }
 
 // Splits the weights by rows and the first moments, which are 0.5 greater, by columns.
 void save(const fs::path& folder, int64_t ranks, const std::vector<io::TensorInfo>& tensors = kTensors) {
   io::make_folders(folder);
+  std::vector<int64_t> all(tensors.size());
+  std::iota(all.begin(), all.end(), 0);
   std::vector<std::string> tables;
   for (int64_t rank = 0; rank < ranks; ++rank) {
     io::ShardWriter writer(folder, rank);
@@ -34,14 +41,14 @@ void save(const fs::path& folder, int64_t ranks, const std::vector<io::TensorInf
       const io::TensorInfo& tensor = tensors[number];
       const Box by_rows{part_of(tensor.rows(), ranks, rank), tensor.whole().cols};
       const Box by_cols{tensor.whole().rows, part_of(tensor.cols(), ranks, rank)};
-      writer.write(number, by_rows, io::Section::model,
-                   values_of(CountingSource(tensors), tensor.name, by_rows).data());
-      writer.write(number, by_cols, io::Section::exp_avg,
+      writer.write({0, number, by_rows}, values_of(CountingSource(tensors), tensor.name, by_rows).data());
+      writer.write({1, number, by_cols},
                    values_of(CountingSource(tensors, 0.5), tensor.name, by_cols).data());
     }
     tables.push_back(writer.finish());
   }
-  io::write_checkpoint_index(folder, tensors, tables, 100, kDocuments);
+  io::write_checkpoint_index(folder, {tensors, {{io::kModelSection, all}, {kMoments, all}}}, tables, 100,
+                             kDocuments);
 }
 
 void flip_byte(const fs::path& path, size_t offset) {
@@ -73,18 +80,18 @@ TEST(Checkpoint, any_box_reads_back_whatever_layout_saved_it) {
     reader.check();
     EXPECT_EQ(reader.step(), 100);
     EXPECT_EQ(reader.shard_count(), ranks);
-    EXPECT_EQ(reader.tensors(), kTensors);
+    EXPECT_EQ(reader.contents().tensors, kTensors);
     EXPECT_EQ(reader.documents(), kDocuments);
     for (const io::TensorInfo& tensor : kTensors) {
       const Box corner{part_of(tensor.rows(), 2, 1), part_of(tensor.cols(), 2, 1)};
       for (const Box& box : {corner, tensor.whole(), corner}) {
-        EXPECT_EQ(values_of(reader.source(io::Section::model), tensor.name, box),
+        EXPECT_EQ(values_of(reader.source(), tensor.name, box),
                   values_of(CountingSource(kTensors), tensor.name, box));
-        EXPECT_EQ(values_of(reader.source(io::Section::exp_avg), tensor.name, box),
+        EXPECT_EQ(values_of(reader.source(kMoments), tensor.name, box),
                   values_of(CountingSource(kTensors, 0.5), tensor.name, box));
       }
     }
-    expect_refusal([&] { reader.source(io::Section::exp_avg_sq); }, "holds no /optimizer/exp_avg_sq");
+    expect_refusal([&] { reader.source("optimizer/exp_avg_sq"); }, "holds no /optimizer/exp_avg_sq");
     expect_refusal([&] { reader.document("run.toml"); }, "holds no run.toml");
   }
 }
@@ -94,7 +101,7 @@ TEST(Checkpoint, box_larger_than_a_piece_is_cut) {
   const CountingSource model({{"wide", {1, kPieceElements + 5}}});
   save(scratch.path(), 1, model.tensors());
   const Box across{{0, 1}, {kPieceElements - 2, kPieceElements + 5}};
-  EXPECT_EQ(values_of(io::CheckpointReader(scratch.path()).source(io::Section::model), "wide", across),
+  EXPECT_EQ(values_of(io::CheckpointReader(scratch.path()).source(), "wide", across),
             values_of(model, "wide", across));
 }
 
@@ -118,10 +125,9 @@ TEST(Checkpoint, index_needs_each_element_exactly_once) {
   const auto failure_with = [](const std::vector<Box>& boxes) -> std::string {
     const Scratch scratch;
     io::ShardWriter writer(scratch.path(), 0);
-    for (const Box& box : boxes)
-      writer.write(0, box, io::Section::model, std::vector<float>(box.size()).data());
+    for (const Box& box : boxes) writer.write({.box = box}, std::vector<float>(box.size()).data());
     try {
-      io::write_checkpoint_index(scratch.path(), {{"w", {2, 2}}}, {writer.finish()}, 1, {});
+      io::write_checkpoint_index(scratch.path(), weights_of({"w", {2, 2}}), {writer.finish()}, 1, {});
     } catch (const std::runtime_error& error) {
       return error.what();
     }
@@ -134,12 +140,76 @@ TEST(Checkpoint, index_needs_each_element_exactly_once) {
   EXPECT_TRUE(failure_with({top, {{1, 3}, {0, 2}}}).ends_with("lies outside it"));
 }
 
+// Whole tensors, of which the section "optimizer/momentum" lists some and is given some.
+void save_some(const fs::path& folder, const std::vector<int64_t>& listed,
+               const std::vector<int64_t>& written) {
+  io::ShardWriter writer(folder, 0);
+  const auto write = [&](int64_t section, int64_t number) {
+    const io::TensorInfo& tensor = kTensors[number];
+    writer.write(
+        {section, number, tensor.whole()},
+        values_of(CountingSource(kTensors, section == 0 ? 0 : 0.5), tensor.name, tensor.whole()).data());
+  };
+  for (const int64_t number : {0, 1, 2, 3}) write(0, number);
+  for (const int64_t number : written) write(1, number);
+  io::write_checkpoint_index(folder,
+                             {kTensors, {{io::kModelSection, {0, 1, 2, 3}}, {"optimizer/momentum", listed}}},
+                             {writer.finish()}, 1, {});
+}
+
+// As a faulty writer might have left it: with a right checksum.
+void replace_sections(const fs::path& folder, const std::string& text) {
+  const io::hdf5::Object file(H5Fopen((folder / "index.h5").c_str(), H5F_ACC_RDWR, H5P_DEFAULT));
+  io::hdf5::check(H5Ldelete(file, "layout/sections", H5P_DEFAULT));
+  io::hdf5::write_attribute(
+      io::hdf5::write_dataset(file, "layout/sections", H5T_STD_U8LE, {std::ssize(text)}, text.data()),
+      "checksum", io::checkpoint::checksum(text.data(), std::ssize(text)));
+}
+
+TEST(Checkpoint, section_may_cover_only_some_tensors) {
+  const Scratch scratch;
+  save_some(scratch.path(), {1, 2}, {1, 2});
+  const std::vector<float> experts = values_of(CountingSource(kTensors, 0.5), "experts", kTensors[2].whole());
+  const auto expect_some = [&](const io::CheckpointReader& reader) {
+    reader.check();
+    EXPECT_EQ(reader.source().tensors(), kTensors);
+    const io::TensorSource& some = reader.source("optimizer/momentum");
+    EXPECT_EQ(some.tensors(), (std::vector{kTensors[1], kTensors[2]}));
+    EXPECT_EQ(values_of(some, "experts", kTensors[2].whole()), experts);
+  };
+  expect_some(io::CheckpointReader(scratch.path()));
+  expect_some({scratch.path(), io::pack_index(scratch.path())});
+  EXPECT_EQ(read_view(scratch.path(), "/optimizer/momentum/", kTensors[2]), experts);
+  EXPECT_EQ(H5Lexists(io::hdf5::open_file(scratch / "index.h5"), "/optimizer/momentum/matrix", H5P_DEFAULT),
+            0);
+}
+
+TEST(Checkpoint, pieces_that_differ_from_a_sections_list_are_not_written_and_are_damage) {
+  const Scratch scratch;
+  EXPECT_THROW(save_some(scratch.path(), {1, 2}, {1}), std::runtime_error);
+  EXPECT_THROW(save_some(scratch.path(), {1}, {1, 2}), std::runtime_error);
+  const std::map<std::string, std::string> faults{
+      {"[0, 1, 2]", "/optimizer/momentum/matrix: row 0, column 0 is written 0 times"},
+      {"[1]", "a piece belongs to no tensor of its section"},
+      {"[1, 1]", "unknown or out of order"},
+      {"[1, 2, 4]", "unknown or out of order"},
+      {"[-1]", "unknown or out of order"}};
+  for (const auto& [list, fault] : faults) {
+    save_some(scratch.path(), {1, 2}, {1, 2});
+    replace_sections(
+        scratch.path(),
+        R"([{"name": "model", "tensors": [0, 1, 2, 3]}, {"name": "optimizer/momentum", "tensors": )" + list +
+            "}]");
+    expect_damage([&] { io::CheckpointReader{scratch.path()}; }, fault);
+  }
+}
+
 TEST(Checkpoint, lost_cut_or_altered_shard_is_damage) {
   const Scratch scratch;
   save(scratch.path(), 2);
   const fs::path shard = scratch / "shard-00001.h5";
   const auto restore = [&] {
-    values_of(io::CheckpointReader(scratch.path()).source(io::Section::model), "matrix", {{3, 4}, {0, 1}});
+    values_of(io::CheckpointReader(scratch.path()).source(), "matrix", {{3, 4}, {0, 1}});
   };
   const float last_weight = 34;
   flip_byte(shard, io::read_file(shard).find(reinterpret_cast<const char*>(&last_weight), 0, sizeof(float)));
@@ -173,8 +243,8 @@ TEST(Checkpoint, impossible_sizes_are_damage_despite_right_checksums) {
   io::write_checkpoint_index(scratch.path(), {}, {table(0, INT64_MAX), table(1, INT64_MAX)}, 1, {});
   expect_damage(open, "a shard has an impossible size");
   const io::checkpoint::Piece far{.box = {{0, 1}, {0, 1}}, .offset = INT64_MAX};
-  io::write_checkpoint_index(scratch.path(), {{"a", {1}}}, {io::checkpoint::pack_table({0, 9}, {far})}, 1,
-                             {});
+  io::write_checkpoint_index(scratch.path(), weights_of({"a", {1}}),
+                             {io::checkpoint::pack_table({0, 9}, {far})}, 1, {});
   expect_damage(open, "a piece lies outside the shards");
 }
 
@@ -206,8 +276,8 @@ TEST(Checkpoint, parts_of_a_check_share_the_reading_and_miss_nothing) {
   const auto loads = [&] {
     const io::CheckpointReader fresh(scratch.path(), io::pack_index(scratch.path()));
     try {
-      for (const io::Section section : {io::Section::model, io::Section::exp_avg}) {
-        for (const io::TensorInfo& tensor : fresh.tensors())
+      for (const char* section : {io::kModelSection, kMoments}) {
+        for (const io::TensorInfo& tensor : fresh.source(section).tensors())
           fresh.source(section).read(tensor.name, tensor.whole(), std::vector<float>(tensor.size()).data());
       }
     } catch (const io::DamagedCheckpoint&) {
@@ -236,21 +306,21 @@ TEST(Checkpoint, DISABLED_tensor_above_2_gib) {
   std::vector<float> values(tensor.size());
   for (int64_t row = 0; row < tensor.rows(); ++row) values[row * 1024] = static_cast<float>(row);
   io::ShardWriter writer(scratch.path(), 0);
-  writer.write(0, tensor.whole(), io::Section::model, values.data());
-  io::write_checkpoint_index(scratch.path(), {tensor}, {writer.finish()}, 1, {});
+  writer.write({.box = tensor.whole()}, values.data());
+  io::write_checkpoint_index(scratch.path(), weights_of(tensor), {writer.finish()}, 1, {});
   const io::CheckpointReader reader(scratch.path());
   reader.check();
   for (int64_t row = 0; row < tensor.rows(); ++row) values[row * 1024] = -1;
-  reader.source(io::Section::model).read("huge", tensor.whole(), values.data());
+  reader.source().read("huge", tensor.whole(), values.data());
   for (int64_t row = 0; row < tensor.rows(); ++row) ASSERT_EQ(values[row * 1024], static_cast<float>(row));
 }
 
 TEST(Checkpoint, newer_format_is_refused_and_is_not_damage) {
   const Scratch scratch;
-  io::hdf5::write_attribute(io::hdf5::create_file(scratch / "index.h5"), "format_version", 2);
+  io::hdf5::write_attribute(io::hdf5::create_file(scratch / "index.h5"), "format_version", 3);
   expect_refusal([&] { io::CheckpointReader{scratch.path()}; },
-                 "has format_version 2, and this weft reads up to 1");
-  expect_refusal([&] { io::pack_index(scratch.path()); }, "has format_version 2");
+                 "has format_version 3, and this weft reads up to 2");
+  expect_refusal([&] { io::pack_index(scratch.path()); }, "has format_version 3");
 }
 
 TEST(Checkpoint, full_disk_fails_clearly_and_leaves_the_last_checkpoint_loadable) {
@@ -279,7 +349,7 @@ TEST(CheckpointFolder, lists_only_committed_steps_in_numeric_order) {
   folder.commit(999999, true);
   folder.commit(5);
   folder.commit(6);
-  folder.pin(5);
+  scratch.write("checkpoints/step-000005/pinned", "");
   folder.remove(6);
   scratch.write("checkpoints/step-000005.backup/index.h5", "");
   scratch.write("checkpoints/.removing-000004/index.h5", "");

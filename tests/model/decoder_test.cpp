@@ -70,17 +70,18 @@ TEST(Decoder, every_gradient_matches_a_finite_difference) {
       return metrics["loss"][0] +
              (moe != nullptr ? 30 * moe->aux_loss_coefficient * metrics["aux_loss"][0] : 0);
     };
-    for (const parallel::Piece& piece : decoder.store().held_pieces()) {
+    for (const parallel::Piece& piece : decoder.store().buckets().held_pieces()) {
       loss();
-      const std::vector<float> weights = values_of(*device, piece.master);
-      const std::vector<float> gradient = values_of(*device, piece.gradient);
+      const Tensor master = piece.in(decoder.store().weights().masters());
+      const std::vector<float> weights = values_of(*device, master);
+      const std::vector<float> gradient = values_of(*device, piece.in(decoder.store().gradients().reduced()));
       double length = 0;
       for (const float value : gradient) length = std::hypot(length, value);
       const auto loss_at = [&](double distance) {
         std::vector<float> moved = weights;
         for (size_t i = 0; i < moved.size(); ++i)
           moved[i] += static_cast<float>(distance * gradient[i] / length);
-        device->upload(moved.data(), piece.master);
+        device->upload(moved.data(), master);
         return loss();
       };
       // fp32 leaves about 2e-5 in the summed loss, and so 5e-3 in the quotient; curvature adds under 1%.

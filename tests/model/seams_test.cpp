@@ -64,8 +64,8 @@ TEST(Objective, another_one_trains_the_same_decoder_and_reports_its_own_metric) 
   parallel::ParameterStore& store = rank.decoder.store();
   const parallel::ParameterId head = store.parameter_count() - 1;
   ASSERT_EQ(store.spec(head).role, parallel::Role::head);
-  const std::vector<float> gradient = rank.on_host(store.gradient(head).values);
-  const std::vector<float> weight = rank.on_host(store.weight(head));
+  const std::vector<float> gradient = rank.on_host(store.gradients().of(head).values);
+  const std::vector<float> weight = rank.on_host(store.weights().of(head));
   const std::vector<float> logits = rank.logits();
   double dot = 0, sum = 0;
   for (size_t i = 0; i < weight.size(); ++i) dot += double{weight[i]} * gradient[i];

@@ -1,12 +1,10 @@
-// Run files, and the schedules that they describe.
+// Run files.
 #include <gtest/gtest.h>
 
 #include <random>
 
 #include "base/error.hpp"
 #include "base/json.hpp"
-#include "optim/loss_scaler.hpp"
-#include "optim/schedules.hpp"
 #include "options/resolve_layout.hpp"
 #include "options/run_file.hpp"
 #include "support/scratch.hpp"
@@ -17,57 +15,16 @@ namespace {
 using test::expect_refusal;
 using test::Scratch;
 
-void expect_rates(const optim::ScheduleConfig& schedule, int64_t total,
-                  const std::map<int64_t, double>& rates) {
-  for (const auto& [step, rate] : rates) {
-    EXPECT_NEAR(optim::learning_rate(schedule, 1e-4, step, total), rate, 5e-6 * rate)
-        << "step " << step;  // Six digits.
-  }
-}
-
-TEST(Schedules, cosine_gives_the_worked_values) {
-  expect_rates({.warmup_steps = 1, .min_lr = 1e-5}, 100,
-               {{1, 1e-4}, {2, 1e-4}, {3, 9.99773e-5}, {51, 5.57140e-5}, {100, 1.00227e-5}});
-  expect_rates({.warmup_steps = 4, .init_steps = 2, .min_lr = 1e-5}, 20,
-               {{2, 0}, {3, 2.5e-5}, {6, 1e-4}, {7, 1e-4}, {8, 9.88718e-5}, {20, 1.11282e-5}});
-}
-
-TEST(Schedules, linear_wsd_and_constant_have_their_shapes) {
-  expect_rates({.decay = "linear", .warmup_steps = 2}, 12, {{1, 5e-5}, {3, 1e-4}, {8, 5e-5}, {12, 1e-5}});
-  expect_rates({.decay = "wsd", .warmup_steps = 2, .decay_steps = 4}, 20,
-               {{2, 1e-4}, {16, 1e-4}, {17, 1e-4}, {19, 5e-5}, {20, 2.5e-5}});
-  expect_rates({.decay = "constant", .warmup_steps = 2}, 20, {{1, 5e-5}, {20, 1e-4}});
-}
-
-TEST(Schedules, beta2_gives_the_worked_values) {
-  const optim::OptimizerConfig rising{.beta2 = 0.95, .beta2_c = 0.8};
-  EXPECT_EQ(optim::beta2_at(rising, 42), 0.95);
-  EXPECT_NEAR(optim::beta2_at(rising, 43), 0.950657, 1e-6);
-  EXPECT_NEAR(optim::beta2_at(rising, 100), 0.974881, 1e-6);
-  EXPECT_NEAR(optim::beta2_at(rising, 1000), 0.996019, 1e-6);
-  EXPECT_EQ(optim::beta2_at({.beta2 = 0.95}, 1000), 0.95);
-}
-
-TEST(LossScaler, gives_the_worked_values) {
+TEST(RunFile, each_decay_and_the_loss_scalers_defaults_reach_the_trainer) {
+  using enum optim::Decay;
+  for (const auto& [name, decay] :
+       {std::pair{"cosine", cosine}, {"linear", linear}, {"wsd", wsd}, {"constant", constant}})
+    EXPECT_EQ(options::trainer_config({.schedule = {.decay = name}}).schedule.decay, decay);
   options::Options options{.train = {.precision = "fp16"}, .loss_scale = {.interval = 3}};
   options::resolve_loss_scale(options);
-  optim::LossScaler scaler{options.loss_scale.init};
-  std::vector<double> scales;
-  for (const char attempt : std::string("XXXoooXoX")) {
-    scaler.record(options.loss_scale, attempt == 'X');
-    scales.push_back(scaler.scale);
-  }
-  EXPECT_EQ(scales, (std::vector<double>{65536, 32768, 16384, 16384, 16384, 32768, 32768, 32768, 16384}));
-}
-
-TEST(LossScaler, stays_within_its_limits) {
-  const optim::LossScaleConfig pinned{
-      .init = 1, .growth = 1.1, .backoff = 0.9, .interval = 1, .hysteresis = 1, .min = 1, .max = 1};
-  optim::LossScaler scaler;
-  for (const bool overflowed : {false, true}) {
-    scaler.record(pinned, overflowed);
-    EXPECT_EQ(scaler.scale, 1);
-  }
+  const optim::LossScaleConfig rules = options::trainer_config(options).loss_scale.value();
+  EXPECT_EQ(std::tuple(rules.init, rules.growth, rules.backoff, rules.interval, rules.hysteresis),
+            std::tuple(65536, 2, 0.5, 3, 2));
 }
 
 TEST(RunFile, paths_are_relative_to_where_they_were_written) {

@@ -85,19 +85,20 @@ HeadlessStep headless_step(const parallel::MeshShape& shape, const parallel::Sto
 
   const model::Sequence sequence{.ids = {5, 999, 17, 0, 412, 17, 640, 3},
                                  .targets = std::vector<int32_t>(kTokens)};
-  parallel::Metrics metrics(device, {{{"loss"}}, optim::update_metrics(), model::AuxLoss::metrics(config)});
+  parallel::Metrics metrics(device,
+                            {{{"loss"}}, optim::Optimizer::metrics(), model::AuxLoss::metrics(config)});
   const model::Pass pass{.metrics = &metrics};
   for (int i = 0; i < micro_batches; ++i)
     batches.emplace_back(context, pass, model::MicroBatch{sequence},
                          model::ForwardContext::Settings{.trains = true, .rope_tables = rope_tables});
   pipeline.train(micro_batches);
   result.loss *= shape.dp;
-  result.before_update = held_values(store);
   // With a small eps, an fp16 rounding that turns a tiny gradient's sign would reverse a whole step.
   const double eps = options.compute_type == DType::fp16 ? 1e-3 : 1e-8;
-  optim::apply_update(device, store, mesh.world(), metrics,
-                      {.eps = eps, .weight_decay = 0, .clip_grad_norm = 0}, {.lr = 1e-3});
-  result.updated_o_proj = held_values(store);
+  const auto optimizer = optim::make_optimizer(store, {.eps = eps, .weight_decay = 0, .clip_grad_norm = 0});
+  result.before_update = held_values({store, *optimizer});
+  optimizer->step(mesh.world(), metrics, {.lr = 1e-3});
+  result.updated_o_proj = held_values({store, *optimizer});
   std::erase_if(result.updated_o_proj,
                 [](const auto& piece) { return !piece.name.ends_with("0.self_attn.o_proj.weight"); });
   return result;

@@ -77,12 +77,16 @@ Tensor upload(const std::vector<float>& values, DType dtype, int64_t rows, int64
   return tensor;
 }
 
-std::vector<Outcome::Values> held_values(parallel::ParameterStore& store) {
+std::vector<Outcome::Values> held_values(const engine::ModelState& state) {
+  parallel::ParameterStore& store = state.store;
   std::vector<Outcome::Values> values;
-  for (const parallel::Piece& piece : store.held_pieces()) {
-    values.push_back({store.spec(piece.id).name, piece.box, download(piece.gradient, store.device()),
-                      download(piece.master, store.device()), download(piece.exp_avg, store.device()),
-                      download(piece.exp_avg_sq, store.device())});
+  for (const parallel::Piece& piece : store.buckets().held_pieces()) {
+    const auto in = [&](const parallel::BucketTensors& tensors) {
+      return piece.in(tensors) ? download(piece.in(tensors), store.device()) : std::vector<float>();
+    };
+    values.push_back({store.spec(piece.id).name, piece.box, in(store.gradients().reduced()),
+                      in(store.weights().masters()), in(state.optimizer.state()[0].tensors),
+                      in(state.optimizer.state()[1].tensors)});
   }
   return values;
 }
@@ -103,7 +107,7 @@ Outcome run_on(const engine::Machine& on, const Json& config, const Overrides& o
   run::Progress progress;
   while (progress.step < options.train.steps) outcome.steps.push_back(session.step(data, progress));
   outcome.validation = *session.validate(data, 3);
-  outcome.pieces = held_values(session.decoder().store());
+  outcome.pieces = held_values(session.trainer().model_state());
   return outcome;
 }
 

@@ -30,7 +30,7 @@ struct Outcome {
 };
 
 // What this rank holds, as boxes of the global tensors.
-std::vector<Outcome::Values> held_values(parallel::ParameterStore& store);
+std::vector<Outcome::Values> held_values(const engine::ModelState& state);
 
 Outcome run_on(const engine::Machine& on, const Json& config, const Overrides& overrides,
                const model::RoutingReview& review);

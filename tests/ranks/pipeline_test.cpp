@@ -11,6 +11,7 @@ namespace {
 ToySpec deep_stack(const parallel::PipelineShape& pipeline, int micro_batches) {
   ToySpec spec{.rows = 1,
                .pipeline = pipeline,
+               .optimizer = {.lr = 1e-4, .weight_decay = 0.01},
                .input =
                    [](int micro_batch, int64_t /*row*/, int64_t col) {
                      return static_cast<float>((col + micro_batch) % 8) * (micro_batch < 8 ? 1 : 0.5F);
@@ -27,15 +28,15 @@ ToySpec deep_stack(const parallel::PipelineShape& pipeline, int micro_batches) {
 
 // A signed permutation that differs from layer to layer, so that their order matters, and a little mixing.
 void set_lively_weights(ToyModel& model) {
-  for (const parallel::Piece& piece : model.store.held_pieces()) {
+  for (const parallel::Piece& piece : model.store.buckets().held_pieces()) {
     std::vector<float> weights(64);
     for (int i = 0; i < 64; ++i)
       weights[i] = from_bf16(to_bf16(0.002F * random_normal(subkey(7, piece.id), i)));
     for (int row = 0; row < 8; ++row)
       weights[row * 8 + (row * (piece.id | 1) + piece.id) % 8] = row == piece.id % 5 ? -1 : 1;
-    machine().device.upload(weights.data(), piece.master);
+    machine().device.upload(weights.data(), piece.in(model.store.weights().masters()));
   }
-  model.store.publish_master();
+  model.store.weights().publish_masters();
 }
 
 void check_deep_stack(int micro_batches, int chunks, bool overlap) {
@@ -58,12 +59,11 @@ void check_deep_stack(int micro_batches, int chunks, bool overlap) {
     EXPECT_NEAR(split.loss, exact.loss, 2e-2 + 2e-2 * exact.loss);
   }
   // One rank does the very same arithmetic, and the evaluation has left the gradients alone.
-  expect_values_close(held_values(split.store), held_values(whole.store), {});
-  const optim::OptimizerConfig adam{.lr = 1e-4, .weight_decay = 0.01};
-  const double norm = whole.update(adam);
+  expect_values_close(held_values(split.state()), held_values(whole.state()), {});
+  const double norm = whole.update();
   EXPECT_GT(norm, 1);
-  EXPECT_NEAR(split.update(adam), norm, 1e-6 * norm);
-  expect_values_close(held_values(split.store), held_values(whole.store), {.relative = 1e-6});
+  EXPECT_NEAR(split.update(), norm, 1e-6 * norm);
+  expect_values_close(held_values(split.state()), held_values(whole.state()), {.relative = 1e-6});
 }
 
 TEST(DeepStack, repeats_its_bits_and_matches_one_rank) {

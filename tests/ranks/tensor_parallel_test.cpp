@@ -3,6 +3,7 @@
 
 #include "engine/state_transfer.hpp"
 #include "hf/families.hpp"
+#include "model/decoder.hpp"
 #include "optim/optimizer.hpp"
 #include "support/tiny_models.hpp"
 #include "toy_model.hpp"
@@ -20,6 +21,7 @@ ToySpec layer_pair(int64_t rows, bool sequence_parallel, int first, int dp) {
           .rows = rows,
           .sigmoids = true,
           .sequence_parallel = sequence_parallel,
+          .optimizer = {.lr = 1e-3, .beta2 = 0.999, .weight_decay = 0.01, .clip_grad_norm = 0},
           .input = [first](int micro_batch, int64_t row,
                            int64_t col) { return random_normal(subkey(first + micro_batch, row), col); },
           .loss = [dp](double output, double /*input*/) { return std::pair{output, 1.0 / dp}; }};
@@ -28,7 +30,6 @@ ToySpec layer_pair(int64_t rows, bool sequence_parallel, int first, int dp) {
 TEST(LayerPair, matches_the_unsplit_model_in_both_modes) {
   const parallel::MeshShape shape{.dp = machine().job.size() / 2, .tp = 2};
   const parallel::MeshPlace place = parallel::place_of(machine().job.rank(), shape);
-  const optim::OptimizerConfig adam{.lr = 1e-3, .beta2 = 0.999, .weight_decay = 0.01, .clip_grad_norm = 0};
   for (const bool sequence_parallel : {false, true}) {
     for (const bool overlap : {false, true}) {
       const int64_t rows = sequence_parallel ? 4 : 7;
@@ -39,10 +40,10 @@ TEST(LayerPair, matches_the_unsplit_model_in_both_modes) {
       for (int step = 1; step <= 3; ++step) {
         const std::vector<float> all = whole.train(shape.dp);
         expect_close(split.train(1), {all.begin() + 3 * own.begin, all.begin() + 3 * own.end}, kFp32Close);
-        split.update(adam);
-        whole.update(adam);
-        expect_values_close(held_values(split.store), held_values(whole.store), kFp32Close);
-        expect_same_on_all_ranks(download(split.store.weight(3)));  // The row layer's bias is whole.
+        split.update();
+        whole.update();
+        expect_values_close(held_values(split.state()), held_values(whole.state()), kFp32Close);
+        expect_same_on_all_ranks(download(split.store.weights().of(3)));  // The row layer's bias is whole.
       }
     }
   }
@@ -70,7 +71,7 @@ struct SmallGpt2 {
     decoder.train(
         {.objective = &objective, .metrics = &metrics},
         data::sample_batch(data, {0, int64_t{4} * batches * dp}, {mesh.place().dp, mesh.shape().dp, 4}));
-    return held_values(decoder.store());
+    return held_values({decoder.store(), *optim::make_optimizer(decoder.store(), {})});
   }
 };
 
@@ -84,7 +85,7 @@ TEST(SmallGpt2, logits_weights_and_gradients_match_the_unsplit_model_under_every
     for (const char* plan : kPlans) {
       SCOPED_TRACE(fmt::format("tp={} {}", tp, plan));
       SmallGpt2 split({.dp = dp, .tp = tp}, parallel::tensor_plan_named(plan));
-      const Range ids = split.decoder.store().local_shape(0).sections.front().global.rows;
+      const Range ids = split.decoder.store().local_shape(0).boxes.front().rows;
       for (const int batches : {1, 2}) {
         const auto batch =
             data::sample_batch(data, Range{0, 4}.shifted(int64_t{4} * batches), {.micro_batch = 4});

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "engine/state_transfer.hpp"
-
 namespace weft::test {
 namespace {
 
@@ -112,6 +110,7 @@ ToyModel::ToyModel(const parallel::MeshShape& shape, const parallel::StoreOption
     stages.emplace_back(store, layers, false);
   }
   store.allocate();
+  optimizer_ = optim::make_optimizer(store, spec.optimizer);
   engine::draw_fresh_weights(context.device, store, 1);
   pipeline_ = std::make_unique<parallel::Pipeline>(
       mesh, store, spec.pipeline, std::move(stages),
@@ -128,10 +127,9 @@ std::vector<float> ToyModel::evaluate(int micro_batches) {
   return joined(pipeline_->evaluate(micro_batches));
 }
 
-double ToyModel::update(const optim::OptimizerConfig& optimizer) {
-  parallel::Metrics metrics(context.device, {{{"loss"}}, optim::update_metrics()});
-  optim::apply_update(context.device, store, mesh.world(), metrics, optimizer,
-                      {.number = ++updates_, .lr = optimizer.lr});
+double ToyModel::update() {
+  parallel::Metrics metrics(context.device, {{{"loss"}}, optim::Optimizer::metrics()});
+  optimizer_->step(mesh.world(), metrics, {.number = ++updates_, .lr = spec.optimizer.lr});
   metrics.download();
   return std::sqrt(metrics["gradient_squares"][0]);
 }

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "engine/state_transfer.hpp"
 #include "harness.hpp"
 #include "model/linear/linear.hpp"
 #include "optim/optimizer.hpp"
@@ -16,6 +17,7 @@ struct ToySpec {
   bool sigmoids = false;  // Between the layers.
   bool sequence_parallel = false;
   parallel::PipelineShape pipeline;  // Each stage gets equally many layers.
+  optim::OptimizerConfig optimizer;
   std::function<float(int micro_batch, int64_t row, int64_t col)> input;
   // One output's term of the loss, and that term's slope.
   std::function<std::pair<double, double>(double output, double input)> loss;
@@ -39,11 +41,13 @@ class ToyModel {
   std::vector<float> train(int micro_batches);
   std::vector<float> evaluate(int micro_batches);
   // Returns the gradient's norm.
-  double update(const optim::OptimizerConfig& optimizer);
+  double update();
+  engine::ModelState state() { return {store, *optimizer_}; }
 
  private:
   std::vector<std::unique_ptr<parallel::Layer>> layers_;
   std::unique_ptr<parallel::Pipeline> pipeline_;
+  std::unique_ptr<optim::Optimizer> optimizer_;
   int64_t updates_ = 0;
 };
 

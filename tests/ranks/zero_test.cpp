@@ -9,23 +9,23 @@
 namespace weft::test {
 namespace {
 
-constexpr optim::OptimizerConfig kAdam{.lr = 1e-3, .beta2 = 0.999, .weight_decay = 0.01, .clip_grad_norm = 0};
-
 int ranks() { return machine().job.size(); }
 
 // Each rank has its own three rows, and the loss is the sum of the outputs, averaged over the ranks.
 ToySpec one_layer() {
   return {.layers = {toy_linear("dense", 10, 10, true)},
           .rows = 3,
+          .optimizer = {.lr = 1e-3, .beta2 = 0.999, .weight_decay = 0.01, .clip_grad_norm = 0},
           .input = [](int /*micro_batch*/, int64_t row,
                       int64_t col) { return random_normal(subkey(machine().job.rank(), row), col); },
           .loss = [](double output, double /*input*/) { return std::pair{output, 1.0 / ranks()}; }};
 }
 
 std::vector<std::vector<float>> whole_weights(ToyModel& model) {
-  model.store.fetch(0);
-  std::vector<std::vector<float>> weights{download(model.store.weight(0)), download(model.store.weight(1))};
-  model.store.release(0);
+  model.store.weights().fetch(0);
+  std::vector<std::vector<float>> weights{download(model.store.weights().of(0)),
+                                          download(model.store.weights().of(1))};
+  model.store.weights().release(0);
   return weights;
 }
 
@@ -37,9 +37,10 @@ TEST(Zero, every_stage_gives_the_bits_of_plain_data_parallelism) {
       const auto before = whole_weights(sharded);
       EXPECT_EQ(sharded.train(1), plain.train(1));
       EXPECT_EQ(sharded.loss, plain.loss);
-      EXPECT_EQ(sharded.update(kAdam), plain.update(kAdam));
-      expect_values_close(held_values(sharded.store), held_values(plain.store), {});
-      for (const Outcome::Values& whole : held_values(plain.store)) expect_same_on_all_ranks(whole.gradient);
+      EXPECT_EQ(sharded.update(), plain.update());
+      expect_values_close(held_values(sharded.state()), held_values(plain.state()), {});
+      for (const Outcome::Values& whole : held_values(plain.state()))
+        expect_same_on_all_ranks(whole.gradient);
 
       const auto after = whole_weights(sharded);
       EXPECT_EQ(after, whole_weights(plain));
@@ -54,10 +55,11 @@ TEST(Zero, every_stage_gives_the_bits_of_plain_data_parallelism) {
 
 TEST(Zero, the_ranks_keep_and_save_each_named_element_once) {
   ToyModel model({.dp = ranks()}, {.zero = 1}, one_layer());
-  for (const auto& pieces : {model.store.held_pieces(), model.store.owned_pieces()}) {
+  for (const auto& pieces : {model.store.buckets().held_pieces(), model.store.buckets().owned_pieces()}) {
     std::map<std::string, int64_t> sizes{{"dense.weight", 0}, {"dense.bias", 0}};
     for (const parallel::Piece& piece : pieces)
-      sizes.at(model.store.spec(piece.id).name) += piece.exp_avg.size();
+      sizes.at(model.store.spec(piece.id).name) +=
+          piece.in(model.state().optimizer.state().front().tensors).size();
     EXPECT_EQ(machine().job.sum(sizes["dense.weight"]), 100);
     EXPECT_EQ(machine().job.sum(sizes["dense.bias"]), 10);
   }
@@ -66,30 +68,33 @@ TEST(Zero, the_ranks_keep_and_save_each_named_element_once) {
 TEST(Zero, slices_are_views_of_the_parameter_and_of_its_gradient) {
   ToyModel model({.dp = ranks()}, {.zero = 1}, one_layer());
   model.train(1);
-  for (const parallel::Piece& piece : model.store.held_pieces()) {
-    const Tensor whole_gradient = model.store.gradient(piece.id).values;
-    EXPECT_EQ(piece.master.data, model.store.weight(piece.id).slice(piece.box).data);
-    EXPECT_EQ(piece.gradient.data, whole_gradient.slice(piece.box).data);
-    EXPECT_EQ(piece.gradient.slice_cols({0, 1}).owner, whole_gradient.owner);
-    machine().device.zero(piece.gradient);
+  for (const parallel::Piece& piece : model.store.buckets().held_pieces()) {
+    const Tensor gradient = piece.in(model.store.gradients().reduced());
+    const Tensor whole_gradient = model.store.gradients().of(piece.id).values;
+    EXPECT_EQ(piece.in(model.store.weights().masters()).data,
+              model.store.weights().of(piece.id).slice(piece.box).data);
+    EXPECT_EQ(gradient.data, whole_gradient.slice(piece.box).data);
+    EXPECT_EQ(gradient.slice_cols({0, 1}).owner, whole_gradient.owner);
+    machine().device.zero(gradient);
     EXPECT_EQ(download(whole_gradient.slice(piece.box)), std::vector<float>(piece.box.size()));
   }
 }
 
 TEST(Zero, without_a_whole_gradient_a_slice_has_none) {
   ToyModel model({.dp = ranks()}, {.zero = 1, .trains = false}, one_layer());
-  for (const parallel::Piece& piece : model.store.held_pieces()) EXPECT_FALSE(piece.gradient);
-  EXPECT_THROW(model.store.gradient(0), std::runtime_error);
+  for (const parallel::Piece& piece : model.store.buckets().held_pieces())
+    EXPECT_FALSE(piece.in(model.store.gradients().reduced()));
+  EXPECT_FALSE(model.store.gradients().of(0).values);
 }
 
 TEST(Zero, a_new_step_keeps_nothing_of_the_last_gradient) {
   for (const int stage : {0, 1, 2, 3}) {
     ToyModel model({.dp = ranks()}, {.zero = stage}, one_layer());
     model.train(2);
-    model.store.begin_step(1);
-    model.store.finish_unit(0);
-    model.store.finish_gradients();
-    for (const Outcome::Values& piece : held_values(model.store)) {
+    model.store.gradients().begin_step(1);
+    model.store.gradients().finish_unit(0);
+    model.store.gradients().finish_step();
+    for (const Outcome::Values& piece : held_values(model.state())) {
       EXPECT_EQ(piece.gradient, std::vector<float>(piece.box.size()));
     }
   }

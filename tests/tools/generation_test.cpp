@@ -9,6 +9,7 @@
 #include "cpu/cpu_device.hpp"
 #include "engine/state_transfer.hpp"
 #include "hf/families.hpp"
+#include "model/decoder.hpp"
 #include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
 #include "text/tokenizer/unicode.hpp"

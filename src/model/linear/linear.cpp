@@ -29,7 +29,7 @@ std::vector<parallel::ParameterId> Linear::declare(parallel::UnitId unit, const 
   const auto along_output = [&](const LinearSpec::Projection& projection, Axis axis) {
     const int shards = projection.shards > 0 ? projection.shards : ranks;
     return Placement{
-        .axis = axis, .shards = shards, .sections = projection.sections, .partial_gradient = shards < ranks};
+        .axis = axis, .shards = shards, .fused = projection.sections, .partial_gradient = shards < ranks};
   };
   const auto append = [](std::vector<Range>& ranges, int64_t size) {
     ranges.push_back(Range{0, size}.shifted(ranges.empty() ? 0 : ranges.back().end));
@@ -144,17 +144,17 @@ void Linear::queue_wgrad(parallel::WgradQueue& queue, const Tensor& x, const Ten
   queue.add([this, x, dy, dy_of_bias] {
     weight_.wgrad(x, dy);
     Range columns;
-    for (const parallel::Gradient& gradient : context_.store.gradients(biases_)) {
+    for (const parallel::Gradient& gradient : context_.store.gradients().of(biases_)) {
       columns = {columns.end, columns.end + gradient.values.cols};
       if (!gradient.values) continue;
       context_.device.add_column_sums(
-          {.x = dy_of_bias.slice_cols(columns), .sums = context_.store.gradient_to_add_to(gradient)});
+          {.x = dy_of_bias.slice_cols(columns), .sums = context_.store.gradients().to_add_to(gradient)});
     }
   });
 }
 
 Tensor Linear::joined_bias() const {
-  const std::vector<Tensor> runs = context_.store.weights(biases_);
+  const std::vector<Tensor> runs = context_.store.weights().of(biases_);
   if (runs.size() <= 1) return runs.empty() ? Tensor{} : runs.front();
   Tensor joined = context_.activation(1, own_features_.back().end);
   Range range;

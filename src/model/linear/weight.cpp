@@ -35,7 +35,7 @@ void Weight::fprop(const Tensor& x, const Tensor& y, const Epilogue& epilogue,
   const bool fuses = joined_.size() == 1;
   for (const Joined& joined : joined_) {
     run({.a = x,
-         .b = context_.store.weights(joined.ids).front(),
+         .b = context_.store.weights().of(joined.ids).front(),
          .c = outputs_of(joined, y),
          .transpose_b = !input_major_,
          .bias = outputs_of(joined, epilogue.bias),
@@ -53,7 +53,7 @@ void Weight::dgrad(const Tensor& dy, const Tensor& dx, const Epilogue& epilogue,
   WEFT_ASSERT(joined_.size() == 1 || !epilogue.preactivation);
   for (const Joined& joined : joined_) {
     run({.a = outputs_of(joined, dy),
-         .b = context_.store.weights(joined.ids).front(),
+         .b = context_.store.weights().of(joined.ids).front(),
          .c = dx,
          .transpose_b = input_major_,
          .addend = &joined == &joined_.front() ? epilogue.addend : dx,
@@ -65,7 +65,7 @@ void Weight::dgrad(const Tensor& dy, const Tensor& dx, const Epilogue& epilogue,
 
 void Weight::wgrad(const Tensor& x, const Tensor& dy, const ExpertOffsets& offsets) const {
   for (const Joined& joined : joined_) {
-    const auto [values, written] = context_.store.gradients(joined.ids).front();
+    const auto [values, written] = context_.store.gradients().of(joined.ids).front();
     if (!values) continue;
     const Tensor own_dy = outputs_of(joined, dy);
     run({.a = input_major_ ? x : own_dy,

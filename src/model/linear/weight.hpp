@@ -25,7 +25,7 @@ class Weight {
          bool input_major = false);
 
   // The part of the first matrix that this rank holds.
-  Box own_box() const { return context_.store.local_shape(ids_.front()).sections.front().global; }
+  Box own_box() const { return context_.store.local_shape(ids_.front()).boxes.front(); }
   parallel::Axis split_axis() const { return context_.store.spec(ids_.front()).placement.axis; }
 
   // y = x·Wᵀ. x: T [tokens, in]; y: T or fp32 [tokens, out].

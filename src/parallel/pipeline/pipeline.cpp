@@ -87,14 +87,14 @@ std::vector<Tensor> Pipeline::run(int micro_batches, bool trains) {
     }
   }
   for (auto& [message, handle] : departures) handle.wait();
-  store_.end_pass();
+  store_.weights().end_pass();
   return outputs;
 }
 
 std::vector<Tensor> Pipeline::train(int micro_batches) {
-  store_.begin_step(micro_batches);
+  store_.gradients().begin_step(micro_batches);
   std::vector<Tensor> outputs = run(micro_batches, true);
-  store_.finish_gradients();
+  store_.gradients().finish_step();
   return outputs;
 }
 

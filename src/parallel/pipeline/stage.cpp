@@ -3,12 +3,12 @@
 namespace weft::parallel {
 
 Tensor Stage::forward(int micro_batch, Tensor x, Record* record) {
-  store_->fetch(layers_.front()->unit());
+  store_->weights().fetch(layers_.front()->unit());
   for (size_t i = 0; i < layers_.size(); ++i) {
     Layer& layer = *layers_[i];
-    if (i + 1 < layers_.size()) store_->fetch(layers_[i + 1]->unit());
+    if (i + 1 < layers_.size()) store_->weights().fetch(layers_[i + 1]->unit());
     LayerOutput output = layer.forward(micro_batch, x, record != nullptr ? Mode::train : Mode::evaluate);
-    store_->release(layer.unit());
+    store_->weights().release(layer.unit());
     if (record != nullptr) {
       record->push_back(recomputes_ && layer.is_block() ? Kept{.x = x}
                                                         : Kept{.saved = std::move(output.saved)});
@@ -20,7 +20,7 @@ Tensor Stage::forward(int micro_batch, Tensor x, Record* record) {
 
 Tensor Stage::backward(int micro_batch, Record record, Tensor dy, WgradQueue& queue) {
   const auto fetch = [&](size_t i) {
-    if (layers_[i]->is_block()) store_->fetch(layers_[i]->unit());
+    if (layers_[i]->is_block()) store_->weights().fetch(layers_[i]->unit());
   };
   fetch(layers_.size() - 1);
   for (size_t i = layers_.size(); i-- > 0;) {
@@ -29,8 +29,8 @@ Tensor Stage::backward(int micro_batch, Record record, Tensor dy, WgradQueue& qu
     Kept kept = std::move(record[i]);
     if (recomputes_ && layer.is_block()) kept.saved = layer.forward(micro_batch, kept.x, Mode::replay).saved;
     dy = layer.backward(micro_batch, *kept.saved, dy, queue);
-    if (layer.is_block()) store_->release(layer.unit());
-    queue.add([store = store_, unit = layer.unit()] { store->finish_unit(unit); });
+    if (layer.is_block()) store_->weights().release(layer.unit());
+    queue.add([store = store_, unit = layer.unit()] { store->gradients().finish_unit(unit); });
   }
   return dy;
 }

@@ -28,7 +28,7 @@ struct ParallelContext {
   Tensor own_rows(const Tensor& all) const { return all.slice_rows(own_tokens(all.rows)); }
   // For a parameter that is whole on every tensor rank and used between layers.
   Placement between_layers() const { return {.partial_gradient = sequence_parallel}; }
-  Handle overlapped(Handle handle) const { return store.overlapped(std::move(handle)); }
+  Handle overlapped(Handle handle) const { return store.options().overlapped(std::move(handle)); }
 
   // From a rank's own tokens to all of them, [tokens, width]. `use` gets each block while the next travels.
   Tensor gather_tokens(const Tensor& own, int64_t tokens, const BlockWork& use = {}) const;

@@ -1,13 +1,19 @@
-// A parameter's one declaration, and the part of it that a rank holds.
+// A parameter's one declaration, the shard of it that a tensor rank holds, and the list of all parameters.
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/range.hpp"
 
 namespace weft::parallel {
+
+using ParameterId = int;
+// The parameters that one layer uses. They are fetched together, and their gradients are finished together.
+using UnitId = int;
 
 enum class Axis : uint8_t { none, rows, cols };
 
@@ -16,15 +22,15 @@ struct Placement {
   Axis axis = Axis::none;
   // The distinct shards along the axis. Each is held by tp / shards consecutive ranks.
   int shards = 1;
-  // The axis holds this many equal sections, as GPT-2's Q, K and V, and each is cut on its own.
-  int sections = 1;
+  // The axis holds this many equal matrices, as GPT-2's Q, K and V, and each is cut on its own.
+  int fused = 1;
   // Each holder of a shard computes only part of its gradient, so the holders must add theirs up.
   bool partial_gradient = false;
   // For an expert's weight, the one rank of each expert group that has it.
   int expert_rank = -1;
 };
 
-// constant + deviation · (a standard normal draw)
+// constant + init_std · (a standard normal draw)
 struct Initializer {
   float constant = 0;
   float init_std = 0;
@@ -47,22 +53,51 @@ struct ParameterSpec {
   int64_t cols() const { return shape.back(); }
 };
 
-// The same elements in the global tensor and in a rank's own matrix.
-struct Patch {
-  Box global;
-  Box local;
-};
-
-// What one tensor rank holds: its piece of each section, joined into a matrix.
+// What one tensor rank holds: its shard of each fused matrix, end to end along the placement's axis.
 struct LocalShape {
   int64_t rows = 0;
   int64_t cols = 0;
-  std::vector<Patch> sections;
+  std::vector<Box> boxes;  // Those shards, in the global tensor.
 
   LocalShape(const ParameterSpec& spec, int tp_rank, int tp_size);
   int64_t size() const { return rows * cols; }
-  // The boxes that a range of the flattened matrix covers: up to three for each section.
-  std::vector<Patch> patches(Range flat) const;
+};
+
+// Every rank declares the whole model, in one order.
+class ParameterRegistry {
+ public:
+  struct Entry {
+    ParameterSpec spec;
+    LocalShape local;
+    std::vector<UnitId> units;
+    ParameterId leader = 0;  // The first of those that it is joined with, or itself.
+
+    // Parameters can lie together only if this is the same: who holds them, and who sums their gradients.
+    auto treatment() const {
+      const Placement& placement = spec.placement;
+      return std::tuple{placement.shards, placement.partial_gradient, placement.expert_rank, spec.frozen};
+    }
+  };
+
+  UnitId add_unit(int pipeline_rank);
+  void share(UnitId unit, ParameterId id) { entries_[id].units.push_back(unit); }
+  // Keeps these, in rising order, end to end in one bucket, however large that becomes. Only a change of
+  // treatment parts them. Returns those that stay together.
+  std::vector<std::vector<ParameterId>> join(std::span<const ParameterId> ids);
+
+  int parameter_count() const { return static_cast<int>(entries_.size()); }
+  int unit_count() const { return static_cast<int>(pipeline_ranks_.size()); }
+  const Entry& entry(ParameterId id) const { return entries_[id]; }
+  const ParameterSpec& spec(ParameterId id) const { return entries_[id].spec; }
+  const LocalShape& local_shape(ParameterId id) const { return entries_[id].local; }
+  int pipeline_rank(UnitId unit) const { return pipeline_ranks_[unit]; }
+
+ protected:
+  ParameterId add(UnitId unit, const ParameterSpec& spec, int tp_rank, int tp_size);
+
+ private:
+  std::vector<Entry> entries_;
+  std::vector<int> pipeline_ranks_;
 };
 
 }  // namespace weft::parallel

@@ -1,17 +1,6 @@
 #include "run/state/checkpoint_saver.hpp"
 
-#include <chrono>
-
 namespace weft::run {
-namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double saving_seconds(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-}  // namespace
 
 CheckpointSaver::~CheckpointSaver() {
   if (phase_ == Phase::idle) return;
@@ -20,34 +9,25 @@ CheckpointSaver::~CheckpointSaver() {
   if (job_.leads()) folder_.abandon(step_);
 }
 
-void CheckpointSaver::prepare(model::Decoder& decoder) {
-  if (!std::exchange(prepared_, true)) copy_ = StateCopy::reserve(job_, decoder.store());
+void CheckpointSaver::prepare(const engine::ModelState& state) {
+  if (!std::exchange(prepared_, true)) copy_ = StateCopy::reserve(job_, state);
 }
 
-CheckpointSaver::Outcome CheckpointSaver::attempt(const std::function<std::string()>& work) {
-  const Clock::time_point started = Clock::now();
+CheckpointSaver::Outcome CheckpointSaver::attempt(const std::function<std::string()>& work,
+                                                  Clock::time_point started) {
   Outcome outcome;
   try {
     outcome.table = work();
   } catch (const std::exception& error) {
     outcome.error = error.what();
   }
-  outcome.seconds = saving_seconds(started);
+  outcome.seconds = std::chrono::duration<double>(Clock::now() - started).count();
   return outcome;
 }
 
-std::string CheckpointSaver::write_shard(const std::function<void(io::ShardWriter&)>& fill) const {
-  io::ShardWriter shard(folder_.staging_of(step_), job_.rank());
-  fill(shard);
-  std::string table = shard.finish();
-  if (job_.size() == 1)
-    commit_({table});  // With nobody to hear from, it need not wait for the end of a step.
-  return table;
-}
-
-void CheckpointSaver::start(model::Decoder& decoder, int64_t step, Commit commit, bool waits) {
+void CheckpointSaver::start(const engine::ModelState& state, int64_t step, Commit commit, bool waits) {
   finish();
-  if (!waits) prepare(decoder);
+  if (!waits) prepare(state);
   phase_ = Phase::writing;
   step_ = step;
   commit_ = std::move(commit);
@@ -58,21 +38,18 @@ void CheckpointSaver::start(model::Decoder& decoder, int64_t step, Commit commit
   }));
 
   const bool copies = copy_ && !waits;
-  if (copies) {
-    const Clock::time_point started = Clock::now();
-    copy_->take(decoder);
-    task_ = std::async(std::launch::async, [this, copying = saving_seconds(started)] {
-      Outcome outcome = attempt(
-          [&] { return write_shard([&](io::ShardWriter& shard) { copy_->write(shard, cancelled_); }); });
-      outcome.seconds += copying;
-      return outcome;
-    });
-  } else {
-    std::promise<Outcome> done;
-    done.set_value(attempt(
-        [&] { return write_shard([&](io::ShardWriter& shard) { engine::write_state(decoder, shard); }); }));
-    task_ = done.get_future();
-  }
+  const Clock::time_point started = Clock::now();
+  if (copies) copy_->take(state);
+  const auto write = [this, state, copies] {
+    io::ShardWriter shard(folder_.staging_of(step_), job_.rank());
+    copies ? copy_->write(shard, cancelled_) : state.write(shard);
+    std::string table = shard.finish();
+    // With nobody to hear from, it need not wait for the end of a step.
+    if (job_.size() == 1) commit_({table});
+    return table;
+  };
+  task_ = std::async(copies ? std::launch::async : std::launch::deferred, attempt, write, started);
+  if (!copies) task_.wait();
   // Whoever writes in the foreground holds up the others anyway.
   if (job_.sum(copies ? 0 : 1) > 0) finish();
 }
@@ -80,7 +57,8 @@ void CheckpointSaver::start(model::Decoder& decoder, int64_t step, Commit commit
 void CheckpointSaver::poll(bool any_is_busy) {
   if (any_is_busy) return;
   // With several ranks, the commit only starts when the writing has ended.
-  phase_ == Phase::writing&& job_.size() > 1 ? end_writing() : finish();
+  if (phase_ == Phase::writing && job_.size() > 1) return end_writing();
+  finish();
 }
 
 void CheckpointSaver::finish() {
@@ -124,8 +102,7 @@ void CheckpointSaver::check(const Outcome& outcome) {
   phase_ = Phase::idle;
   fail(
       "the save of step {} failed: {}. Earlier checkpoints are unharmed; see that the disk works and has "
-      "room, "
-      "then start the run again",
+      "room, then start the run again",
       step_, first);
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <future>
 
@@ -26,16 +27,17 @@ class CheckpointSaver {
   CheckpointSaver& operator=(const CheckpointSaver&) = delete;
 
   // Decides whether saves go through a copy. The first save that does not wait calls it at the latest.
-  void prepare(model::Decoder& decoder);
+  void prepare(const engine::ModelState& state);
   bool prepared() const { return prepared_; }
 
-  void start(model::Decoder& decoder, int64_t step, Commit commit, bool waits);
+  void start(const engine::ModelState& state, int64_t step, Commit commit, bool waits);
   bool is_busy() const;  // This rank's.
   void poll(bool any_is_busy);
   void finish();
   double last_seconds() const { return last_seconds_; }
 
  private:
+  using Clock = std::chrono::steady_clock;
   enum class Phase : uint8_t { idle, writing, committing };
 
   struct Outcome {
@@ -44,8 +46,7 @@ class CheckpointSaver {
     double seconds = 0;
   };
 
-  static Outcome attempt(const std::function<std::string()>& work);
-  std::string write_shard(const std::function<void(io::ShardWriter&)>& fill) const;
+  static Outcome attempt(const std::function<std::string()>& work, Clock::time_point started = Clock::now());
   void end_writing();
   void end_committing();
   void check(const Outcome& outcome);

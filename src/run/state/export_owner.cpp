@@ -155,7 +155,7 @@ void remember_weights(const fs::path& run_folder, int64_t step) try {
   const io::CheckpointReader reader(checkpoint);
   Json digests = Json::object();
   for (const io::SafetensorsFloat& type : io::kSafetensorsFloats)
-    digests.set(name_of(type.dtype), hf::weights_digest(reader.source(io::Section::model), type.dtype));
+    digests.set(name_of(type.dtype), hf::weights_digest(reader.source(), type.dtype));
   if (steps.is_null()) steps = Json::object();
   steps.set(std::to_string(step), digests);
   const Json file = Json::object().set("format_version", kMarkerVersion).set("steps", steps);

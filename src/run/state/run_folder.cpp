@@ -69,25 +69,25 @@ bool RunFolder::background_save_is_near(int64_t step, double seconds) const {
   return seconds >= 60 * rules.every_minutes - kNoticeSeconds;
 }
 
-void RunFolder::prepare(model::Decoder& decoder, int64_t step, double seconds) {
-  if (!saver_.prepared() && background_save_is_near(step, seconds)) saver_.prepare(decoder);
+void RunFolder::prepare(const engine::ModelState& model, int64_t step, double seconds) {
+  if (!saver_.prepared() && background_save_is_near(step, seconds)) saver_.prepare(model);
 }
 
-void RunFolder::save(model::Decoder& decoder, io::Documents documents, const RunState& state, bool pinned,
-                     bool waits) {
+void RunFolder::save(const engine::ModelState& model, io::Documents documents, const RunState& state,
+                     bool pinned, bool waits) {
   const int64_t step = state.progress.step;
   documents["run.toml"] = options::format_run_file(options_);
   documents[kStateDocument] = format_run_state(state);
   auto commit = [this, step, pinned, unmarked = state.progress.last_unmarked_step,
-                 tensors = engine::tensor_list(decoder.store()),
+                 contents = model.contents(),
                  documents = std::move(documents)](const std::vector<std::string>& tables) {
-    io::write_checkpoint_index(checkpoints_.staging_of(step), tensors, tables, step, documents);
+    io::write_checkpoint_index(checkpoints_.staging_of(step), contents, tables, step, documents);
     metrics_->sync();
     checkpoints_.commit(step, pinned);
     log_line(fmt::format("saved {}", checkpoints_.path_of(step).string()));
     remove_expired(unmarked);
   };
-  saver_.start(decoder, step, std::move(commit), waits);
+  saver_.start(model, step, std::move(commit), waits);
 }
 
 // The new checkpoint is safe by now, so a failure here is no reason to end the run.

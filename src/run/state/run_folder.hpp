@@ -7,7 +7,6 @@
 #include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/metrics/metrics.hpp"
 #include "job/job.hpp"
-#include "model/decoder.hpp"
 #include "options/options.hpp"
 #include "run/state/checkpoint_saver.hpp"
 #include "run/state/resume.hpp"
@@ -25,10 +24,10 @@ class RunFolder {
 
   // Once after each step. Gets the memory for a save ready when the first one is near. All ranks give the
   // same `seconds`, since the last save or the first step.
-  void prepare(model::Decoder& decoder, int64_t step, double seconds);
+  void prepare(const engine::ModelState& model, int64_t step, double seconds);
   // Waits for an earlier save, and returns once the state is copied. If it `waits`, it makes no copy and
   // returns once the checkpoint is committed. A pinned checkpoint is never removed.
-  void save(model::Decoder& decoder, io::Documents documents, const RunState& state, bool pinned,
+  void save(const engine::ModelState& model, io::Documents documents, const RunState& state, bool pinned,
             bool waits = true);
   // Once after each step. Takes a pending save further without waiting for it, and fails if it has failed.
   void poll(bool any_is_busy) { saver_.poll(any_is_busy); }

@@ -15,9 +15,9 @@ constexpr int64_t kPageBytes = 4096;
 
 }  // namespace
 
-std::unique_ptr<StateCopy> StateCopy::reserve(job::Job& job, parallel::ParameterStore& store) {
-  int64_t bytes = kPageBytes;  // A rank may own nothing, and a mapping cannot be empty.
-  for (const engine::StatePart& part : engine::owned_state(store)) bytes += part.view.bytes();
+std::unique_ptr<StateCopy> StateCopy::reserve(job::Job& job, const engine::ModelState& state) {
+  const int64_t bytes =
+      state.owned_bytes() + kPageBytes;  // A rank may own nothing; a mapping cannot be empty.
   // Every rank looks before any of them takes its share. A quarter stays free for the files being written,
   // and for whatever else grows.
   const int64_t room = job::memory_room_bytes() / 4 * 3;
@@ -31,8 +31,7 @@ std::unique_ptr<StateCopy> StateCopy::reserve(job::Job& job, parallel::Parameter
   const int64_t lacking = job.sum(copy ? 0 : 1);
   if (lacking > 0 && job.leads()) {
     log_line(fmt::format(
-        "training will wait for each save: {} of {} {} no room in host memory for a copy "
-        "of the state "
+        "training will wait for each save: {} of {} {} no room in host memory for a copy of the state "
         "({} on this node)",
         lacking, count_of(job.size(), "rank"), lacking == 1 ? "has" : "have", format_bytes(needed)));
   }
@@ -58,24 +57,24 @@ void StateCopy::stop_touching() {
   if (toucher_.joinable()) toucher_.join();
 }
 
-void StateCopy::take(model::Decoder& decoder) {
+void StateCopy::take(const engine::ModelState& state) {
   stop_touching();
   places_.clear();
   int64_t count = 0;
-  for (const auto& [place, view] : engine::owned_state(decoder.store())) {
+  state.for_each_owned([&](const io::PiecePlace& place, const Tensor& view) {
     WEFT_ASSERT(count * int64_t{sizeof(float)} + view.bytes() <= bytes_);
-    decoder.device().download(view, values_ + count);
+    state.store.device().download(view, values_ + count);
     count += view.size();
     places_.push_back(place);
     note_progress();
-  }
+  });
 }
 
 void StateCopy::write(io::ShardWriter& shard, const std::atomic<bool>& cancelled) const {
   const float* next = values_;
-  for (const engine::StatePlace& place : places_) {
+  for (const io::PiecePlace& place : places_) {
     if (cancelled) fail("the job is ending");
-    shard.write(place.id, place.box, place.section, next);
+    shard.write(place, next);
     next += place.box.size();
   }
 }

@@ -14,7 +14,7 @@ namespace weft::run {
 class StateCopy {
  public:
   // All ranks call it. Null on a rank whose node has no room for the copies of all its ranks.
-  static std::unique_ptr<StateCopy> reserve(job::Job& job, parallel::ParameterStore& store);
+  static std::unique_ptr<StateCopy> reserve(job::Job& job, const engine::ModelState& state);
 
   // Takes over a mapping, and makes its pages resident in the background.
   StateCopy(void* mapping, int64_t bytes);
@@ -22,7 +22,7 @@ class StateCopy {
   StateCopy(const StateCopy&) = delete;
   StateCopy& operator=(const StateCopy&) = delete;
 
-  void take(model::Decoder& decoder);
+  void take(const engine::ModelState& state);
   // For any thread. Fails soon after `cancelled` is set.
   void write(io::ShardWriter& shard, const std::atomic<bool>& cancelled) const;
 
@@ -31,7 +31,7 @@ class StateCopy {
 
   float* values_;
   int64_t bytes_;
-  std::vector<engine::StatePlace> places_;
+  std::vector<io::PiecePlace> places_;
   std::atomic<bool> touching_ = true;
   std::thread toucher_;
 };

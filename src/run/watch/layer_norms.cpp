@@ -15,10 +15,13 @@ std::string layer_of(const std::string& parameter, const std::string& blocks) {
 }
 
 void add_squares(Device& device, const Tensor& values, const Tensor& total) {
-  if (values.dense()) return device.add_squares({values.flat(), total});
-  const Tensor dense = device.allocate(DType::fp32, values.rows, values.cols, Purpose::workspace);
-  device.copy(values, dense);
-  device.add_squares({dense.flat(), total});
+  if (!values) return;
+  if (values.dense() && values.dtype == DType::fp32) return device.add_squares({values.flat(), total});
+  for (const Box& box : cut_into_pieces({{0, values.rows}, {0, values.cols}})) {
+    const Tensor dense = device.allocate(DType::fp32, box.rows.size(), box.cols.size(), Purpose::workspace);
+    device.copy(values.slice(box), dense);
+    device.add_squares({dense.flat(), total});
+  }
 }
 
 }  // namespace
@@ -39,10 +42,11 @@ void add_layer_norms(job::Job& job, model::Decoder& decoder, double loss_scale, 
 
   // For each layer, the gradient's sum of squares and then the weights'.
   const Tensor totals = device.zeros(DType::fp64, 1, 2 * std::ssize(names), Purpose::workspace);
-  for (const parallel::Piece& piece : store.owned_pieces()) {
+  const parallel::BucketTensors& masters = store.weights().masters();
+  for (const parallel::Piece& piece : store.buckets().owned_pieces()) {
     const int64_t at = 2 * layer_by_parameter[piece.id];
-    add_squares(device, piece.gradient, totals.slice_cols({at, at + 1}));
-    add_squares(device, piece.master, totals.slice_cols({at + 1, at + 2}));
+    add_squares(device, piece.in(store.gradients().reduced()), totals.slice_cols({at, at + 1}));
+    add_squares(device, piece.in(masters), totals.slice_cols({at + 1, at + 2}));
   }
   decoder.mesh().world().all_reduce(totals).wait();
   if (!job.leads()) return;

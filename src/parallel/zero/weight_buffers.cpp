@@ -1,0 +1,103 @@
+#include "parallel/zero/weight_buffers.hpp"
+
+#include "base/error.hpp"
+
+namespace weft::parallel {
+
+WeightBuffers::WeightBuffers(Device& device, const Buckets& buckets, const StoreOptions& options)
+    : device_(device), buckets_(buckets), options_(options), wholes_(buckets.size()) {
+  const DType type = options.compute_type;
+  for (int i = 0; i < buckets.size(); ++i) {
+    const Bucket& bucket = buckets[i];
+    if (bucket.zero < 3) wholes_[i].weights = device.zeros(type, 1, bucket.size, Purpose::weights);
+    held_.push_back(bucket.zero < 3 ? wholes_[i].weights.slice_cols(bucket.held)
+                                    : device.zeros(type, 1, bucket.held.size(), Purpose::weights));
+    const bool has_copy = type != DType::fp32 && !bucket.frozen;
+    masters_.push_back(has_copy ? device.zeros(DType::fp32, 1, bucket.held.size(), Purpose::optimizer)
+                                : held_[i]);
+  }
+}
+
+void WeightBuffers::gather(int bucket) {
+  Whole& whole = wholes_[bucket];
+  whole.ready = options_.overlapped(buckets_[bucket].replicas->shard->all_gather(whole.weights));
+}
+
+void WeightBuffers::fetch(UnitId unit) {
+  for (const int i : buckets_.used_by(unit)) {
+    Whole& whole = wholes_[i];
+    ++whole.holds;
+    if (whole.weights) continue;
+    whole.weights = device_.allocate(options_.compute_type, 1, buckets_[i].size, Purpose::weights);
+    device_.copy(held_[i], whole.weights.slice_cols(buckets_[i].shard));
+    gather(i);
+  }
+}
+
+void WeightBuffers::release(UnitId unit) {
+  for (const int i : buckets_.used_by(unit)) {
+    --wholes_[i].holds;
+    if (!buckets_.stay_whole_for_step()) drop_gathered(i);
+  }
+}
+
+void WeightBuffers::end_pass() {
+  for (int i = 0; i < buckets_.size(); ++i) drop_gathered(i);
+}
+
+void WeightBuffers::drop_gathered(int bucket) {
+  Whole& whole = wholes_[bucket];
+  if (buckets_[bucket].zero < 3 || whole.holds > 0) return;
+  whole.ready.wait();
+  whole.weights = {};
+}
+
+std::vector<Tensor> WeightBuffers::of(std::span<const ParameterId> ids) {
+  std::vector<Tensor> views;
+  for (const Joined& joined : buckets_.joined(ids)) {
+    Whole& whole = wholes_[joined.bucket];
+    WEFT_ASSERT(whole.weights);
+    whole.ready.wait();
+    views.push_back(joined.in(whole.weights));
+  }
+  return views;
+}
+
+// In fp32 they are what is being gathered, and a rank whose micro-batches were empty may not have waited yet.
+const BucketTensors& WeightBuffers::masters() {
+  settle();
+  return masters_;
+}
+
+void WeightBuffers::publish_update() {
+  settle();
+  for (int i = 0; i < buckets_.size(); ++i) {
+    if (buckets_[i].zero == 1 || buckets_[i].zero == 2) gather(i);
+  }
+}
+
+void WeightBuffers::publish_masters() {
+  for (int i = 0; i < buckets_.size(); ++i) {
+    if (masters_[i].dtype != held_[i].dtype) device_.copy(masters_[i], held_[i]);
+  }
+  publish_update();
+}
+
+void WeightBuffers::settle() {
+  for (Whole& whole : wholes_) whole.ready.wait();
+}
+
+Tensor as_fp32(Device& device, const Tensor& view) {
+  if (view.dtype == DType::fp32) return view;
+  Tensor wide = device.allocate(DType::fp32, view.rows, view.cols, Purpose::workspace);
+  device.copy(view, wide);
+  return wide;
+}
+
+void fill_as_fp32(Device& device, const Tensor& view, const std::function<void(const Tensor&)>& fill) {
+  const Tensor wide = as_fp32(device, view);
+  fill(wide);
+  if (wide.dtype != view.dtype) device.copy(wide, view);
+}
+
+}  // namespace weft::parallel

@@ -1,0 +1,1 @@
+weft_unit_test(optim weft_optim weft_cpu)
