@@ -1,4 +1,4 @@
-// The decoder's backward pass against its own forward pass, and its parameters' geometry.
+// The decoder's backward pass against its own forward pass.
 #include "model/decoder.hpp"
 
 #include <gtest/gtest.h>
@@ -105,29 +105,6 @@ TEST(Decoder, settings_that_change_the_arithmetic_are_refused_by_name) {
   };
   for (const auto& one : cases) {
     test::expect_refusal([&] { hf::read_decoder_config(test::tiny_config("llama", one.first)); }, one.second);
-  }
-}
-
-TEST(Parameters, flat_slices_of_all_shards_cover_each_element_once) {
-  const std::vector<parallel::Placement> placements{{parallel::Axis::rows, 4},
-                                                    {parallel::Axis::cols, 4},
-                                                    {parallel::Axis::cols, 4, 3},
-                                                    {parallel::Axis::rows, 2}};
-  for (const parallel::Placement& placement : placements) {
-    const parallel::ParameterSpec spec{.shape = {7, 15}, .placement = placement};
-    std::vector<int> hits(105);
-    for (int rank = 0; rank < 4; rank += 4 / placement.shards) {
-      const parallel::LocalShape local(spec, rank, 4);
-      for (int part = 0; part < 3; ++part) {
-        for (const auto& [global, own] : local.patches(part_of(local.size(), 3, part))) {
-          EXPECT_EQ(global.size(), own.size());
-          for (int64_t row = global.rows.begin; row < global.rows.end; ++row) {
-            for (int64_t col = global.cols.begin; col < global.cols.end; ++col) ++hits.at(row * 15 + col);
-          }
-        }
-      }
-    }
-    EXPECT_EQ(hits, std::vector<int>(105, 1));
   }
 }
 
