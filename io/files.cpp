@@ -2,6 +2,7 @@
 #include "io/files.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,7 +13,6 @@
 #include <cerrno>
 #include <random>
 #include <system_error>
-#include <utility>
 
 #include "base/activity.hpp"
 #include "base/error.hpp"
@@ -20,7 +20,6 @@
 #include "io/wide_text.hpp"
 
 namespace weft::io {
-namespace fs = std::filesystem;
 namespace {
 
 // Linux moves under 2 GiB in one call, and other systems reject more.
@@ -28,30 +27,19 @@ constexpr int64_t kLargestTransferBytes = int64_t{1} << 30;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  int get() const { return number_; }
-  int release() { return std::exchange(number_, -1); }
-
- private:
-  int number_;
-};
-
-int open_to_read(const fs::path& path, int flags, struct stat& status) {
-  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | flags));
+Descriptor open_to_read(const fs::path& path, bool takes_pipes, int64_t& bytes) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer before it could be refused.
+  Descriptor file(path, O_RDONLY | (takes_pipes ? 0 : O_NONBLOCK));
   if (file.get() < 0 && errno == ENOENT) refuse("{} does not exist", path.string());
+  struct stat status{};
   if (file.get() < 0 || ::fstat(file.get(), &status) != 0) {
     refuse("cannot read {}: {}", path.string(), last_error());
   }
   if (S_ISDIR(status.st_mode)) refuse("{} is a folder; a file is needed", path.string());
-  return file.release();
+  if (!takes_pipes && !S_ISREG(status.st_mode))
+    refuse("{} is a pipe or a device; a regular file is needed", path.string());
+  bytes = status.st_size;
+  return file;
 }
 
 void sync_descriptor(int descriptor, const fs::path& path) {
@@ -90,17 +78,22 @@ fs::path native_path(std::string_view typed, const fs::path& base) {
   return path;
 }
 
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
 std::string read_file(const fs::path& path, int64_t limit_bytes) {
-  struct stat status{};
-  const Descriptor file(open_to_read(path, 0, status));
+  int64_t size = 0;
+  const Descriptor file = open_to_read(path, true, size);
   const auto check_size = [&](int64_t bytes) {
     if (bytes > limit_bytes) {
       refuse("{} is larger than {}, the limit for such a file", path.string(), format_bytes(limit_bytes));
     }
   };
-  check_size(status.st_size);
+  check_size(size);
   std::string bytes;
-  bytes.reserve(status.st_size);
+  bytes.reserve(size);
   std::array<char, 1 << 16> block;
   while (const ssize_t count = ::read(file.get(), block.data(), block.size())) {
     if (count < 0 && errno == EINTR) continue;
@@ -120,20 +113,25 @@ std::string read_text(const fs::path& path, int64_t limit_bytes) {
 
 Json read_json(const fs::path& path) { return Json::parse(read_text(path), path.string()); }
 
-InputFile::InputFile(fs::path path) : path_(std::move(path)) {
-  struct stat status{};
-  // Without O_NONBLOCK, opening a pipe would wait for a writer before it could be refused.
-  Descriptor file(open_to_read(path_, O_NONBLOCK, status));
-  if (!S_ISREG(status.st_mode)) refuse("{} is a pipe or a device; a regular file is needed", path_.string());
-  size_ = status.st_size;
-  descriptor_ = file.release();
+Descriptor::Descriptor(const fs::path& path, int flags)
+    : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) ::close(number_);
 }
 
-InputFile::~InputFile() { ::close(descriptor_); }
+bool Descriptor::try_lock(bool shared) const {
+  return ::flock(number_, (shared ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0 ||
+         (errno != EWOULDBLOCK && errno != EINTR);
+}
+
+Descriptor open_lock_file(const fs::path& path) { return {path, O_RDWR | O_CREAT}; }
+
+InputFile::InputFile(fs::path path) : path_(std::move(path)), file_(open_to_read(path_, false, size_)) {}
 
 void InputFile::read(int64_t offset, void* out, int64_t bytes) const {
   for (int64_t done = 0; done < bytes;) {
-    const ssize_t count = ::pread(descriptor_, static_cast<char*>(out) + done,
+    const ssize_t count = ::pread(file_.get(), static_cast<char*>(out) + done,
                                   std::min(bytes - done, kLargestTransferBytes), offset + done);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) refuse("cannot read {}: {}", path_.string(), last_error());
@@ -141,6 +139,12 @@ void InputFile::read(int64_t offset, void* out, int64_t bytes) const {
     done += count;
     note_progress();
   }
+}
+
+std::string InputFile::read_up_to(int64_t offset, int64_t bytes) const {
+  std::string block(std::clamp<int64_t>(size_ - offset, 0, bytes), '\0');
+  read(offset, block.data(), std::ssize(block));
+  return block;
 }
 
 MappedFile::MappedFile(const fs::path& path) {
@@ -152,32 +156,27 @@ MappedFile::MappedFile(const fs::path& path) {
   mapping_.reset(static_cast<char*>(address), [bytes = size_](char* start) { ::munmap(start, bytes); });
 }
 
-OutputFile::OutputFile(fs::path path, Mode mode) : path_(std::move(path)) {
-  const int placement = mode == Mode::append ? O_APPEND : O_TRUNC;
-  descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | placement, 0666);
-  if (descriptor_ < 0) fail("cannot write {}: {}", path_.string(), last_error());
-}
-
-OutputFile::~OutputFile() {
-  if (descriptor_ >= 0) ::close(descriptor_);
+OutputFile::OutputFile(fs::path path, Mode mode)
+    : path_(std::move(path)), file_(path_, O_WRONLY | O_CREAT | (mode == Mode::append ? O_APPEND : O_TRUNC)) {
+  if (file_.get() < 0) fail("cannot write {}: {}", path_.string(), last_error());
 }
 
 void OutputFile::write(std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count =
-        ::write(descriptor_, bytes.data(), std::min<int64_t>(std::ssize(bytes), kLargestTransferBytes));
+        ::write(file_.get(), bytes.data(), std::min<int64_t>(std::ssize(bytes), kLargestTransferBytes));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("cannot write {}: {}", path_.string(), last_error());
     bytes.remove_prefix(count);
   }
 }
 
-void OutputFile::sync() { sync_descriptor(descriptor_, path_); }
+void OutputFile::sync() { sync_descriptor(file_.get(), path_); }
 
 void OutputFile::close() {
-  if (descriptor_ < 0) return;
+  if (file_.get() < 0) return;
   sync();
-  if (::close(std::exchange(descriptor_, -1)) != 0) fail("cannot write {}: {}", path_.string(), last_error());
+  if (::close(file_.release()) != 0) fail("cannot write {}: {}", path_.string(), last_error());
 }
 
 AtomicFile::AtomicFile(fs::path path)
@@ -205,7 +204,7 @@ void remove_partial_files(const fs::path& path) {
 }
 
 void sync_path(const fs::path& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor file(path, O_RDONLY);
   if (file.get() < 0) fail("cannot sync {}: {}", path.string(), last_error());
   sync_descriptor(file.get(), path);
 }

@@ -3,18 +3,17 @@
 #include "io/run_lock.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
 #include <cstdlib>
+#include <functional>
 #include <mutex>
 #include <random>
 #include <system_error>
@@ -29,7 +28,6 @@
 #include "io/files.hpp"
 
 namespace weft::io {
-namespace fs = std::filesystem;
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -84,10 +82,7 @@ fs::path request_for(const fs::path& record) {
 
 int64_t number_in_environment(const char* name) {
   const char* value = std::getenv(name);
-  const std::string_view text = value != nullptr ? value : "";
-  int64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
+  return parse_number<int64_t>(value != nullptr ? value : "").value_or(0);
 }
 
 // Tells a process from a later one with its pid. Empty for a zombie, and nothing if /proc does not say.
@@ -179,14 +174,6 @@ std::string describe(const Identity& who, const fs::path& record) {
                      who.slurm_job > 0 ? fmt::format(", Slurm job {}", who.slurm_job) : "");
 }
 
-bool is_locked(const fs::path& record) {
-  const int file = ::open(record.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return false;
-  const bool locked = ::flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  ::close(file);
-  return locked;
-}
-
 // Whether the record came here with a copy of its holder's folder. Each kernel numbers devices in its own
 // way.
 bool seems_copied(const Identity& holder, const fs::path& record, bool same_kernel) {
@@ -207,7 +194,7 @@ std::optional<bool> known_to_live(const Identity& holder, const fs::path& record
   }
   // This finds a holder in another container. Between nodes a lock proves nothing: it may be local to each,
   // or left on the server by one that crashed.
-  if (same_kernel && is_locked(record)) return true;
+  if (same_kernel && !Descriptor(record, O_RDONLY).try_lock(/*shared=*/true)) return true;
   if (own.slurm_job > 0 && holder.slurm_job == own.slurm_job && holder.slurm_cluster == own.slurm_cluster &&
       holder.slurm_restarts < own.slurm_restarts) {
     return false;
@@ -276,25 +263,17 @@ class Claim {
     std::random_device random;
     record_ = folder / fmt::format("{}{:08x}{:08x}", kRecordPrefix, random(), random());
     write_atomically(record_, text(0));
-    file_ = ::open(record_.c_str(), O_RDWR | O_CLOEXEC);
-    if (file_ < 0) fail("cannot write {}: {}", record_.string(), std::generic_category().message(errno));
-    ::flock(file_, LOCK_EX | LOCK_NB);  // Where the file system has no locks, the heartbeat is enough.
-    heart_ = std::thread([this] { beat(); });
+    Descriptor file(record_, O_RDWR);
+    if (file.get() < 0) fail("cannot write {}: {}", record_.string(), std::generic_category().message(errno));
+    file.try_lock();  // Where the file system has no locks, the heartbeat is enough.
+    heart_ = std::jthread(std::bind_front(&Claim::beat, this), std::move(file));
   }
 
+  // NFS would keep a removed file that is still open under another name, so the heartbeat ends first.
   ~Claim() {
-    {
-      const std::scoped_lock lock(mutex_);
-      ended_ = true;
-    }
-    wake_.notify_one();
-    heart_.join();
-    ::close(file_);
+    heart_ = {};
     ::unlink(record_.c_str());
   }
-
-  Claim(const Claim&) = delete;
-  Claim& operator=(const Claim&) = delete;
 
   const fs::path& record() const { return record_; }
 
@@ -303,21 +282,20 @@ class Claim {
 
   // In place, so that it needs no room on the disk and cannot bring back a record that was removed. If beats
   // keep failing and another job moves in, stop_requested() finds that out.
-  void beat() {
-    std::unique_lock lock(mutex_);
-    for (int64_t beats = 1; !wake_.wait_for(lock, kBeatEvery, [this] { return ended_; }); ++beats) {
+  void beat(const std::stop_token& stop, const Descriptor& file) const {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any wake;
+    for (int64_t beats = 1; !wake.wait_for(lock, stop, kBeatEvery, [&] { return stop.stop_requested(); });
+         ++beats) {
       const std::string bytes = text(beats);
-      if (::pwrite(file_, bytes.data(), bytes.size(), 0) > 0) ::fdatasync(file_);
+      if (::pwrite(file.get(), bytes.data(), bytes.size(), 0) > 0) ::fdatasync(file.get());
     }
   }
 
   std::string identity_;
   fs::path record_;
-  int file_ = -1;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool ended_ = false;
-  std::thread heart_;
+  std::jthread heart_;
 };
 
 }  // namespace
@@ -363,8 +341,7 @@ bool RunLock::stop_requested() {
   if (!is_listed(record, kRecordPrefix)) {
     fail(
         "this job no longer holds {}: its lock was removed, as another job does when this one has been "
-        "silent "
-        "for {}. It ends without saving",
+        "silent for {}. It ends without saving",
         record.parent_path().string(), format_duration(kSilence.count()));
   }
   state_->requested = state_->requested || is_listed(request_for(record), kRequestPrefix);

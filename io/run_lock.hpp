@@ -6,10 +6,11 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
+
+#include "io/files.hpp"
 
 namespace weft::io {
 
@@ -17,10 +18,8 @@ class RunLock {
  public:
   // The folder must exist. Refuses one that a live job holds, and says which. A killed job is never in the
   // way, but it takes a minute to be sure of one on another host.
-  explicit RunLock(const std::filesystem::path& run_folder, const std::string& command = "train");
+  explicit RunLock(const fs::path& run_folder, const std::string& command = "train");
   ~RunLock();
-  RunLock(const RunLock&) = delete;
-  RunLock& operator=(const RunLock&) = delete;
 
   // Whether `weft stop` has asked this holder to end. Cheap enough for every step. Fails if another job has
   // taken this one for dead.
@@ -32,19 +31,19 @@ class RunLock {
 };
 
 // Refuses as RunLock does, but changes nothing. The folder need not exist.
-void refuse_if_held(const std::filesystem::path& run_folder);
+void refuse_if_held(const fs::path& run_folder);
 
 struct RunHolder {
-  std::filesystem::path record;
+  fs::path record;
   std::string command;      // Empty if the record cannot be understood.
   std::string description;  // "weft train (host n01, pid 4242, Slurm job 77)"
   int64_t slurm_job = 0;    // 0 for none.
 };
 
 // Changes nothing in the folder.
-std::optional<RunHolder> find_live_holder(const std::filesystem::path& run_folder);
+std::optional<RunHolder> find_live_holder(const fs::path& run_folder);
 // The Slurm job of the last holder that trained, or 0. Slurm may be about to start it again.
-int64_t last_slurm_job(const std::filesystem::path& run_folder);
+int64_t last_slurm_job(const fs::path& run_folder);
 
 void request_stop(const RunHolder& holder);
 

@@ -1,8 +1,6 @@
 // What every TensorSource shares: shapes as matrices, lookup by name, and cutting boxes.
 #include "io/tensor_source.hpp"
 
-#include <algorithm>
-
 #include "base/error.hpp"
 
 namespace weft::io {

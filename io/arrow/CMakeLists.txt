@@ -40,7 +40,7 @@ else()
   return()
 endif()
 
-add_library(weft_arrow MODULE cell_json.cpp csv_rows.cpp stray_quotes.cpp table_rows.cpp)
+add_library(weft_arrow MODULE cell_json.cpp csv_rows.cpp table_rows.cpp)
 target_include_directories(weft_arrow SYSTEM PRIVATE ${headers})
 target_link_libraries(weft_arrow PRIVATE ${libraries})
 set_target_properties(weft_arrow PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN

@@ -9,7 +9,6 @@
 #include "base/error.hpp"
 
 namespace weft::io {
-namespace fs = std::filesystem;
 namespace {
 
 using RowVisitor = std::function<void(const Json& row, std::string_view line)>;
@@ -76,12 +75,6 @@ void MetricsWriter::append(const Json& row) {
 
 void for_each_metrics_row(const fs::path& path, const std::function<void(const Json&)>& visit) {
   if (fs::exists(path)) for_each_row(path, [&](const Json& row, std::string_view) { visit(row); });
-}
-
-std::vector<Json> read_metrics(const fs::path& path) {
-  std::vector<Json> rows;
-  for_each_metrics_row(path, [&](const Json& row) { rows.push_back(row); });
-  return rows;
 }
 
 }  // namespace weft::io

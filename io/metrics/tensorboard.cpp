@@ -10,8 +10,6 @@
 namespace weft::io {
 namespace {
 
-namespace fs = std::filesystem;
-
 static_assert(std::endian::native == std::endian::little);
 
 // The numbers of the fields in TensorBoard's event.proto and summary.proto.

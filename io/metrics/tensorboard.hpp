@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 
 #include "base/json.hpp"
 #include "io/files.hpp"
@@ -12,7 +11,7 @@ namespace weft::io {
 class EventFile {
  public:
   // Adds a file to the folder, and tells TensorBoard to drop the earlier files' points after `steps_done`.
-  EventFile(const std::filesystem::path& folder, int64_t steps_done);
+  EventFile(const fs::path& folder, int64_t steps_done);
 
   // A point at the row's "step" for each of its other numbers. Nested ones get tags such as "expert_load/0".
   void append(const Json& row);

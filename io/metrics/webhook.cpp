@@ -15,6 +15,7 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/log.hpp"
+#include "base/strings.hpp"
 
 namespace weft::io {
 namespace {
@@ -33,40 +34,19 @@ constexpr size_t kMaxLineBytes = 1000;
 constexpr size_t kMaxReplyBytes = 4096;
 
 bool is_feishu_address(std::string_view address) {
-  const auto has = [&](std::string_view part) { return address.find(part) != std::string_view::npos; };
-  return has(".feishu.cn/") || has(".larksuite.com/") || has("/open-apis/bot/");
+  return contains(address, ".feishu.cn/") || contains(address, ".larksuite.com/") ||
+         contains(address, "/open-apis/bot/");
 }
 
 std::string slack_text(std::string_view text) {
-  std::string safe;
-  for (const char letter : text) {
-    switch (letter) {
-      case '&':
-        safe += "&amp;";
-        break;
-      case '<':
-        safe += "&lt;";
-        break;
-      case '>':
-        safe += "&gt;";
-        break;
-      // Some chats that take Slack's form act on a bare @channel. A space of no width prevents that.
-      case '@':
-        safe += "@\u200b";
-        break;
-      default:
-        safe += letter;
-    }
-  }
-  return safe;
+  const std::string escaped =
+      replace_all(replace_all(replace_all(text, "&", "&amp;"), "<", "&lt;"), ">", "&gt;");
+  // Some chats that take Slack's form act on a bare @channel. A space of no width prevents that.
+  return replace_all(escaped, "@", "@\u200b");
 }
 
 // Feishu shows an entity as it is typed, so a full-width sign stands in for the one that opens <at>.
-std::string feishu_text(std::string text) {
-  for (size_t at = text.find('<'); at != std::string::npos; at = text.find('<', at))
-    text.replace(at, 1, "\uff1c");
-  return text;
-}
+std::string feishu_text(std::string_view text) { return replace_all(text, "<", "\uff1c"); }
 
 Json slack_post(const std::string& title, const std::string& text) {
   return Json::object()

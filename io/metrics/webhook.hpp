@@ -15,8 +15,6 @@ class Webhook {
   Webhook(std::string address, std::string_view format, std::string title);
   // Flushes, and gives up what is still unsent.
   ~Webhook();
-  Webhook(const Webhook&) = delete;
-  Webhook& operator=(const Webhook&) = delete;
 
   // Returns at once. After a burst there is one post a minute, with the newest of the lines that have waited.
   void post(std::string_view line);

@@ -26,7 +26,7 @@ constexpr int64_t kSourceBlockBytes = 128 << 10;
 
 class FileSource final : public ByteSource {
  public:
-  FileSource(const std::filesystem::path& path, int64_t begin, ByteMeter meter)
+  FileSource(const fs::path& path, int64_t begin, ByteMeter meter)
       : file_(path), offset_(begin), meter_(std::move(meter)) {}
 
  private:
@@ -48,17 +48,14 @@ class PipeSource final : public ByteSource {
  public:
   explicit PipeSource(const RawFile& file)
       : name_(file.name()),
-        descriptor_(file.path == "-" ? dup(STDIN_FILENO) : open(file.path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ < 0) refuse("cannot read {}: {}", name_, std::strerror(errno));
+        pipe_(file.path == "-" ? Descriptor(dup(STDIN_FILENO)) : Descriptor(file.path, O_RDONLY)) {
+    if (pipe_.get() < 0) refuse("cannot read {}: {}", name_, std::strerror(errno));
   }
-  ~PipeSource() override { close(descriptor_); }
-  PipeSource(const PipeSource&) = delete;
-  PipeSource& operator=(const PipeSource&) = delete;
 
  private:
   std::string_view produce() override {
     while (!ended_) {
-      const ssize_t count = read(descriptor_, block_.data(), block_.size());
+      const ssize_t count = read(pipe_.get(), block_.data(), block_.size());
       if (count > 0) return {block_.data(), static_cast<size_t>(count)};
       if (count < 0 && errno != EINTR) refuse("cannot read {}: {}", name_, std::strerror(errno));
       ended_ = count == 0;
@@ -67,7 +64,7 @@ class PipeSource final : public ByteSource {
   }
 
   std::string name_;
-  int descriptor_;
+  Descriptor pipe_;
   bool ended_ = false;
   std::string block_ = std::string(kSourceBlockBytes, '\0');
 };
@@ -121,8 +118,6 @@ class GzipSource final : public Unpacker {
     if (inflateInit2(&stream_, MAX_WBITS + kGzipHeader) != Z_OK) throw std::bad_alloc();
   }
   ~GzipSource() override { inflateEnd(&stream_); }
-  GzipSource(const GzipSource&) = delete;
-  GzipSource& operator=(const GzipSource&) = delete;
 
  private:
   Step step(std::string_view& input, std::string& output) override {

@@ -14,8 +14,6 @@
 namespace weft::io {
 namespace {
 
-namespace fs = std::filesystem;
-
 bool has_wildcard(const fs::path& path) { return path.native().find_first_of("*?[") != std::string::npos; }
 
 bool is_present(const fs::path& path) {

@@ -12,23 +12,18 @@
 namespace weft::io {
 namespace {
 
-namespace fs = std::filesystem;
-
 std::string lower_extension(const fs::path& path) { return folded(path.extension().native()); }
 
 }  // namespace
 
 bool has_packed_name(const fs::path& path) {
-  const std::string extension = lower_extension(path);
-  return extension == ".gz" || extension == ".zst" || extension == ".zstd" || extension == ".xz" ||
-         extension == ".bz2";
+  return is_among(lower_extension(path), {".gz", ".zst", ".zstd", ".xz", ".bz2"});
 }
 
 std::optional<RawFormat> raw_format(const fs::path& path) {
   const std::string extension = lower_extension(has_packed_name(path) ? path.stem() : path);
   if (extension == ".txt") return RawFormat::text;
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".jsonlines")
-    return RawFormat::json_lines;
+  if (is_among(extension, {".jsonl", ".ndjson", ".jsonlines"})) return RawFormat::json_lines;
   if (extension == ".json") return RawFormat::json;
   if (extension == ".parquet") return RawFormat::parquet;
   if (extension == ".arrow" || extension == ".feather") return RawFormat::arrow;

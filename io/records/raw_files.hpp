@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
+
+#include "io/files.hpp"
 
 namespace weft::io {
 
@@ -14,11 +15,11 @@ enum class RawFormat : uint8_t { text, json_lines, json, parquet, arrow, csv, ts
 inline bool is_table(RawFormat format) { return format >= RawFormat::parquet; }
 
 // By the name, perhaps followed by .gz, .zst, .xz or .bz2, in any letter case. Of text, only .txt says so.
-std::optional<RawFormat> raw_format(const std::filesystem::path& path);
-bool has_packed_name(const std::filesystem::path& path);
+std::optional<RawFormat> raw_format(const fs::path& path);
+bool has_packed_name(const fs::path& path);
 
 struct RawFile {
-  std::filesystem::path path;
+  fs::path path;
   int64_t bytes = 0;
   // Changes whenever the file is written or replaced. Empty for a pipe, which can be read only once.
   std::string stamp;
@@ -31,6 +32,6 @@ struct RawFile {
 };
 
 // "-" is standard input. Refuses a file that is missing.
-RawFile examine_file(const std::filesystem::path& path);
+RawFile examine_file(const fs::path& path);
 
 }  // namespace weft::io

@@ -199,7 +199,7 @@ bool has_too_many_values(std::string_view json) {
 // What the parser cannot be left to find. It would take a zero byte for the end of the text.
 void check_before_parsing(const Record& record, std::string_view place) {
   if (!record.fault.empty()) refuse("{}: {}", place, record.fault);
-  if (record.json.find('\0') != std::string::npos) {
+  if (contains(record.json, '\0')) {
     refuse("{}: the record holds a zero byte; is the file binary, or UTF-16 with no mark? Save it as UTF-8",
            place);
   }
@@ -210,7 +210,7 @@ void check_before_parsing(const Record& record, std::string_view place) {
 
 // pandas writes NaN for a missing value.
 Json parse_values(const std::string& json, std::string_view origin, int64_t line = 1) {
-  if (json.find("NaN") == std::string::npos && json.find("Infinity") == std::string::npos) {
+  if (!contains(json, "NaN") && !contains(json, "Infinity")) {
     return Json::parse(json, origin, line);
   }
   return Json::parse(replace_non_finite(json, "null", "1e308"), origin, line);

@@ -42,6 +42,12 @@ class RecordReader {
 // JSON lines or an array of objects, perhaps packed. A .json file may also hold objects that span lines.
 std::unique_ptr<RecordReader> read_records(const RawFile& file, ByteSourcePointer source);
 
+// Parquet, Arrow, CSV or TSV. Parquet's other columns are not decoded. Refuses, with the cure, if the module
+// in io/arrow cannot be loaded.
+std::unique_ptr<RecordReader> read_table(const RawFile& file,
+                                         std::function<bool(const std::string&)> wants_column,
+                                         const ByteMeter& meter);
+
 // True for JSON lines in plain UTF-8, where a reader can start anywhere.
 bool can_read_ranges(const RawFile& file);
 // The lines that begin in bytes [begin, end).

@@ -30,8 +30,7 @@ std::string without_control_bytes(std::string text) {
 
 void Remarks::add(Entry entry) {
   auto same = std::ranges::find(entries_, entry.what, &Entry::what);
-  if (same == entries_.end() && entries_.size() >= kMostRemarks &&
-      entry.what.find("key \"") != std::string::npos) {
+  if (same == entries_.end() && entries_.size() >= kMostRemarks && contains(entry.what, "key \"")) {
     entry.what = "further keys are not used, each counted";
     same = std::ranges::find(entries_, entry.what, &Entry::what);
   }

@@ -1,4 +1,5 @@
-#include "io/records/tables.hpp"
+// The rows of Parquet, Arrow, CSV and TSV files as records, through the module in io/arrow.
+#include "io/records/records.hpp"
 
 #include <dlfcn.h>
 
@@ -20,9 +21,9 @@ struct ArrowModule {
 // It lies beside the program in a build, and in lib/weft once installed.
 ArrowModule load_arrow_module() {
   std::error_code unknown;
-  const std::filesystem::path folder = std::filesystem::read_symlink("/proc/self/exe", unknown).parent_path();
+  const fs::path folder = fs::read_symlink("/proc/self/exe", unknown).parent_path();
   for (const auto& path : {folder / "libweft_arrow.so", folder / "../lib/weft/libweft_arrow.so"}) {
-    if (!std::filesystem::exists(path, unknown)) continue;
+    if (!fs::exists(path, unknown)) continue;
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     void* entry = library != nullptr ? dlsym(library, "weft_open_table_v1") : nullptr;
     if (entry == nullptr) return {.problem = fmt::format("they cannot be loaded ({})", dlerror())};

@@ -1,6 +1,5 @@
 // Reading safetensors files: an 8-byte length, a JSON header of that length, then the tensors' bytes.
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "base/error.hpp"
@@ -8,10 +7,8 @@
 #include "base/strings.hpp"
 #include "io/files.hpp"
 #include "io/safetensors/safetensors.hpp"
-#include "io/safetensors/safetensors_format.hpp"
 
 namespace weft::io {
-namespace fs = std::filesystem;
 namespace {
 
 constexpr int64_t kHeaderLimitBytes = 100'000'000;  // The format's own limit.
@@ -26,9 +23,8 @@ struct StoredTensor {
 };
 
 void refuse_impostor(const InputFile& file) {
-  std::string start(std::min<int64_t>(file.size(), 64), '\0');
-  file.read(0, start.data(), std::ssize(start));
-  if (start.starts_with("version ") && start.find("git-lfs") != std::string::npos) {
+  const std::string start = file.read_up_to(0, 64);
+  if (start.starts_with("version ") && contains(start, "git-lfs")) {
     refuse("{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder",
            file.path().string());
   }
@@ -50,9 +46,7 @@ std::string read_header_text(const InputFile& file) {
     refuse("{} is truncated: it ends inside its header of {} bytes; download it again", file.path().string(),
            length);
   }
-  std::string text(length, '\0');
-  file.read(kLengthBytes, text.data(), std::ssize(text));
-  return text;
+  return file.read_up_to(kLengthBytes, static_cast<int64_t>(length));
 }
 
 std::vector<int64_t> parse_shape(const Json& list) {

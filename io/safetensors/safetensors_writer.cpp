@@ -8,15 +8,14 @@
 #include "base/json.hpp"
 #include "io/files.hpp"
 #include "io/safetensors/safetensors.hpp"
-#include "io/safetensors/safetensors_format.hpp"
 
 namespace weft::io {
-namespace fs = std::filesystem;
 namespace {
 
 using Shard = std::vector<TensorInfo>;
 
-std::vector<Shard> plan_shards(const std::vector<TensorInfo>& tensors, DType dtype, int64_t shard_bytes) {
+std::vector<Shard> group_into_shards(const std::vector<TensorInfo>& tensors, DType dtype,
+                                     int64_t shard_bytes) {
   std::vector<Shard> shards(1);
   int64_t filled = 0;
   for (const TensorInfo& tensor : tensors) {
@@ -116,7 +115,7 @@ std::vector<fs::path> write_safetensors(const fs::path& folder, const TensorSour
                                         const std::vector<TensorInfo>& tensors, DType dtype,
                                         int64_t shard_bytes) {
   make_folders(folder);
-  const std::vector<Shard> shards = plan_shards(tensors, dtype, shard_bytes);
+  const std::vector<Shard> shards = group_into_shards(tensors, dtype, shard_bytes);
   const bool sharded = shards.size() > 1;
   std::vector<fs::path> paths;
   std::deque<AtomicFile> files;

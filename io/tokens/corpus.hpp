@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "io/tokens/token_info.hpp"
 
 namespace weft::io {
 
@@ -39,21 +39,30 @@ class Corpus {
   // size, with their marks. Refuses damage and ids outside the vocabulary.
   virtual void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const = 0;
 
+  // What the token file records of its making, if anything.
+  const std::optional<TokenFileInfo>& info() const { return info_; }
   // Then each document is one conversation.
-  virtual bool holds_conversations() const { return false; }
-  virtual std::optional<int32_t> end_of_turn() const { return {}; }
+  bool holds_conversations() const { return info_ && info_->conversations; }
+  std::optional<int32_t> end_of_turn() const { return info_ ? info_->end_of_turn : std::nullopt; }
   // The text of the template that the conversations were encoded with, if it is known.
-  virtual std::string chat_template() const { return {}; }
+  std::string chat_template() const { return info_ ? info_->chat_template : ""; }
+
   // For people, a line each: what of the data is not trained on, or is doubtful.
-  virtual std::vector<std::string> remarks() const { return {}; }
+  const std::vector<std::string>& remarks() const { return remarks_; }
+  void add_remark(std::string remark) { remarks_.push_back(std::move(remark)); }
   // A document's index before any were filtered out.
   virtual int64_t unfiltered_index(int64_t index) const { return index; }
   // Whether these are ids that the first release cached; see CorpusOptions.
-  virtual bool has_first_rules() const { return false; }
+  bool has_first_rules() const { return has_first_rules_; }
   // Adds what `weft inspect` shows, without scanning.
   virtual void add_facts(Json& facts) const {
     facts.set("tokens", token_count()).set("documents", document_count());
   }
+
+ protected:
+  std::optional<TokenFileInfo> info_;
+  std::vector<std::string> remarks_;
+  bool has_first_rules_ = false;
 };
 
 }  // namespace weft::io

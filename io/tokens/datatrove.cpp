@@ -1,6 +1,4 @@
-#include "io/tokens/datatrove.hpp"
-
-#include <charconv>
+#include "io/tokens/formats.hpp"
 
 #include "base/error.hpp"
 #include "base/json.hpp"
@@ -15,16 +13,13 @@ struct DatatroveMetadata {
   std::optional<int64_t> tokens;
 };
 
-DatatroveMetadata read_datatrove_metadata(const std::filesystem::path& path) {
+DatatroveMetadata read_datatrove_metadata(const fs::path& path) {
   constexpr int64_t kMetadataLimitBytes = 1 << 20;
   DatatroveMetadata metadata;
   if (!is_file(path)) return metadata;
   const std::string text = read_text(path, kMetadataLimitBytes);
-  const auto line_at = [&](size_t at) {
-    const std::string line = text.substr(at, text.find('\n', at) - at);
-    return line.substr(0, line.find_last_not_of(" \r") + 1);
-  };
-  metadata.tokenizer = line_at(0);
+  std::string_view lines = text;
+  metadata.tokenizer = take_line(lines);
   if (const size_t bar = metadata.tokenizer.rfind('|'); bar != std::string::npos) {
     const std::string width = metadata.tokenizer.substr(bar + 1);
     if (!width.empty() && width != "2" && width != "4") {
@@ -34,24 +29,18 @@ DatatroveMetadata read_datatrove_metadata(const std::filesystem::path& path) {
     metadata.width = width == "4" ? 4 : 2;
     metadata.tokenizer.resize(bar);
   }
-  const size_t line_end = text.find('\n');
-  const std::string count = line_end == std::string::npos ? "" : line_at(line_end + 1);
+  const std::string_view count = take_line(lines);
   if (count.empty()) return metadata;
-  int64_t tokens = 0;
-  const auto [end, error] = std::from_chars(count.data(), count.data() + count.size(), tokens);
-  if (error != std::errc() || end != count.data() + count.size()) {
-    refuse("{} is damaged: its second line must be the token count", path.string());
-  }
-  metadata.tokens = tokens;
+  metadata.tokens = parse_number<int64_t>(count);
+  if (!metadata.tokens) refuse("{} is damaged: its second line must be the token count", path.string());
   return metadata;
 }
 
-class DatatroveShard final : public TokenShard {
+class DatatroveShard final : public PlainShard {
  public:
-  DatatroveShard(const std::filesystem::path& path, int64_t vocab_size, std::optional<int32_t> delimiter)
-      : TokenShard(path.string(), vocab_size),
-        metadata_(read_datatrove_metadata(with_suffix(path, ".metadata"))),
-        index_path_(with_suffix(path, ".index").string()) {
+  DatatroveShard(const fs::path& path, int64_t vocab_size, std::optional<int32_t> delimiter)
+      : PlainShard(path, vocab_size, {.delimiter = delimiter}),
+        metadata_(read_datatrove_metadata(with_suffix(path, ".metadata"))) {
     const MappedFile file = map(path);
     tokens_ = {file.data(), file.size() / metadata_.width, metadata_.width};
     if (file.size() % tokens_.width != 0) {
@@ -59,23 +48,17 @@ class DatatroveShard final : public TokenShard {
              tokens_.width);
     }
     if (metadata_.tokens) check_count(*metadata_.tokens, name() + ".metadata");
-    if (is_file(index_path_)) {
-      open_index();
-    } else {
-      delimited_ = std::make_unique<DelimitedDocuments>(tokens_, DelimitedDocuments::Rule{delimiter});
-    }
+    if (is_file(with_suffix(path, ".index"))) open_index();
     open_loss_mask(with_suffix(path, ".loss"));
   }
 
   std::string_view format() const override { return "datatrove"; }
-  bool has_index() const override { return !delimited_; }
-  int64_t token_count() const override { return tokens_.count; }
   int64_t document_count() const override {
-    return delimited_ ? std::ssize(delimited_->starts()) - 1 : index_.size() / 8;
+    return has_index() ? index_.size() / 8 : PlainShard::document_count();
   }
 
   int64_t document_start(int64_t index) const override {
-    if (delimited_) return delimited_->starts().at(index);
+    if (!has_index()) return PlainShard::document_start(index);
     WEFT_ASSERT(index >= 0 && index <= document_count());
     const uint64_t start = index == 0 ? 0 : load_unaligned<uint64_t>(index_.data(), index - 1);
     if (start > static_cast<uint64_t>(tokens_.count)) {
@@ -85,23 +68,14 @@ class DatatroveShard final : public TokenShard {
     return static_cast<int64_t>(start);
   }
 
-  void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
-    WEFT_ASSERT(begin >= 0 && begin + std::ssize(ids) <= token_count() && ids.size() == marks.size());
-    if (!delimited_) mark_indexed_documents(begin, marks, index_path_);
-    for (int64_t i = 0; i < std::ssize(ids); ++i) {
-      ids[i] = checked_id(tokens_[begin + i], begin + i);
-      if (delimited_) marks[i] = delimited_->starts_at(begin + i) ? kStartsDocument : 0;
-    }
-    apply_loss_mask(begin, marks);
-  }
-
   void add_facts(Json& facts) const override {
-    TokenShard::add_facts(facts);
+    PlainShard::add_facts(facts);
     if (!metadata_.tokenizer.empty()) facts.set("tokenizer", metadata_.tokenizer);
   }
 
  private:
   void open_index() {
+    index_path_ = name() + ".index";
     index_ = map(index_path_);
     if (index_.size() % 8 != 0) {
       refuse("{} is truncated: {} cannot be whole entries of 8 bytes", index_path_,
@@ -122,15 +96,12 @@ class DatatroveShard final : public TokenShard {
   }
 
   DatatroveMetadata metadata_;
-  std::string index_path_;
-  PlainTokens tokens_;
   MappedFile index_;
-  std::unique_ptr<DelimitedDocuments> delimited_;  // Null if there is an index.
 };
 
 }  // namespace
 
-std::unique_ptr<TokenShard> open_datatrove(const std::filesystem::path& path, int64_t vocab_size,
+std::unique_ptr<TokenShard> open_datatrove(const fs::path& path, int64_t vocab_size,
                                            std::optional<int32_t> delimiter) {
   return std::make_unique<DatatroveShard>(path, vocab_size, delimiter);
 }

@@ -10,7 +10,6 @@
 #include <map>
 #include <mutex>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "base/error.hpp"
@@ -30,7 +29,7 @@ struct FileStamp {
   }
 };
 
-std::optional<FileStamp> stamp_of(const std::filesystem::path& path) {
+std::optional<FileStamp> stamp_of(const fs::path& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) return {};
   return FileStamp{status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
@@ -43,8 +42,7 @@ std::string present_name(const MappedFile& mapping) {
   const auto start = reinterpret_cast<uintptr_t>(mapping.data());
   const int64_t page = ::sysconf(_SC_PAGESIZE), bytes = (mapping.size() + page - 1) / page * page;
   std::error_code unknown;
-  return std::filesystem::read_symlink(fmt::format("/proc/self/map_files/{:x}-{:x}", start, start + bytes),
-                                       unknown);
+  return fs::read_symlink(fmt::format("/proc/self/map_files/{:x}-{:x}", start, start + bytes), unknown);
 }
 
 // For a mapped file that has left its path: a mapping shows what is written under any name. Nothing if the
@@ -62,7 +60,7 @@ std::optional<std::string> change_elsewhere(const MappedFile& mapping, const Fil
 }
 
 // All of a file up to 16 MiB, and otherwise evenly spread blocks.
-bool looks_the_same(const MappedFile& mapping, const std::filesystem::path& path) try {
+bool looks_the_same(const MappedFile& mapping, const fs::path& path) try {
   constexpr int64_t kBlocks = 256, kBlockBytes = 64 << 10;
   const InputFile file(path);
   if (file.size() != mapping.size()) return false;
@@ -80,7 +78,7 @@ bool looks_the_same(const MappedFile& mapping, const std::filesystem::path& path
 }  // namespace
 
 struct TokenFileWatch::Record {
-  std::filesystem::path path;
+  fs::path path;
   std::optional<FileStamp> stamp;
   FileStamp mapped;                         // Differs from `stamp` once an equal file has taken the path.
   std::weak_ptr<const MappedFile> mapping;  // Files past kMostMappedShards are mapped anew for each read.
@@ -93,7 +91,7 @@ struct TokenFileWatch::State {
 
   // The handler takes this, so nobody may read a mapping while holding it.
   std::mutex mutex;
-  std::map<std::filesystem::path, std::shared_ptr<Record>> by_path;
+  std::map<fs::path, std::shared_ptr<Record>> by_path;
   std::vector<Record*> all, read;
   struct sigaction earlier_action{};
 
@@ -180,7 +178,7 @@ TokenFileWatch::~TokenFileWatch() {
 
 std::string TokenFileWatch::find_change(size_t others) { return state_->find_change(others); }
 
-WatchedFile::WatchedFile(const std::filesystem::path& path) {
+WatchedFile::WatchedFile(const fs::path& path) {
   TokenFileWatch::State* watch = TokenFileWatch::State::current;
   if (watch == nullptr) {
     mapping_ = std::make_shared<const MappedFile>(path);

@@ -2,7 +2,6 @@
 // raises SIGBUS where the file has become shorter.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -17,8 +16,6 @@ class TokenFileWatch {
  public:
   TokenFileWatch();
   ~TokenFileWatch();
-  TokenFileWatch(const TokenFileWatch&) = delete;
-  TokenFileWatch& operator=(const TokenFileWatch&) = delete;
 
   // "a.bin was truncated", or nothing. It looks at the files that were read since the last call, and in turn
   // at so many `others`. A finding stays.
@@ -34,7 +31,7 @@ class TokenFileWatch {
 // A mapped token file. Under a watch, all who open one path share a mapping, which saves address space.
 class WatchedFile {
  public:
-  explicit WatchedFile(const std::filesystem::path& path);
+  explicit WatchedFile(const fs::path& path);
 
   const MappedFile& mapping() const { return *mapping_; }
   // Call it before each read, from any thread.

@@ -1,4 +1,4 @@
-#include "io/tokens/internevo.hpp"
+#include "io/tokens/formats.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -10,7 +10,7 @@
 namespace weft::io {
 namespace {
 
-// Walks the ids in one line. Every window rereads its lines, so this builds no JSON value, and passes over
+// Walks the ids in one line. Every sequence rereads its lines, so this builds no JSON value, and passes over
 // the other keys without checking them.
 class TokensLine {
  public:
@@ -70,13 +70,12 @@ class TokensLine {
 
 class InternEvoShard final : public TokenShard {
  public:
-  InternEvoShard(const std::filesystem::path& path, int64_t vocab_size)
-      : TokenShard(path.string(), vocab_size),
-        table_path_(with_suffix(path, ".meta").string()),
+  InternEvoShard(const fs::path& path, int64_t vocab_size)
+      : TokenShard(path.string(), vocab_size, with_suffix(path, ".meta")),
         text_(map(path)),
-        table_(map(table_path_).bytes(), table_path_) {
+        table_(map(index_path_).bytes(), index_path_) {
     if (table_.rows() > 0 && table_.columns() < 2)
-      refuse("{} must have the shape [documents, 2]", table_path_);
+      refuse("{} must have the shape [documents, 2]", index_path_);
     add_up_table();
     check_end();
   }
@@ -95,8 +94,6 @@ class InternEvoShard final : public TokenShard {
 
   void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
     const int64_t end = begin + std::ssize(ids);
-    WEFT_ASSERT(begin >= 0 && end <= token_count() && ids.size() == marks.size());
-    if (ids.empty()) return;
     int64_t document = document_at(begin);
     for (int64_t position = document_start(document); position < end; ++document) {
       const int64_t start = position;
@@ -133,7 +130,7 @@ class InternEvoShard final : public TokenShard {
         refuse(
             "{} puts the {} tokens of line {} at bytes {} to {}, but {} has {} bytes; one is truncated or "
             "damaged, or they are not a pair",
-            table_path_, length(document), document + 1, first, next, name(), text_.size());
+            index_path_, length(document), document + 1, first, next, name(), text_.size());
       }
       tokens_ += length(document);
       note_progress();
@@ -148,7 +145,7 @@ class InternEvoShard final : public TokenShard {
     }
     if (text_.bytes().find_first_not_of(" \t\r\n", described) != std::string_view::npos) {
       refuse("{} has more lines than the {} that {} describes; they are not a pair", name(), table_.rows(),
-             table_path_);
+             index_path_);
     }
   }
 
@@ -162,15 +159,14 @@ class InternEvoShard final : public TokenShard {
       refuse(
           "{}, line {} (from byte {}, by {}) is truncated or damaged: it must be a JSON object with an "
           "array of integers called \"tokens\"",
-          name(), document + 1, offset(document), table_path_);
+          name(), document + 1, offset(document), index_path_);
     }
     if (count != length(document)) {
       refuse("{}, line {} has {} tokens but {} describes {}; they are not a pair", name(), document + 1,
-             count, table_path_, length(document));
+             count, index_path_, length(document));
     }
   }
 
-  std::string table_path_;
   MappedFile text_;
   NpyTable table_;
   int64_t tokens_ = 0;
@@ -179,7 +175,7 @@ class InternEvoShard final : public TokenShard {
 
 }  // namespace
 
-std::unique_ptr<TokenShard> open_internevo(const std::filesystem::path& path, int64_t vocab_size) {
+std::unique_ptr<TokenShard> open_internevo(const fs::path& path, int64_t vocab_size) {
   return std::make_unique<InternEvoShard>(path, vocab_size);
 }
 

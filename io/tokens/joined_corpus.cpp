@@ -14,13 +14,14 @@ class JoinedCorpus final : public Corpus {
  public:
   JoinedCorpus(std::string name, std::vector<std::string> remarks, int64_t count, ShardOpener open,
                const std::function<void(TokenShard&)>& check, int64_t most_mapped)
-      : name_(std::move(name)), remarks_(std::move(remarks)), open_(std::move(open)) {
+      : name_(std::move(name)), open_(std::move(open)) {
+    remarks_ = std::move(remarks);
     WEFT_ASSERT(count > 0 && most_mapped > 0);
     int64_t remarked = 0;
     for (int64_t index = 0; index < count; ++index) {
       std::shared_ptr<TokenShard> opened = open_(index, token_starts_.back() > 0);
       check(*opened);
-      if (const std::vector<std::string> said = opened->remarks(); !said.empty() && remarked++ == 0) {
+      if (const std::vector<std::string>& said = opened->remarks(); !said.empty() && remarked++ == 0) {
         remarks_.insert(remarks_.end(), said.begin(), said.end());
       }
       token_starts_.push_back(token_starts_.back() + opened->token_count());
@@ -30,6 +31,7 @@ class JoinedCorpus final : public Corpus {
       note_progress();
     }
     if (remarked > 1) remarks_.push_back(fmt::format("likewise {}", count_of(remarked - 1, "more file")));
+    info_ = first().info();
   }
 
   int64_t token_count() const override { return token_starts_.back(); }
@@ -74,11 +76,6 @@ class JoinedCorpus final : public Corpus {
     blank_if_changed(ids, marks);  // A shard could not be opened again.
   }
 
-  bool holds_conversations() const override { return first().holds_conversations(); }
-  std::optional<int32_t> end_of_turn() const override { return first().end_of_turn(); }
-  std::string chat_template() const override { return first().chat_template(); }
-  std::vector<std::string> remarks() const override { return remarks_; }
-
   void add_facts(Json& facts) const override {
     first().add_facts(facts);
     facts.set("tokens", token_count()).set("files", shard_count());
@@ -117,7 +114,6 @@ class JoinedCorpus final : public Corpus {
   }
 
   std::string name_;
-  std::vector<std::string> remarks_;
   ShardOpener open_;
   std::vector<std::shared_ptr<const TokenShard>> mapped_;
   bool has_index_ = true;

@@ -1,4 +1,4 @@
-#include "io/tokens/llmc.hpp"
+#include "io/tokens/formats.hpp"
 
 #include <algorithm>
 
@@ -39,43 +39,22 @@ PlainTokens llmc_tokens(const MappedFile& file, const std::string& name) {
   return {file.data() + kLlmcHeaderBytes, bytes / kind->width, kind->width};
 }
 
-class LlmcShard final : public TokenShard {
+class LlmcShard final : public PlainShard {
  public:
-  LlmcShard(const std::filesystem::path& path, int64_t vocab_size, DelimitedDocuments::Rule rule)
-      : TokenShard(path.string(), vocab_size),
-        tokens_(llmc_tokens(map(path), name())),
-        documents_(tokens_, rule) {}
-
-  std::string_view format() const override { return "llm.c"; }
-  bool has_index() const override { return false; }
-  int64_t token_count() const override { return tokens_.count; }
-  int64_t document_count() const override { return std::ssize(documents_.starts()) - 1; }
-  int64_t document_start(int64_t index) const override { return documents_.starts().at(index); }
-
-  void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
-    WEFT_ASSERT(begin >= 0 && begin + std::ssize(ids) <= token_count() && ids.size() == marks.size());
-    for (int64_t i = 0; i < std::ssize(ids); ++i) {
-      ids[i] = checked_id(tokens_[begin + i], begin + i);
-      marks[i] = documents_.starts_at(begin + i) ? kStartsDocument : 0;
-    }
+  LlmcShard(const fs::path& path, int64_t vocab_size, Rule rule) : PlainShard(path, vocab_size, rule) {
+    tokens_ = llmc_tokens(map(path), name());
   }
-
- private:
-  PlainTokens tokens_;
-  DelimitedDocuments documents_;
+  std::string_view format() const override { return "llm.c"; }
 };
 
 }  // namespace
 
-bool has_llmc_magic(const std::filesystem::path& path) {
-  const InputFile file(path);
-  std::string magic(std::min<int64_t>(file.size(), 4), '\0');
-  file.read(0, magic.data(), std::ssize(magic));
+bool has_llmc_magic(const fs::path& path) {
+  const std::string magic = InputFile(path).read_up_to(0, 4);
   return llmc_kind(magic.data(), std::ssize(magic)) != nullptr;
 }
 
-std::optional<int32_t> llmc_delimiter(const std::filesystem::path& path,
-                                      std::optional<int32_t> model_end_token) {
+std::optional<int32_t> llmc_delimiter(const fs::path& path, std::optional<int32_t> model_end_token) {
   constexpr int32_t kGpt2EndOfText = 50256, kLlama3BeginOfText = 128000, kLlama3Vocabulary = 128256;
   const WatchedFile file(path);
   const PlainTokens tokens = llmc_tokens(file.mapping(), path.string());
@@ -86,11 +65,11 @@ std::optional<int32_t> llmc_delimiter(const std::filesystem::path& path,
   return is_llama3 ? kLlama3BeginOfText : *model_end_token;
 }
 
-std::unique_ptr<TokenShard> open_llmc(const std::filesystem::path& path, int64_t vocab_size,
+std::unique_ptr<TokenShard> open_llmc(const fs::path& path, int64_t vocab_size,
                                       std::optional<int32_t> delimiter, bool continues) {
   return std::make_unique<LlmcShard>(
       path, vocab_size,
-      DelimitedDocuments::Rule{.delimiter = delimiter, .delimiter_leads = true, .continues = continues});
+      PlainShard::Rule{.delimiter = delimiter, .delimiter_leads = true, .continues = continues});
 }
 
 }  // namespace weft::io

@@ -1,6 +1,6 @@
 // Reading Megatron-LM's token files. The index is a header, then N sequence lengths (i32, in
 // tokens), N sequence starts (i64, in bytes), D document bounds (i64, in sequences) and perhaps N modes (i8).
-#include "io/tokens/megatron.hpp"
+#include "io/tokens/formats.hpp"
 
 #include <algorithm>
 
@@ -9,8 +9,6 @@
 
 namespace weft::io {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr std::string_view kMagic{"MMIDIDX\0\0", 9};
 constexpr uint64_t kVersion = 1;
@@ -36,8 +34,7 @@ constexpr TokenType kTokenTypes[] = {token_type<uint8_t>(1), token_type<int8_t>(
 class MegatronShard final : public TokenShard {
  public:
   MegatronShard(const fs::path& prefix, int64_t vocab_size, std::string name)
-      : TokenShard(std::move(name), vocab_size),
-        index_path_(with_suffix(prefix, ".idx").string()),
+      : TokenShard(std::move(name), vocab_size, with_suffix(prefix, ".idx")),
         tokens_path_(with_suffix(prefix, ".bin").string()),
         index_(map(index_path_)),
         tokens_(map(tokens_path_)) {
@@ -49,15 +46,11 @@ class MegatronShard final : public TokenShard {
       refuse("{} is missing; it marks the answers in {}, so copy it too", mask.string(), tokens_path_);
     }
     open_loss_mask(mask);
-    lacks_info_ = !info_ && is_file(mask);
-  }
-
-  std::vector<std::string> remarks() const override {
-    if (!lacks_info_) return TokenShard::remarks();
-    return {
-        fmt::format("warning: {} has a .loss file but no .info, so it is cut into windows as plain text; if "
-                    "it holds conversations, copy its .info too",
-                    tokens_path_)};
+    if (info_ || !is_file(mask)) return;
+    add_remark(fmt::format(
+        "warning: {} has a .loss file but no .info, so it is cut into sequences as plain text; if "
+        "it holds conversations, copy its .info too",
+        tokens_path_));
   }
 
   std::string_view format() const override { return "Megatron"; }
@@ -70,11 +63,8 @@ class MegatronShard final : public TokenShard {
 
   void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
     const int64_t end = begin + std::ssize(ids);
-    WEFT_ASSERT(begin >= 0 && end <= token_count() && ids.size() == marks.size());
-    if (ids.empty()) return;
     check_sequences(begin, end);
-    mark_indexed_documents(begin, marks, index_path_);
-    apply_loss_mask(begin, marks);
+    mark_indexed_documents(begin, marks);
     for (int64_t position = begin; position < end; ++position) {
       ids[position - begin] = checked_id(type_.at(tokens_.data(), position), position);
     }
@@ -163,10 +153,9 @@ class MegatronShard final : public TokenShard {
     return sequence;
   }
 
-  std::string index_path_, tokens_path_;
+  std::string tokens_path_;
   MappedFile index_, tokens_;
   TokenType type_{};
-  bool lacks_info_ = false;
   int64_t sequences_ = 0;
   int64_t documents_ = 0;
   const char* lengths_ = nullptr;

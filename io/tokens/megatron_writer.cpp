@@ -7,12 +7,9 @@
 
 #include "base/activity.hpp"
 #include "base/error.hpp"
-#include "io/tokens/megatron.hpp"
 
 namespace weft::io {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr size_t kWriterBlockBytes = 1 << 20;
 
@@ -50,19 +47,12 @@ void pack_tokens(std::span<const int32_t> ids, int32_t largest_id, std::string& 
 
 MegatronWriter::MegatronWriter(fs::path prefix, int32_t largest_id, int32_t longest_sequence)
     : prefix_(std::move(prefix)),
-      largest_id_(largest_id),
       longest_sequence_(longest_sequence),
       width_(token_width(largest_id)),
       tokens_(with_suffix(prefix_, ".bin")),
       lengths_out_(lengths_path(prefix_), OutputFile::Mode::replace),
       lengths_in_(lengths_out_.path()) {
   fs::remove(lengths_out_.path());
-}
-
-void MegatronWriter::append(std::span<const int32_t> ids) {
-  pack_tokens(ids, largest_id_, token_buffer_);
-  document_tokens_ += std::ssize(ids);
-  flush_block(token_buffer_, tokens_);
 }
 
 void MegatronWriter::append_packed(std::string_view bytes) {
@@ -83,8 +73,8 @@ void MegatronWriter::end_document() {
   flush_block(length_buffer_, lengths_out_);
 }
 
-AtomicFile& MegatronWriter::add_companion(std::string_view suffix) {
-  return *companions_.emplace_back(std::make_unique<AtomicFile>(with_suffix(prefix_, suffix)));
+AtomicFile& MegatronWriter::add_sidecar(std::string_view suffix) {
+  return *sidecars_.emplace_back(std::make_unique<AtomicFile>(with_suffix(prefix_, suffix)));
 }
 
 void MegatronWriter::write_index(AtomicFile& index) {
@@ -127,7 +117,7 @@ void MegatronWriter::commit(const std::vector<std::string>& outdated) {
   WEFT_ASSERT(document_tokens_ == 0);
   flush_block(token_buffer_, tokens_, 0);
   tokens_.close();
-  for (const auto& companion : companions_) companion->close();
+  for (const auto& sidecar : sidecars_) sidecar->close();
   const fs::path index_path = with_suffix(prefix_, ".idx");
   AtomicFile index(index_path);
   write_index(index);
@@ -137,7 +127,7 @@ void MegatronWriter::commit(const std::vector<std::string>& outdated) {
   fs::remove(index_path);
   for (const std::string& suffix : outdated) fs::remove(with_suffix(prefix_, suffix));
   tokens_.commit();
-  for (const auto& companion : companions_) companion->commit();
+  for (const auto& sidecar : sidecars_) sidecar->commit();
   index.commit();
 }
 

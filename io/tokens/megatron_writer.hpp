@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,27 +22,24 @@ class MegatronWriter {
   static constexpr int32_t kLongestSequence = 1 << 30;
 
   // A longer document than `longest_sequence` takes several sequences, since the index has 32-bit lengths.
-  MegatronWriter(std::filesystem::path prefix, int32_t largest_id,
-                 int32_t longest_sequence = kLongestSequence);
+  MegatronWriter(fs::path prefix, int32_t largest_id, int32_t longest_sequence = kLongestSequence);
 
-  // More of the current document.
-  void append(std::span<const int32_t> ids);
+  // More of the current document, from pack_tokens.
   void append_packed(std::string_view bytes);
   void end_document();
   // A file that is no use without the tokens, such as PREFIX.loss. commit() puts it in place.
-  AtomicFile& add_companion(std::string_view suffix);
-  // Every document must have been ended. An older file's companions with the `outdated` suffixes are removed.
+  AtomicFile& add_sidecar(std::string_view suffix);
+  // Every document must have been ended. An older file's sidecars with the `outdated` suffixes are removed.
   void commit(const std::vector<std::string>& outdated = {});
 
  private:
   void write_index(AtomicFile& index);
 
-  std::filesystem::path prefix_;
-  int32_t largest_id_;
+  fs::path prefix_;
   int32_t longest_sequence_;
   int width_;
   AtomicFile tokens_;
-  std::vector<std::unique_ptr<AtomicFile>> companions_;
+  std::vector<std::unique_ptr<AtomicFile>> sidecars_;
   // The sequences' lengths wait in a file with no name, since the index begins with their count.
   OutputFile lengths_out_;
   InputFile lengths_in_;

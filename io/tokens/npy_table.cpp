@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "io/tokens/token_shard.hpp"
 
 namespace weft::io {
@@ -52,10 +53,10 @@ NpyTable::NpyTable(std::string_view bytes, std::string_view origin) {
   const std::string header = plain_npy_header(bytes.substr(0, length));
   bytes.remove_prefix(length);
 
-  const auto says = [&](std::string_view entry) { return header.find(entry) != std::string::npos; };
-  width_ = says("'descr':'<i8'") ? 8 : 4;
-  if (width_ == 4 && !says("'descr':'<i4'")) refuse("{} must hold values of type <i4 or <i8", origin);
-  by_columns_ = says("'fortran_order':True");
+  width_ = contains(header, "'descr':'<i8'") ? 8 : 4;
+  if (width_ == 4 && !contains(header, "'descr':'<i4'"))
+    refuse("{} must hold values of type <i4 or <i8", origin);
+  by_columns_ = contains(header, "'fortran_order':True");
   const std::vector<int64_t> shape = npy_shape(header);
   if (shape.size() == 2 && shape[1] > 0) {
     rows_ = shape[0];

@@ -28,9 +28,8 @@ std::string format_token_info(const TokenFileInfo& info) {
   return json.dump(2) + "\n";
 }
 
-std::optional<TokenFileInfo> read_token_info(const std::filesystem::path& path) {
-  std::error_code absent;
-  if (!std::filesystem::is_regular_file(path, absent)) return {};
+std::optional<TokenFileInfo> read_token_info(const fs::path& path) {
+  if (!is_file(path)) return {};
   const std::string text = read_text(path, kInfoLimitBytes);
   if (text.find("\"format_version\"") == std::string::npos) return {};
   const Json json = Json::parse(text, path.string());

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
+
+#include "io/files.hpp"
 
 namespace weft::io {
 
@@ -20,6 +21,6 @@ struct TokenFileInfo {
 
 std::string format_token_info(const TokenFileInfo& info);
 // `path` is PREFIX.info. Nothing if it is absent, or is some other program's file.
-std::optional<TokenFileInfo> read_token_info(const std::filesystem::path& path);
+std::optional<TokenFileInfo> read_token_info(const fs::path& path);
 
 }  // namespace weft::io

@@ -9,19 +9,16 @@
 
 namespace weft::io {
 
-bool is_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
-}
-
 void blank_if_changed(std::span<int32_t> ids, std::span<uint8_t> marks) {
   if (!token_files_have_changed()) throw;
   std::ranges::fill(ids, 0);
   std::ranges::fill(marks, kNoLoss);
 }
 
-TokenShard::TokenShard(std::string name, int64_t vocab_size)
-    : name_(std::move(name)), vocab_size_(std::min<int64_t>(vocab_size, INT32_MAX)) {}
+TokenShard::TokenShard(std::string name, int64_t vocab_size, std::string index_path)
+    : index_path_(std::move(index_path)),
+      name_(std::move(name)),
+      vocab_size_(std::min<int64_t>(vocab_size, INT32_MAX)) {}
 
 std::string TokenShard::description() const {
   std::string tokens = fmt::format("{}: {}", name_, count_of(token_count(), "token"));
@@ -38,7 +35,11 @@ std::string TokenShard::identity() const {
 
 void TokenShard::read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const try {
   for (const WatchedFile& file : files_) file.note_read();
-  read_tokens(begin, ids, marks);
+  WEFT_ASSERT(begin >= 0 && begin + std::ssize(ids) <= token_count() && ids.size() == marks.size());
+  if (!ids.empty()) read_tokens(begin, ids, marks);
+  for (int64_t i = 0; loss_mask_.size() > 0 && i < std::ssize(marks); ++i) {
+    if (loss_mask_.data()[begin + i] == 0) marks[i] |= kNoLoss;
+  }
 } catch (const std::exception&) {
   blank_if_changed(ids, marks);
 }
@@ -67,9 +68,9 @@ void TokenShard::add_samples(Digest& digest, int64_t blocks) const {
   }
 }
 
-MappedFile TokenShard::map(const std::filesystem::path& path) { return files_.emplace_back(path).mapping(); }
+MappedFile TokenShard::map(const fs::path& path) { return files_.emplace_back(path).mapping(); }
 
-void TokenShard::open_loss_mask(const std::filesystem::path& path) {
+void TokenShard::open_loss_mask(const fs::path& path) {
   if (!is_file(path)) return;
   loss_mask_ = map(path);
   if (loss_mask_.size() != token_count()) {
@@ -78,20 +79,12 @@ void TokenShard::open_loss_mask(const std::filesystem::path& path) {
   }
 }
 
-void TokenShard::apply_loss_mask(int64_t begin, std::span<uint8_t> marks) const {
-  if (loss_mask_.size() == 0) return;
-  for (int64_t i = 0; i < std::ssize(marks); ++i) {
-    if (loss_mask_.data()[begin + i] == 0) marks[i] |= kNoLoss;
-  }
-}
-
-void TokenShard::mark_indexed_documents(int64_t begin, std::span<uint8_t> marks,
-                                        const std::string& index_path) const {
+void TokenShard::mark_indexed_documents(int64_t begin, std::span<uint8_t> marks) const {
   std::ranges::fill(marks, 0);
   for (int64_t document = document_at(begin); document < document_count(); ++document) {
     const int64_t start = document_start(document);
     if (start > document_start(document + 1)) {
-      refuse("{} is damaged: document {} ends before it begins", index_path, document);
+      refuse("{} is damaged: document {} ends before it begins", index_path_, document);
     }
     if (start >= begin + std::ssize(marks)) break;
     if (start >= begin) marks[start - begin] = kStartsDocument;
@@ -113,12 +106,20 @@ void TokenShard::refuse_id(int64_t id, int64_t position) const {
       name_, position, place, id, vocab_size_);
 }
 
-bool DelimitedDocuments::starts_at(int64_t position) const {
+void PlainShard::read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const {
+  if (has_index()) mark_indexed_documents(begin, marks);
+  for (int64_t i = 0; i < std::ssize(ids); ++i) {
+    ids[i] = checked_id(tokens_[begin + i], begin + i);
+    if (!has_index()) marks[i] = starts_at(begin + i) ? kStartsDocument : 0;
+  }
+}
+
+bool PlainShard::starts_at(int64_t position) const {
   if (position == 0 && !(rule_.continues && rule_.delimiter_leads)) return true;
   return tokens_[rule_.delimiter_leads ? position : position - 1] == rule_.delimiter;
 }
 
-const std::vector<int64_t>& DelimitedDocuments::starts() const {
+const std::vector<int64_t>& PlainShard::starts() const {
   std::call_once(scanned_, [this] {
     constexpr int64_t kTokensBetweenNotes = 1 << 20;
     for (int64_t position = 0; position < tokens_.count; ++position) {

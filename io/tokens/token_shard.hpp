@@ -10,16 +10,8 @@
 #include "io/files.hpp"
 #include "io/tokens/corpus.hpp"
 #include "io/tokens/file_watch.hpp"
-#include "io/tokens/token_info.hpp"
 
 namespace weft::io {
-
-// A prefix may hold dots, so this appends rather than replaces.
-inline std::filesystem::path with_suffix(std::filesystem::path prefix, std::string_view suffix) {
-  return prefix += suffix;
-}
-
-bool is_file(const std::filesystem::path& path);
 
 // Arrays in token files need not be aligned.
 template <class Value>
@@ -54,44 +46,37 @@ class TokenShard : public Corpus {
   std::string description() const final;
   std::string identity() const final;
   void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const final;
-  bool holds_conversations() const final { return info_ && info_->conversations; }
-  std::optional<int32_t> end_of_turn() const final { return info_ ? info_->end_of_turn : std::nullopt; }
-  std::string chat_template() const final { return info_ ? info_->chat_template : ""; }
-  std::vector<std::string> remarks() const override { return remarks_; }
   void add_facts(Json& facts) const override;
 
   virtual std::string_view format() const = 0;
   // Otherwise counting documents takes a scan.
-  virtual bool has_index() const { return true; }
+  bool has_index() const { return !index_path_.empty(); }
   const std::string& name() const { return name_; }
-  const std::optional<TokenFileInfo>& info() const { return info_; }
-  void add_remark(std::string remark) { remarks_.push_back(std::move(remark)); }
   // Adds all of each small file, and of a large one `blocks` evenly spread blocks that include both ends.
   void add_samples(Digest& digest, int64_t blocks) const;
 
  protected:
-  TokenShard(std::string name, int64_t vocab_size);
+  TokenShard(std::string name, int64_t vocab_size, std::string index_path = {});
 
+  // As `read`, of at least one token, and without the loss mask.
   virtual void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const = 0;
   // The file becomes part of the identity, in the order of the calls.
-  MappedFile map(const std::filesystem::path& path);
+  MappedFile map(const fs::path& path);
   // Maps a file of one byte a token, if there is one.
-  void open_loss_mask(const std::filesystem::path& path);
-  void apply_loss_mask(int64_t begin, std::span<uint8_t> marks) const;
-  // Sets the marks from document_start(). `index_path` is named if the documents are out of order.
-  void mark_indexed_documents(int64_t begin, std::span<uint8_t> marks, const std::string& index_path) const;
+  void open_loss_mask(const fs::path& path);
+  // Sets the marks from document_start().
+  void mark_indexed_documents(int64_t begin, std::span<uint8_t> marks) const;
   int64_t document_at(int64_t position) const;
   int32_t checked_id(int64_t id, int64_t position) const {
     if (id < 0 || id >= vocab_size_) refuse_id(id, position);
     return static_cast<int32_t>(id);
   }
 
-  std::optional<TokenFileInfo> info_;
+  std::string index_path_;  // Empty if there is no index.
 
  private:
   [[noreturn]] void refuse_id(int64_t id, int64_t position) const;
 
-  std::vector<std::string> remarks_;
   std::string name_;
   int64_t vocab_size_;
   std::vector<WatchedFile> files_;
@@ -109,8 +94,8 @@ struct PlainTokens {
   }
 };
 
-// The documents of a file with no index.
-class DelimitedDocuments {
+// A file of plain tokens. Where it has no index, a delimiter token tells its documents apart.
+class PlainShard : public TokenShard {
  public:
   struct Rule {
     std::optional<int32_t> delimiter{};
@@ -118,14 +103,22 @@ class DelimitedDocuments {
     bool continues = false;        // The file may begin inside the last document of the one before.
   };
 
-  DelimitedDocuments(PlainTokens tokens, Rule rule) : tokens_(tokens), rule_(rule) {}
+  PlainShard(const fs::path& path, int64_t vocab_size, Rule rule)
+      : TokenShard(path, vocab_size), rule_(rule) {}
 
+  int64_t token_count() const final { return tokens_.count; }
+  int64_t document_count() const override { return std::ssize(starts()) - 1; }
+  int64_t document_start(int64_t index) const override { return starts().at(index); }
+
+ protected:
+  PlainTokens tokens_;
+
+ private:
+  void read_tokens(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const final;
   bool starts_at(int64_t position) const;
   // Each document's start, then the token count. The first call scans the file.
   const std::vector<int64_t>& starts() const;
 
- private:
-  PlainTokens tokens_;
   Rule rule_;
   mutable std::once_flag scanned_;
   mutable std::vector<int64_t> starts_;

@@ -1,5 +1,6 @@
 // Json over nlohmann's parser and number printer. The tree is weft's own, because nlohmann's ordered
-// objects take quadratic time to fill, and a shard index can have a hundred thousand keys.
+// objects take quadratic time to fill, and a vocabulary can have 250,000 keys. Boost.JSON needs a newer Boost
+// than Debian 12 has by default.
 #include "base/json.hpp"
 
 #include <algorithm>

@@ -57,13 +57,13 @@ struct Dropout {
   float rate = 0;  // In [0, 1).
   uint64_t key = 0;
 
-  // A token is named by its sample's number in the step and its offset in the window. `head` is the global
+  // A token is named by its sample's number in the step and its offset in the sequence. `head` is the global
   // query head in attention, and 0 elsewhere.
   WEFT_EVERYWHERE uint64_t row_key(int32_t sample, int32_t offset, int32_t head) const {
     return subkey(subkey(key, head), static_cast<uint64_t>(sample) << 32 | static_cast<uint32_t>(offset));
   }
   WEFT_EVERYWHERE uint32_t threshold() const { return static_cast<uint32_t>(rate * 0x1p32F); }
-  // `column` is the feature, or in attention the key's offset in the window.
+  // `column` is the feature, or in attention the key's offset in the sequence.
   WEFT_EVERYWHERE bool keeps(uint64_t row, uint32_t column) const {
     return random_word(row, column) >= threshold();
   }

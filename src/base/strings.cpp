@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 #include <cctype>
 #include <cmath>
@@ -41,9 +40,28 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+std::string_view trimmed(std::string_view text, std::string_view blanks) {
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+std::string_view take_line(std::string_view& rest) {
+  const std::string_view line = rest.substr(0, rest.find('\n'));
+  rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+  return trimmed(line);
+}
+
+std::string replace_all(std::string_view text, std::string_view part, std::string_view with) {
+  std::string result;
+  for (size_t at = text.find(part); at != std::string_view::npos; at = text.find(part)) {
+    result.append(text.substr(0, at)).append(with);
+    text.remove_prefix(at + part.size());
+  }
+  return result.append(text);
+}
+
 std::string folded(std::string_view name) {
-  name.remove_prefix(std::min(name.size(), name.find_first_not_of(' ')));
-  std::string result(name.substr(0, name.find_last_not_of(' ') + 1));
+  std::string result(trimmed(name, " "));
   for (char& letter : result) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
@@ -132,6 +150,24 @@ std::string help_lines(std::string_view head, size_t indent, std::string_view te
   }
   if (!line.empty()) end_line();
   return lines;
+}
+
+std::string format_columns(std::vector<std::vector<std::string>> rows, bool markdown) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  if (markdown) {
+    std::vector<std::string>& rule = *rows.emplace(rows.begin() + 1);
+    for (const size_t width : widths) rule.emplace_back(width, '-');
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i)
+      text += fmt::format(fmt::runtime(markdown ? "| {:<{}} " : "  {:>{}}"), row[i], widths[i]);
+    text += markdown ? "|\n" : "\n";
+  }
+  return text;
 }
 
 }  // namespace weft::inline base

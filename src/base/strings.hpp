@@ -1,12 +1,35 @@
-// Wording shared by messages.
+// Plain operations on strings, and wording shared by messages.
 #pragma once
 
+#include <algorithm>
+#include <charconv>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace weft::inline base {
+
+bool contains(std::string_view text, const auto& part) { return text.find(part) != std::string_view::npos; }
+
+template <class Words = std::initializer_list<std::string_view>>
+bool is_among(std::string_view word, const Words& words) {
+  return std::ranges::find(words, word) != std::ranges::end(words);
+}
+
+// Nothing unless all of the text is a number that fits. An integer's base may follow.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text, auto... base) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base...);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+std::string_view trimmed(std::string_view text, std::string_view blanks = " \t\r");
+// Removes the first line from `rest`, and returns it trimmed.
+std::string_view take_line(std::string_view& rest);
+std::string replace_all(std::string_view text, std::string_view part, std::string_view with);
 
 // "1.5 GiB"
 std::string format_bytes(int64_t bytes);
@@ -29,5 +52,7 @@ std::string did_you_mean(std::string_view word, const std::vector<std::string>& 
                          std::string_view otherwise = {});
 // Lines of at most 100 columns: `head`, then from column `indent` on the words of `text`, without backticks.
 std::string help_lines(std::string_view head, size_t indent, std::string_view text);
+// Columns that line up: to the right, or as a Markdown table. The first row holds the headings.
+std::string format_columns(std::vector<std::vector<std::string>> rows, bool markdown = false);
 
 }  // namespace weft::inline base

@@ -3,8 +3,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "base/json.hpp"
 #include "base/strings.hpp"
 #include "cli/command.hpp"
@@ -19,21 +17,8 @@ struct Results : tools::BenchResults {
 
 using Cells = std::vector<std::string>;
 
-// The first row holds the headings.
-void print_table(std::vector<Cells> rows) {
-  if (rows.size() == 1) return;
-  std::vector<size_t> widths(rows.front().size());
-  for (const Cells& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  Cells rule;
-  for (const size_t width : widths) rule.emplace_back(width, '-');
-  rows.insert(rows.begin() + 1, rule);
-  fmt::print("\n");
-  for (const Cells& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) fmt::print("| {:<{}} ", row[i], widths[i]);
-    fmt::print("|\n");
-  }
+void print_table(const std::vector<Cells>& rows) {
+  if (rows.size() > 1) fmt::print("\n{}", format_columns(rows, /*markdown=*/true));
 }
 
 std::string giga(double rate) { return fmt::format("{:.{}f}", rate / 1e9, rate < 1e10 ? 3 : 0); }

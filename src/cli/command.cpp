@@ -3,12 +3,10 @@
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
 
-#include <charconv>
 #include <cmath>
 
 #include "base/error.hpp"
 #include "base/strings.hpp"
-#include "cli/word_advice.hpp"
 #include "options/run_file.hpp"
 #include "options/typed_path.hpp"
 
@@ -25,15 +23,14 @@ std::string usage(const Command& command) {
 }
 
 template <class Number>
-Number parse_number(const Arguments& arguments, const std::string& flag, Number value,
-                    std::string_view wanted) {
-  if (!arguments.has(flag)) return value;
+Number flag_value(const Arguments& arguments, const std::string& flag, Number fallback,
+                  std::string_view wanted) {
+  if (!arguments.has(flag)) return fallback;
   const std::string& text = arguments.flags.at(flag);
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !(value >= 0 && value < 1e18)) {
+  const std::optional<Number> value = parse_number<Number>(text);
+  if (!(value >= 0 && value < 1e18))
     refuse("--{} is \"{}\"; it must be {} of at least 0", flag, text, wanted);
-  }
-  return value;
+  return *value;
 }
 
 // Takes "--section.key=value" and "--section.key value" out of the words.
@@ -44,8 +41,7 @@ std::vector<std::string> take_overrides(std::vector<std::string>& words) {
     const std::string& word = words[i];
     if (!word.starts_with("--") || word.find('.') >= word.find('=')) {
       rest.push_back(word);
-    } else if (word.find('=') == std::string::npos && i + 1 < words.size() &&
-               !words[i + 1].starts_with("--")) {
+    } else if (!contains(word, '=') && i + 1 < words.size() && !words[i + 1].starts_with("--")) {
       overrides.push_back(word.substr(2) + "=" + words[++i]);
     } else {
       overrides.push_back(word.substr(2));
@@ -58,11 +54,11 @@ std::vector<std::string> take_overrides(std::vector<std::string>& words) {
 }  // namespace
 
 double Arguments::number(const std::string& flag, double fallback) const {
-  return parse_number(*this, flag, fallback, "a number");
+  return flag_value(*this, flag, fallback, "a number");
 }
 
 int64_t Arguments::count(const std::string& flag, int64_t fallback) const {
-  return parse_number(*this, flag, fallback, "a whole number");
+  return flag_value(*this, flag, fallback, "a whole number");
 }
 
 Arguments parse_arguments(const Command& command, const std::vector<std::string>& words) {
@@ -109,7 +105,7 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
 }
 
 options::Options::Train settings_from_flags(const Arguments& arguments) {
-  // The hand-written products need no further library, so a missing cuBLAS is not the end.
+  // The hand-written GEMMs need no further library, so a missing cuBLAS is not the end.
   std::vector<std::string> overrides{"train.gemm=weft"};
   for (const char* flag : {"device", "precision"}) {
     if (arguments.has(flag)) overrides.push_back(fmt::format("train.{}={}", flag, arguments.flags.at(flag)));

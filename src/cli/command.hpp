@@ -48,6 +48,16 @@ std::string help_text(const Command& command);
 // What --device and --precision ask for, in a command that has no run file.
 options::Options::Train settings_from_flags(const Arguments& arguments);
 
+// For a command or a flag that weft does not have.
+std::string advice_on_command(const std::string& word, const std::vector<Command>& commands);
+// `flag` is without its dashes. Empty if there is nothing to say.
+std::string advice_on_flag(const std::string& flag, const Command& command);
+
+// `words` follow the program's name, and the last is the one being typed. Returns a line "CANDIDATE<tab>HELP"
+// for each way to finish it, and the line ":files" if a path may stand there. For "--name=...", the
+// candidates are the values alone.
+std::string completions(const std::vector<Command>& commands, const std::vector<std::string>& words);
+
 Command train_command();
 Command eval_command();
 Command verify_command();

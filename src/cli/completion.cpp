@@ -1,4 +1,6 @@
-#include "cli/completion.hpp"
+// Shell completion. The scripts in completion/ know no command or key: on each Tab they ask
+// `weft --complete`.
+#include "cli/command.hpp"
 
 #include <algorithm>
 #include <optional>

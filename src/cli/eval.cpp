@@ -10,8 +10,6 @@
 namespace weft::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 // A run's own settings name the machine and the layout that it trained on, which scoring has no need of.
 options::Options for_any_machine(options::Options options) {
   const options::Options fresh;

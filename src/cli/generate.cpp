@@ -8,6 +8,7 @@
 #include "base/log.hpp"
 #include "cli/command.hpp"
 #include "options/typed_path.hpp"
+#include "text/chat/message.hpp"
 #include "tools/generate/generation.hpp"
 
 namespace weft::cli {
@@ -28,8 +29,7 @@ tools::Prompt prompt_from_flags(const Arguments& arguments, const hf::ModelSourc
   if (!arguments.has("chat")) return tools::text_prompt(model, arguments.flags.at("prompt"));
   Json messages = Json::array();
   for (const auto& [flag, role] : {std::pair{"system", "system"}, {"prompt", "user"}}) {
-    if (arguments.has(flag))
-      messages.push(Json::object().set("role", role).set("content", arguments.flags.at(flag)));
+    if (arguments.has(flag)) messages.push(text::message_of(role, arguments.flags.at(flag)));
   }
   return tools::chat_prompt(model, messages, arguments.find("chat-template").value_or(""));
 }

@@ -1,6 +1,7 @@
 // weft inspect
 #include "cli/command.hpp"
 
+#include "base/log.hpp"
 #include "base/strings.hpp"
 #include "hf/hub_cache.hpp"
 #include "io/checkpoint/checkpoint.hpp"
@@ -13,29 +14,10 @@
 namespace weft::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 std::string for_people(const Json& value) {
   if (value.is_string()) return value.as_string();
   if (value.is_int()) return format_count(value.as_int());
   return value.is_number() ? fmt::format("{:.6g}", value.as_double()) : value.dump();
-}
-
-// Control characters are spelled out, so that the data cannot steer the terminal.
-std::string printable(const std::string& text) {
-  std::string shown;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    const bool is_c1 = byte == 0xc2 && (static_cast<unsigned char>(text[at + 1]) & 0xe0) == 0x80;
-    if (is_c1) {
-      shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[++at]));
-    } else if ((byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7f) {
-      shown += fmt::format("\\x{:02x}", byte);
-    } else {
-      shown += text[at];
-    }
-  }
-  return shown;
 }
 
 void print_step(const Json& step) {

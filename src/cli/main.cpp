@@ -4,8 +4,6 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "cli/command.hpp"
-#include "cli/completion.hpp"
-#include "cli/word_advice.hpp"
 #include "io/metrics/webhook.hpp"
 
 namespace weft::cli {

@@ -28,7 +28,4 @@ std::string mpiexec_line(const Outline& outline, const plan::Plan& plan);
 // The ranks' places, shards and schedules. A large job is abridged, unless one rank is asked for.
 std::string explain(const plan::PlanRequest& request, const plan::Plan& plan, std::optional<int> only_rank);
 
-// Columns that line up. The first row holds the headings.
-std::string format_columns(const std::vector<std::vector<std::string>>& rows);
-
 }  // namespace weft::cli

@@ -148,19 +148,6 @@ std::string disk_line(const Outline& outline, const plan::Plan& plan) {
 
 }  // namespace
 
-std::string format_columns(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:>{}}", row[i], widths[i] + 2);
-    text += '\n';
-  }
-  return text;
-}
-
 Json plan_as_json(const Outline& outline, const plan::Plan& plan) {
   Json by_purpose = Json::object();
   for (size_t i = 0; i < kPurposes; ++i)

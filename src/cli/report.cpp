@@ -1,4 +1,5 @@
 // weft report
+#include "tools/report/report.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/strings.hpp"
@@ -6,12 +7,9 @@
 #include "io/files.hpp"
 #include "options/typed_path.hpp"
 #include "run/state/rewind.hpp"
-#include "tools/report/page.hpp"
 
 namespace weft::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 fs::path report_destination(const Arguments& arguments) {
   fs::path out =

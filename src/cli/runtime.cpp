@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/log.hpp"
-#include "base/standard_streams.hpp"
 #include "core/staged_group.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cpu/peak.hpp"

@@ -9,15 +9,12 @@
 namespace weft::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 // A request reaches only the job that runs now, so that it can never stop a later start.
 std::string queue_advice(int64_t slurm_job) {
   if (slurm_job == 0) return "";
   return fmt::format(
       "\nSlurm job {0}, or one that follows it, may be waiting to go on with the run. If squeue --me shows "
-      "it, "
-      "cancel it, as in: scancel {0}",
+      "it, cancel it, as in: scancel {0}",
       slurm_job);
 }
 

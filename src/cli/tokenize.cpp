@@ -13,8 +13,6 @@
 namespace weft::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int64_t kMostTokenizeThreads = 4096;
 // Healthy ranks are in touch ten times a second, so this catches only one that is frozen or gone.
 constexpr double kTokenizeTimeoutSeconds = 600;

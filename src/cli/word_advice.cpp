@@ -1,4 +1,5 @@
-#include "cli/word_advice.hpp"
+// What to tell someone who has typed a command or a flag that weft does not have.
+#include "cli/command.hpp"
 
 #include <fmt/core.h>
 

@@ -4,19 +4,14 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/json.hpp"
 #include "base/random.hpp"
 #include "base/range.hpp"
-#include "base/strings.hpp"
 #include "data/records/file_choice.hpp"
 #include "data/token_files.hpp"
 #include "data/tokenize/token_cache.hpp"
-#include "io/tokens/token_shard.hpp"
 
 namespace weft::data {
 namespace {
-
-namespace fs = std::filesystem;
 
 class SyntheticCorpus final : public io::Corpus {
  public:
@@ -54,18 +49,18 @@ class SyntheticCorpus final : public io::Corpus {
 
 std::unique_ptr<io::Corpus> open_raw_data(const fs::path& path, io::Listing listing,
                                           const CorpusOptions& options) {
-  const std::vector<fs::path> all = listing.files;
-  const auto choose = [&] {
-    if (io::is_file(path)) return check_raw_file(path);
+  const std::shared_ptr<const text::Tokenizer> tokenizer = options.tokenizer ? options.tokenizer() : nullptr;
+  if (tokenizer && options.keeps_first_rules) {
+    if (std::unique_ptr<io::Corpus> old = open_first_rules_cache(listing.files, *tokenizer, options))
+      return old;
+  }
+  if (io::is_file(path)) {
+    check_raw_file(path);
+  } else {
     listing =
         choose_raw_files(path, std::move(listing), RecordShape(options.columns, options.may_lack_columns),
                          options.for_validation);
-  };
-  const std::shared_ptr<const text::Tokenizer> tokenizer = options.tokenizer ? options.tokenizer() : nullptr;
-  if (tokenizer && options.keeps_first_rules) {
-    if (std::unique_ptr<io::Corpus> old = open_first_rules_cache(all, *tokenizer, options)) return old;
   }
-  choose();
   if (!tokenizer) {
     refuse("{} is raw text and needs a tokenizer; set data.tokenizer to a tokenizer.json or to \"bytes\"",
            path.string());
@@ -112,8 +107,7 @@ std::unique_ptr<io::Corpus> open_corpus(const fs::path& path, const CorpusOption
   if (!fs::is_directory(fs::status(path, error)) && !io::is_glob(path)) {
     refuse(
         "{} {}; give a token file (.bin or .ds) or its prefix, a file of text or records, a folder, a glob, "
-        "or "
-        "\"synthetic\"",
+        "or \"synthetic\"",
         path.string(),
         error ? fmt::format("cannot be opened ({})", error.message()) : "is a pipe or a device");
   }

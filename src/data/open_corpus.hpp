@@ -1,10 +1,10 @@
 // Opening whatever a path of data.train or data.valid names.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <map>
 
+#include "io/files.hpp"
 #include "io/tokens/corpus.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
@@ -28,8 +28,8 @@ struct CorpusOptions {
 
 // `path` is a token file or its prefix, raw data, a folder or glob of either, or exactly "synthetic". Raw
 // data is tokenized once into a cache, which any number of processes may share.
-std::unique_ptr<io::Corpus> open_corpus(const std::filesystem::path& path, const CorpusOptions& options);
+std::unique_ptr<io::Corpus> open_corpus(const fs::path& path, const CorpusOptions& options);
 
-bool holds_token_files(const std::filesystem::path& folder);
+bool holds_token_files(const fs::path& folder);
 
 }  // namespace weft::data

@@ -4,17 +4,13 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "data/tokenizer_fit.hpp"
-#include "io/tokens/datatrove.hpp"
-#include "io/tokens/internevo.hpp"
+#include "io/tokens/formats.hpp"
 #include "io/tokens/joined_corpus.hpp"
-#include "io/tokens/llmc.hpp"
-#include "io/tokens/megatron.hpp"
 
 namespace weft::data {
 namespace {
-
-namespace fs = std::filesystem;
 
 // By the name alone.
 std::optional<fs::path> token_file_named(fs::path path) {
@@ -93,11 +89,10 @@ class ShardCheck {
     if (const std::shared_ptr<const text::Tokenizer> tokenizer = known_tokenizer(*options_)) {
       const TokenizerFit fit = fit_of(info, *tokenizer);
       if (fit == TokenizerFit::first_rules) {
-        shard.add_remark(
-            fmt::format("warning: {} was made by an earlier weft, which read the tokenizer's folder "
-                        "otherwise, so some of "
-                        "its ids may not be those that the model is served with; run weft tokenize again",
-                        name));
+        shard.add_remark(fmt::format(
+            "warning: {} was made by an earlier weft, which read the tokenizer's folder otherwise, so some "
+            "of its ids may not be those that the model is served with; run weft tokenize again",
+            name));
       }
       if (fit != TokenizerFit::other) return;
       refuse(
@@ -122,12 +117,11 @@ class ShardCheck {
 
 // llm.c's scripts write both splits to one folder. Joining them would train on the validation data.
 void check_one_split(const std::vector<fs::path>& files, const fs::path& name) {
-  bool has_training = false, has_validation = false;
-  for (const fs::path& file : files) {
-    has_training = has_training || file.filename().string().find("_train") != std::string::npos;
-    has_validation = has_validation || file.filename().string().find("_val") != std::string::npos;
-  }
-  if (!has_training || !has_validation || !fs::is_directory(name)) return;
+  const auto any_named = [&](const char* part) {
+    return std::ranges::any_of(
+        files, [&](const fs::path& file) { return contains(file.filename().native(), part); });
+  };
+  if (!any_named("_train") || !any_named("_val") || !fs::is_directory(name)) return;
   refuse("{} holds llm.c's training and validation files; pick one kind, with \"{}\" or \"{}\"",
          name.string(), (name / "*_train*").string(), (name / "*_val*").string());
 }

@@ -1,1 +1,1 @@
-weft_unit_test(data weft_run)
+weft_unit_test(data weft_data)

@@ -1,4 +1,4 @@
-// Mixtures, the document filter, and the packing of conversations.
+// Blends, the document filter, and the packing of conversations.
 #include <gtest/gtest.h>
 
 #include <bit>
@@ -8,45 +8,13 @@
 
 #include "data/sampling/dataset.hpp"
 #include "data/sampling/document_filter.hpp"
-#include "run/state/run_state.hpp"
-#include "run/validation.hpp"
+#include "support/numbered_tokens.hpp"
 #include "support/scratch.hpp"
 
 namespace weft {
 namespace {
 
-// Each token's id is its position plus `first_id`. In a conversation only the odd ids are scored.
-class NumberedTokens final : public io::Corpus {
- public:
-  NumberedTokens(const std::vector<int64_t>& lengths, int32_t first_id, bool chats)
-      : first_id_(first_id), chats_(chats) {
-    std::partial_sum(lengths.begin(), lengths.end(), std::back_inserter(starts_));
-  }
-
-  int64_t token_count() const override { return starts_.back(); }
-  int64_t document_count() const override { return std::ssize(starts_) - 1; }
-  int64_t document_start(int64_t index) const override { return starts_.at(index); }
-  std::string description() const override { return std::to_string(first_id_); }
-  std::string identity() const override { return description(); }
-  bool holds_conversations() const override { return chats_; }
-  void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
-    for (int64_t i = 0; i < std::ssize(ids); ++i) {
-      ids[i] = static_cast<int32_t>(first_id_ + begin + i);
-      marks[i] = std::ranges::binary_search(starts_, begin + i) ? io::kStartsDocument : 0;
-      if (chats_ && ids[i] % 2 == 0) marks[i] |= io::kNoLoss;
-    }
-  }
-
- private:
-  std::vector<int64_t> starts_{0};
-  int32_t first_id_;
-  bool chats_;
-};
-
-std::unique_ptr<io::Corpus> numbered(const std::vector<int64_t>& lengths, int32_t first_id = 0,
-                                     bool chats = false) {
-  return std::make_unique<NumberedTokens>(lengths, first_id, chats);
-}
+using test::numbered;
 
 std::vector<int64_t> random_sizes(std::mt19937_64& random, size_t count, int64_t least, int64_t most) {
   std::vector<int64_t> sizes(count);
@@ -109,7 +77,7 @@ TEST(Blend, a_source_starts_over_in_a_new_order_of_its_own) {
   }
 }
 
-TEST(Blend, a_source_keeps_its_order_through_any_change_of_the_mixture) {
+TEST(Blend, a_source_keeps_its_order_through_any_change_of_the_blend) {
   std::mt19937_64 random(2);
   data::BlendState state;
   SequencesBySource taken;
@@ -119,8 +87,7 @@ TEST(Blend, a_source_keeps_its_order_through_any_change_of_the_mixture) {
     while (change > 0 && weights.size() < 2 + random() % 2)
       weights[static_cast<int32_t>(random() % 4)] = static_cast<double>(1 + random() % 5);
     data::Dataset data = blend_of(weights);
-    state =
-        run::read_blend_state(Json::parse(run::json_of(data.continue_from(state, number)).dump(), "state"));
+    state = data.continue_from(state, number);
     const Range numbers = Range{0, static_cast<int64_t>(random() % 30)}.shifted(number);
     take(data, numbers, taken);
     number = numbers.end;
@@ -146,8 +113,6 @@ TEST(Blend, a_weight_is_a_share_of_the_tokens_although_sequences_are_half_full) 
     tokens.at(sequence.ids[0] / 1000) += sequence.ids.size();
   }
   EXPECT_EQ(tokens[0], tokens[1]);
-  EXPECT_EQ(run::validation_sequences(data, 0), (std::vector<int64_t>{49, 3}));
-  EXPECT_EQ(run::validation_sequences(data, 10), (std::vector<int64_t>{7, 3}));
 }
 
 TEST(DocumentFilter, the_two_sides_share_out_the_documents_that_are_long_enough) {

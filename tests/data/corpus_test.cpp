@@ -12,9 +12,9 @@
 
 #include "data/tokenize/token_cache.hpp"
 #include "io/files.hpp"
-#include "io/tokens/megatron.hpp"
-#include "io/tokens/megatron_writer.hpp"
+#include "io/tokens/formats.hpp"
 #include "support/scratch.hpp"
+#include "support/token_files.hpp"
 #include "support/toy_tokenizer.hpp"
 
 namespace weft::test {
@@ -90,8 +90,7 @@ TEST_F(TokenFile, every_integer_type_reads_alike_from_any_position) {
 TEST_F(TokenFile, the_writer_gives_megatrons_bytes_and_only_on_commit) {
   io::MegatronWriter writer(folder_ / "w", 65535, 3);
   for (const Ids& document : {Ids{1, 2, 3, 4, 5}, Ids{}, Ids{6, 65535}}) {
-    writer.append(document);
-    writer.end_document();
+    write_document(writer, document, 65535);
   }
   EXPECT_FALSE(fs::exists(folder_ / "w.bin"));
   writer.commit();
@@ -101,8 +100,7 @@ TEST_F(TokenFile, the_writer_gives_megatrons_bytes_and_only_on_commit) {
 
 TEST_F(TokenFile, ids_above_16_bits_do_not_wrap) {
   io::MegatronWriter writer(folder_ / "w", 65536);
-  writer.append(Ids{65536, 1});
-  writer.end_document();
+  write_document(writer, Ids{65536, 1}, 65536);
   writer.commit();
   for (const char* name : {"w", "w.bin", "w.idx"}) {
     EXPECT_EQ(read_all(*data::open_corpus(folder_ / name, {70000})), (Ids{65536, 1}));

@@ -10,10 +10,10 @@
 #include "base/json.hpp"
 #include "data/open_corpus.hpp"
 #include "data/tokenizer_fit.hpp"
+#include "io/tokens/formats.hpp"
 #include "io/tokens/joined_corpus.hpp"
-#include "io/tokens/llmc.hpp"
-#include "io/tokens/megatron_writer.hpp"
 #include "support/scratch.hpp"
+#include "support/token_files.hpp"
 #include "support/toy_tokenizer.hpp"
 
 namespace weft::test::token_formats {
@@ -110,8 +110,7 @@ class TokenFormats : public testing::Test {
   void write_megatron(const std::string& name, const io::TokenFileInfo& info) const {
     folder_.write(name + ".info", io::format_token_info(info));
     io::MegatronWriter writer(folder_ / name, 99);
-    writer.append(std::vector<int32_t>{1, 2, 3});
-    writer.end_document();
+    write_document(writer, std::vector<int32_t>{1, 2, 3}, 99);
     writer.commit();
   }
 

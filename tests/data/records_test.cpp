@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "data/tokenize/tokenize_job.hpp"
 #include "data/tokenize/work_split.hpp"
-#include "io/tokens/megatron.hpp"
+#include "io/tokens/formats.hpp"
 #include "support/scratch.hpp"
 
 namespace weft::test {
@@ -167,7 +167,7 @@ TEST(Spans, ranks_share_even_one_file_that_must_be_read_from_its_start) {
     int64_t bytes = 0;
     for (int rank = 0; rank < 7; ++rank) {
       const int64_t before = bytes;
-      for (const data::SpanShare& share : data::deal_spans({files[index]}, spans, 1 << 20, rank, 7)) {
+      for (const data::SpanShare& share : data::assign_spans({files[index]}, spans, 1 << 20, rank, 7)) {
         bytes += spans[share.span].bytes / share.team;
       }
       EXPECT_NEAR(static_cast<double>(bytes - before), 1e8 / 7, 1 << 20);

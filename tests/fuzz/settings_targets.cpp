@@ -8,8 +8,7 @@
 #include "run/state/launches.hpp"
 #include "support/tiny_models.hpp"
 #include "target.hpp"
-#include "tools/report/history.hpp"
-#include "tools/report/traced_step.hpp"
+#include "tools/report/report.hpp"
 
 namespace weft::fuzz {
 namespace {
@@ -70,7 +69,7 @@ void run_config(const Input& input, const fs::path& folder) {
 }
 
 void run_metrics(const Input& /*input*/, const fs::path& folder) {
-  for (const Json& row : io::read_metrics(folder / "metrics.jsonl")) row.get_int("step");
+  io::for_each_metrics_row(folder / "metrics.jsonl", [](const Json& row) { row.get_int("step"); });
 }
 
 void run_report(const Input& input, const fs::path& folder) {

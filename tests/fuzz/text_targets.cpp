@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "../text/jinja_cases.hpp"
-#include "data/tokenize/text_file.hpp"
+#include "data/tokenize/record_encoder.hpp"
 #include "io/records/records.hpp"
 #include "support/toy_tokenizer.hpp"
 #include "target.hpp"
-#include "text/chat/builtin_templates.hpp"
 #include "text/chat/chat_encoder.hpp"
+#include "text/chat/template_source.hpp"
 #include "text/jinja/jinja.hpp"
 
 namespace weft::fuzz {
@@ -164,7 +164,7 @@ constexpr const char* kToolTemplate =
 
 void check_conversation(const text::ChatEncoder& encoder, const Json& record) {
   const text::MaskedIds encoded = encoder.encode(record);
-  WEFT_ASSERT(encoded.ids.size() == encoded.scored.size());
+  WEFT_ASSERT(encoded.ids.size() == encoded.loss_mask.size());
   for (const int32_t id : encoded.ids) WEFT_ASSERT(id >= 0);
 }
 

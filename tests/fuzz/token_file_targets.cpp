@@ -4,9 +4,9 @@
 #include "data/open_corpus.hpp"
 #include "data/tokenize/tokenize_part.hpp"
 #include "data/tokenizer_fit.hpp"
-#include "io/tokens/megatron_writer.hpp"
 #include "io/tokens/npy_table.hpp"
 #include "support/scratch.hpp"
+#include "support/token_files.hpp"
 #include "target.hpp"
 
 namespace weft::fuzz {
@@ -43,8 +43,7 @@ Input megatron_files(int32_t largest_id) {
   const test::Scratch folder;
   io::MegatronWriter writer(folder / "x", largest_id, 2);
   for (const std::vector<int32_t>& document : {std::vector{1, 2, 3}, {}, {4, 5}, {6, 7}}) {
-    writer.append(document);
-    writer.end_document();
+    test::write_document(writer, document, largest_id);
   }
   writer.commit();
   return input_in(folder.path());

@@ -1,6 +1,6 @@
 # The tests also read checkpoints as any other HDF5 program would.
 find_package(HDF5 1.10 REQUIRED COMPONENTS C)
-weft_unit_test(io weft_io weft_job HDF5::HDF5)
+weft_unit_test(io weft_io HDF5::HDF5)
 
 # It needs 2 GiB of memory and of disk, so it stays out of io_test's plain run and of the sanitizers' labels.
 add_test(NAME checkpoint_above_2_gib

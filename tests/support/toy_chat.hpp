@@ -18,9 +18,9 @@ struct ToyChat {
     const text::MaskedIds result = encoder.encode(Json::parse(record, "chats, line 3"));
     std::string text;
     for (size_t at = 0; at < result.ids.size(); ++at) {
-      if (result.scored[at] && (at == 0 || !result.scored[at - 1])) text += "«";
+      if (result.loss_mask[at] && (at == 0 || !result.loss_mask[at - 1])) text += "«";
       text += tokenizer->decode({&result.ids[at], 1});
-      if (result.scored[at] && (at + 1 == result.ids.size() || !result.scored[at + 1])) text += "»";
+      if (result.loss_mask[at] && (at + 1 == result.ids.size() || !result.loss_mask[at + 1])) text += "»";
     }
     return text;
   }

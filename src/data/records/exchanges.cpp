@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
+#include "text/chat/message.hpp"
 
 namespace weft::data {
 namespace {
@@ -50,10 +52,6 @@ std::string cell_text(const Json& cell) {
   return cell.is_number() || cell.is_bool() ? cell.dump() : cell.as_string();
 }
 
-Json message_of(const char* role, std::string content) {
-  return Json::object().set("role", role).set("content", std::move(content));
-}
-
 // The list of messages that a question or an answer is, if it is no plain text.
 Json as_turns(const Json& cell) {
   if (is_message(cell)) return Json::array().push(cell);
@@ -67,7 +65,8 @@ Json take_question(Json& record, const Json& question, std::vector<std::string>&
   for (const Json& exchange : record["history"].items()) {
     const std::vector<Json> pair = exchange.items();
     if (pair.size() != 2) refuse("{} must be a question and its answer", exchange.where());
-    messages.push(message_of("user", cell_text(pair[0]))).push(message_of("assistant", cell_text(pair[1])));
+    messages.push(text::message_of("user", cell_text(pair[0])))
+        .push(text::message_of("assistant", cell_text(pair[1])));
   }
   std::string text = cell_text(question);
   for (const char* key : {"input", "context"}) {
@@ -75,7 +74,7 @@ Json take_question(Json& record, const Json& question, std::vector<std::string>&
   }
   if (text.empty()) remarks.emplace_back("the question is empty");
   record.erase("history").erase("input").erase("context");
-  return messages.push(message_of("user", std::move(text)));
+  return messages.push(text::message_of("user", std::move(text)));
 }
 
 void turn_exchange_into_messages(Json& record, std::vector<std::string>& remarks) {
@@ -89,7 +88,7 @@ void turn_exchange_into_messages(Json& record, std::vector<std::string>& remarks
   }
   record.erase(question_key).erase(answer_key);
   const Json answers =
-      answer.is_array() ? answer : Json::array().push(message_of("assistant", cell_text(answer)));
+      answer.is_array() ? answer : Json::array().push(text::message_of("assistant", cell_text(answer)));
   if (question.is_array()) {
     record.set("prompt", question).set("completion", answers);
     return;
@@ -124,7 +123,7 @@ Json with_messages_parsed(const Json& cell) {
   if (!cell.is_string()) return cell;
   const std::string text = cell.as_string();
   if (!text.starts_with('[')) return cell;
-  const auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
+  const auto has = [&](const char* part) { return contains(text, part); };
   if (text.starts_with("[{'") &&
       ((has("'role': '") && has("'content': ")) || (has("'from': '") && has("'value': "))))
     refuse_python(cell);

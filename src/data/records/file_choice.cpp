@@ -1,7 +1,5 @@
 #include "data/records/file_choice.hpp"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -9,34 +7,25 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "data/records/raw_input.hpp"
-#include "data/records/splits.hpp"
+#include "text/tokenizer/unicode.hpp"
 
 namespace weft::data {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr size_t kTextProbeBytes = 8192;
 constexpr std::string_view kMisnamedRecords = "JSON lines, it seems, but not named .jsonl";
 
 bool begins_as_utf8(std::string_view head, bool is_whole) {
-  constexpr size_t kLongestCharacter = 4;
-  while (!head.empty()) {
-    utf8proc_int32_t character = 0;
-    const utf8proc_ssize_t size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(head.data()),
-                                                   std::ssize(head), &character);
-    if (size < 0) return !is_whole && head.size() < kLongestCharacter;
-    if (character == 0) return false;
-    head.remove_prefix(size);
-  }
-  return true;
+  const size_t valid = text::valid_utf8_bytes(head);
+  return !contains(head.substr(0, valid), '\0') &&
+         head.size() - valid < (is_whole ? 1 : text::kLongestCharacterBytes);
 }
 
 // For a file whose name says nothing. Empty if it is text.
 std::string why_not_text(const fs::path& path) {
   if (io::raw_format(path)) return {};
   std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return "not a regular file";
+  if (!io::is_file(path)) return "not a regular file";
   // The .info and the .loss of a token file may well pass for text.
   if (fs::exists(fs::path(path).replace_extension(".idx"), ignored) &&
       fs::exists(fs::path(path).replace_extension(".bin"), ignored))
@@ -120,8 +109,7 @@ ListedFile examine_listed(const fs::path& path, const RecordShape& shape, const 
   std::string why = why_not_text(path);
   if (why.empty()) return {path, FileRole::other_text};
   const std::string extension = folded(path.extension().native());
-  const bool is_data =
-      why == kMisnamedRecords || extension == ".xlsx" || extension == ".xls" || extension == ".ods";
+  const bool is_data = why == kMisnamedRecords || is_among(extension, {".xlsx", ".xls", ".ods"});
   return {path, is_data ? FileRole::unknown_data : FileRole::left_out, std::move(why)};
 }
 

@@ -1,7 +1,7 @@
 #include "data/records/raw_input.hpp"
 
 #include "base/error.hpp"
-#include "io/records/tables.hpp"
+#include "io/records/records.hpp"
 
 namespace weft::data {
 

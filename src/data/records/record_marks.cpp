@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <optional>
 
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "data/records/exchanges.hpp"
-#include "data/records/record_shape.hpp"
 
 namespace weft::data {
 namespace {
@@ -44,20 +42,15 @@ std::optional<bool> truth_of(const Json& value) {
   if (value.is_bool()) return value.as_bool();
   if (!value.is_number() && !value.is_string()) return {};
   const std::string word = folded(value.is_string() ? value.as_string() : value.dump());
-  double number = 0;
-  if (const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-      error == std::errc() && *end == '\0') {
+  if (const std::optional<double> number = parse_number<double>(word))
     return number == 0 || number == -1 || number == 1 ? std::optional(number == 1) : std::nullopt;
-  }
   // Spreadsheets write their own language's word.
-  for (const char* no :
-       {"false", "falsch", "faux", "falso", "no", "bad", "rejected", "undesirable", "incorrect"}) {
-    if (word == no) return false;
-  }
-  for (const char* yes :
-       {"true", "wahr", "vrai", "verdadero", "vero", "yes", "good", "chosen", "desirable", "correct"}) {
-    if (word == yes) return true;
-  }
+  if (is_among(word,
+               {"false", "falsch", "faux", "falso", "no", "bad", "rejected", "undesirable", "incorrect"}))
+    return false;
+  if (is_among(word, {"true", "wahr", "vrai", "verdadero", "vero", "yes", "good", "chosen", "desirable",
+                      "correct"}))
+    return true;
   return {};
 }
 
@@ -104,8 +97,8 @@ std::string obey_preference(Json& record) {
 // Beside its partner, "rejected" holds an answer, which may well be "no".
 bool is_side_of_pair(const Json& record, const std::string& key) {
   if (record[key].is_bool() || (key != "chosen" && key != "rejected")) return false;
-  const bool spells_truth = record[key].is_string() && (folded(record.get_string(key)) == "true" ||
-                                                        folded(record.get_string(key)) == "false");
+  const bool spells_truth =
+      record[key].is_string() && is_among(folded(record.get_string(key)), {"true", "false"});
   return !spells_truth && (record[key].is_string() || (record.has("chosen") && record.has("rejected")));
 }
 

@@ -20,8 +20,6 @@ constexpr auto kSideKeys = std::to_array<std::string_view>(
      "weight"});
 constexpr auto kMessageKeys = std::to_array<std::string_view>({"role", "content"});
 
-bool is_among(std::string_view key, KeyList keys) { return std::ranges::count(keys, key) > 0; }
-
 bool makes_conversation(std::string_view key) {
   return is_among(key, kQuestionKeys) || is_among(key, kAnswerKeys) || is_among(key, kTurnListKeys);
 }

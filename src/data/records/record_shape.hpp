@@ -17,7 +17,7 @@ class RecordShape {
   using Columns = std::map<std::string, std::string>;
 
   // A pair may also be in the other order. Refuses one that holds no name of weft's. With
-  // `may_lack_columns`, as in a mixture of sources, a record without them is read by its own keys.
+  // `may_lack_columns`, as in a blend of sources, a record without them is read by its own keys.
   explicit RecordShape(Columns columns = {}, bool may_lack_columns = false);
 
   enum class Kind : uint8_t { unknown, text, conversation };

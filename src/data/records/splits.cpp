@@ -1,18 +1,15 @@
-#include "data/records/splits.hpp"
+// Keeping a data set's test and validation files out of training.
+#include "data/records/file_choice.hpp"
 
-#include <algorithm>
 #include <cctype>
 #include <set>
 #include <utility>
 
 #include "base/strings.hpp"
-#include "data/records/record_shape.hpp"
 #include "io/records/raw_files.hpp"
 
 namespace weft::data {
 namespace {
-
-namespace fs = std::filesystem;
 
 enum class DataSplit : uint8_t { none, train, validation, test };
 
@@ -22,9 +19,8 @@ DataSplit split_named(std::string word) {
   }
   if (word == "train" || word == "training") return DataSplit::train;
   if (word == "test" || word == "testing") return DataSplit::test;
-  const bool validates =
-      word == "val" || word == "valid" || word == "validation" || word == "dev" || word == "eval";
-  return validates ? DataSplit::validation : DataSplit::none;
+  return is_among(word, {"val", "valid", "validation", "dev", "eval"}) ? DataSplit::validation
+                                                                       : DataSplit::none;
 }
 
 // Without the words that number shards and versions, as in "train-01-of-08_v2".
@@ -43,8 +39,9 @@ DataSplit split_of(const fs::path& file, const fs::path& folder) {
   const fs::path name = io::has_packed_name(file) ? file.stem() : file.filename();
   const bool is_text = io::raw_format(file).value_or(io::RawFormat::text) == io::RawFormat::text;
   // Source code has train.py and tests too, and no splits.
-  static const std::set<std::string> prose{".txt", ".text", ".md", ".raw", ".tokens"};
-  if (is_text && !prose.contains(folded(name.extension().native()))) return DataSplit::none;
+  const bool is_prose =
+      is_among(folded(name.extension().native()), {".txt", ".text", ".md", ".raw", ".tokens"});
+  if (is_text && !is_prose) return DataSplit::none;
   for (const fs::path& part : file.lexically_relative(folder).parent_path() / name.stem()) {
     const std::vector<std::string> words = words_of_name(part.native());
     for (size_t at = 0; at < words.size(); ++at) {

@@ -98,7 +98,7 @@ BlendState continue_blend(const BlendState& before, int64_t number, std::vector<
   inherit([](const auto& a, const auto& b) { return a.identity == b.identity && a.path == b.path; });
   inherit([](const auto& a, const auto& b) { return a.identity == b.identity; });
   inherit([](const auto& a, const auto& b) { return a.path == b.path; });
-  // Without a mixture the position is the run's, and passes to whatever data takes the place of the old.
+  // Without a blend the position is the run's, and passes to whatever data takes the place of the old.
   const bool replaces = before.sources.size() == 1 && sources.size() == 1;
   for (size_t i = 0; i < sources.size(); ++i) {
     if (!is_new[i]) continue;

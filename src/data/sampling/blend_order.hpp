@@ -1,4 +1,4 @@
-// Which source of a mixture gives sequence n, and which of its sequences: a pure function of n.
+// Which source of a blend gives sequence n, and which of its sequences: a pure function of n.
 #pragma once
 
 #include <cstdint>
@@ -10,9 +10,8 @@ namespace weft::data {
 // Whole numbers above 0 in the proportions of `weights`, which add up to less than 2^31.
 std::vector<int64_t> whole_shares(const std::vector<double>& weights);
 
-// Halves the sources again and again, and deals the sequences between two halves as a line is drawn on a
-// grid. So after any number of sequences, each source is within half a sequence per halving of its exact
-// share.
+// Halves the sources again and again, and shares the sequences between two halves by Bresenham's algorithm.
+// So after any number of them, each source is within half a sequence per halving of its exact share.
 class BlendOrder {
  public:
   struct Turn {
@@ -36,13 +35,13 @@ class BlendOrder {
 struct SourceState {
   std::string identity, path;
   int64_t share = 0;
-  int64_t start = 0;    // Its position when the present mixture began.
+  int64_t start = 0;    // Its position when the present blend began.
   int64_t shuffle = 0;  // Tells its shuffle from those of the others.
 };
 
 // What a resume needs to know of the order. It changes only when the sources or their weights do.
 struct BlendState {
-  int64_t since = 0;  // The number of the sequence with which the present mixture began.
+  int64_t since = 0;  // The number of the sequence with which the present blend began.
   std::vector<SourceState> sources, retired;
 };
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <filesystem>
 #include <map>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
+#include "io/files.hpp"
 
 namespace weft::data {
 namespace {
@@ -18,9 +18,7 @@ std::vector<WeightedCorpus> only(std::unique_ptr<io::Corpus> corpus) {
   return corpora;
 }
 
-std::string file_name_of(const WeightedCorpus& weighted) {
-  return std::filesystem::path(weighted.path).filename();
-}
+std::string file_name_of(const WeightedCorpus& weighted) { return fs::path(weighted.path).filename(); }
 
 }  // namespace
 

@@ -1,4 +1,4 @@
-// One corpus, or a mixture of several, as an endless series of sequences. The n-th sequence is a function of
+// One corpus, or a blend of several, as an endless series of sequences. The n-th sequence is a function of
 // the seed and n alone.
 #pragma once
 
@@ -67,7 +67,7 @@ class Dataset {
   BlendOrder order_{std::vector<int64_t>{1}};
 };
 
-// How a pass's sequences are dealt out.
+// How a step's sequences are shared among the data-parallel ranks.
 struct DpSampler {
   int dp_rank = 0;
   int dp_size = 1;

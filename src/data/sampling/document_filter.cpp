@@ -58,8 +58,10 @@ int64_t count_held_out(const io::Corpus& corpus, int64_t documents, const Docume
 
 class FilteredCorpus final : public io::Corpus {
  public:
-  FilteredCorpus(std::unique_ptr<io::Corpus> whole, const DocumentFilter& filter)
-      : whole_(std::move(whole)), is_held_out_(filter.takes_held_out) {
+  FilteredCorpus(std::unique_ptr<io::Corpus> whole, const DocumentFilter& filter) : whole_(std::move(whole)) {
+    info_ = whole_->info();
+    has_first_rules_ = whole_->has_first_rules();
+    if (!filter.takes_held_out) remarks_ = whole_->remarks();  // Only one side says them.
     const int64_t least = std::max<int64_t>(1, filter.min_length);
     int64_t long_enough = 0;
     for_each_document(*whole_, least, [&](int64_t /*index*/, Range /*tokens*/) { ++long_enough; });
@@ -93,14 +95,6 @@ class FilteredCorpus final : public io::Corpus {
   int64_t document_count() const override { return documents_; }
   std::string description() const override { return whole_->description() + account_; }
   std::string identity() const override { return whole_->identity(); }
-  bool holds_conversations() const override { return whole_->holds_conversations(); }
-  std::optional<int32_t> end_of_turn() const override { return whole_->end_of_turn(); }
-  std::string chat_template() const override { return whole_->chat_template(); }
-  bool has_first_rules() const override { return whole_->has_first_rules(); }
-  std::vector<std::string> remarks() const override {
-    return is_held_out_ ? std::vector<std::string>() : whole_->remarks();  // The other side has said them.
-  }
-
   int64_t unfiltered_index(int64_t index) const override {
     return stretch_of(index).whole_document + index - stretch_of(index).document;
   }
@@ -155,14 +149,13 @@ class FilteredCorpus final : public io::Corpus {
           "change it, or give data.valid instead",
           whole_->description(), filter.valid_fraction, count_of(held, "token"), filter.least_held_tokens);
     }
-    stretches_ = {{0, 0, index, is_held_out_ ? tokens.end - held : tokens.begin}};
+    stretches_ = {{0, 0, index, filter.takes_held_out ? tokens.end - held : tokens.begin}};
     documents_ = 1;
-    tokens_ = is_held_out_ ? held : tokens.size() - held;
+    tokens_ = filter.takes_held_out ? held : tokens.size() - held;
     account_ += fmt::format("; data.valid_fraction holds out the last {}", count_of(held, "token"));
   }
 
   std::unique_ptr<io::Corpus> whole_;
-  bool is_held_out_;
   std::vector<Stretch> stretches_;
   int64_t documents_ = 0, tokens_ = 0;
   std::string account_;

@@ -65,7 +65,7 @@ Packing::Packing(const io::Corpus& conversations, int64_t capacity, bool truncat
       tokens.end = tokens.begin + capacity;
     }
     if (!has_loss_token(conversations, tokens)) {
-      if (counts_.unscored++ == 0) counts_.first_without_loss = conversations.unfiltered_index(index);
+      if (counts_.without_loss++ == 0) counts_.first_without_loss = conversations.unfiltered_index(index);
     } else {
       starts.push_back(tokens.begin);
       sizes.push_back(tokens.size());

@@ -29,7 +29,7 @@ class Packing {
   struct Counts {
     int64_t packed = 0, packed_tokens = 0;
     int64_t too_long = 0, longest = 0;
-    int64_t unscored = 0;  // Those that fit, or were cut to fit, but have no loss token.
+    int64_t without_loss = 0;  // Those that fit, or were cut to fit, but have no loss token.
     int64_t first_too_long = 0, first_without_loss = 0;  // As Corpus::unfiltered_index.
   };
   const Counts& counts() const { return counts_; }

@@ -11,7 +11,7 @@ namespace weft::data {
 
 class ReadAhead {
  public:
-  // As `deal`, on a thread. `data` must live until `scored_tokens` or `take` has returned.
+  // As `sample_batch`, on a thread. `data` must live until `loss_tokens` or `take` has returned.
   void start(const Dataset& data, Range numbers, const DpSampler& sampler);
   // Waits for the reading. Nothing if there is none, or if it failed: the error belongs to the step that
   // takes it.

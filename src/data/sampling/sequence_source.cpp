@@ -28,7 +28,9 @@ SequenceSource::SequenceSource(std::unique_ptr<io::Corpus> corpus, int64_t seq_l
       "{}. No conversation can be used: {} too long for data.seq_len = {}{}; data.seq_len = {} fits them "
       "all{}",
       corpus_->description(), format_count(counts.too_long), seq_len,
-      counts.unscored > 0 ? fmt::format(", and {} with nothing to score", format_count(counts.unscored)) : "",
+      counts.without_loss > 0
+          ? fmt::format(", and {} with nothing to score", format_count(counts.without_loss))
+          : "",
       counts.longest - 1, truncates ? "" : ", and data.too_long = \"truncate\" cuts them");
 }
 
@@ -80,9 +82,9 @@ std::string SequenceSource::packing_report() const {
                           format_count(counts.too_long), truncates_ ? "truncated" : "left out",
                           format_count(counts.first_too_long + 1), counts.longest - 1);
   }
-  if (counts.unscored > 0) {
+  if (counts.without_loss > 0) {
     report += fmt::format("; {} with nothing to score left out (first: number {})",
-                          format_count(counts.unscored), format_count(counts.first_without_loss + 1));
+                          format_count(counts.without_loss), format_count(counts.first_without_loss + 1));
   }
   return report;
 }

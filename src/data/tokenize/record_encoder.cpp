@@ -4,11 +4,9 @@
 
 #include "base/error.hpp"
 #include "data/records/record_marks.hpp"
-#include "data/tokenize/text_file.hpp"
 #include "data/tokenizer_fit.hpp"
-#include "io/records/record_remarks.hpp"
 #include "io/tokens/megatron_writer.hpp"
-#include "text/chat/chat_encoder.hpp"
+#include "io/wide_text.hpp"
 #include "text/chat/valid_text.hpp"
 
 namespace weft::data {
@@ -41,13 +39,41 @@ void add_skipped(std::string_view message, io::RecordPlace place, TokenBlock& bl
   block.remarks.add({.what = std::string(kSkippedRemark), .first = place, .detail = std::string(message)});
 }
 
+// By the name alone, since the "bytes" tokenizer takes a .txt that happens to begin like gzip.
+io::ByteSourcePointer open_text_bytes(const io::RawFile& file, const io::ByteMeter& meter) {
+  io::ByteSourcePointer source = io::open_bytes(file, 0, meter);
+  return io::has_packed_name(file.path) ? io::unpack(std::move(source), file.name()) : std::move(source);
+}
+
+bool converts_to_utf8(const io::RawFile& file) {
+  try {
+    const io::ByteSourcePointer source = io::as_utf8(open_text_bytes(file, {}), file.name());
+    while (!source->next().empty()) continue;
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 }  // namespace
+
+void encode_file(const io::RawFile& file, const text::Tokenizer& tokenizer,
+                 const text::Tokenizer::IdSink& sink, const io::ByteMeter& meter) {
+  io::ByteSourcePointer source = open_text_bytes(file, meter);
+  const std::string_view head = source->peek(4);
+  const int64_t first_byte = head.starts_with(io::kUtf8Mark) ? std::ssize(io::kUtf8Mark) : 0;
+  // Arbitrary bytes may begin like UTF-16 by chance.
+  if (io::wide_encoding(head) == nullptr || !tokenizer.takes_any_bytes() || converts_to_utf8(file)) {
+    source = io::as_utf8(std::move(source), file.name());
+  }
+  tokenizer.encode_stream([&] { return source->next(); }, file.name(), first_byte, sink);
+}
 
 // One text's ids, piece by piece. What apply_chat_template wrote has its start and end tokens, and gets no
 // second ones.
 class RecordEncoder::TextIds {
  public:
-  TextIds(const RecordEncoder& encoder, TokenBlock& block, Said& remarks)
+  TextIds(const RecordEncoder& encoder, TokenBlock& block, io::RecordRemarks& remarks)
       : encoder_(encoder), block_(block), remarks_(remarks) {}
 
   void add(std::span<const int32_t> ids) {
@@ -87,7 +113,7 @@ class RecordEncoder::TextIds {
 
   const RecordEncoder& encoder_;
   TokenBlock& block_;
-  Said& remarks_;
+  io::RecordRemarks& remarks_;
   int seen_ = 0;
   bool has_end_ = false;
 };
@@ -108,13 +134,11 @@ RecordEncoder::RecordEncoder(const text::Tokenizer& tokenizer, EncodingSettings 
     added_end_ = settings_.end_token;
 }
 
-RecordEncoder::~RecordEncoder() = default;
-
 void RecordEncoder::add_record(const io::RawFile& file, int64_t index, const io::Record& record,
                                TokenBlock& block) const {
   const io::RecordPlace place{index, record.line, record.counted_from, record.item};
   const auto use = [&](const Json& object) {
-    Said remarks;
+    io::RecordRemarks remarks;
     chat_ ? add_conversation(object, block, remarks) : add_text(object, block, remarks);
     add_remarks(remarks, place, block);
   };
@@ -126,7 +150,7 @@ void RecordEncoder::add_record(const io::RawFile& file, int64_t index, const io:
   }
 }
 
-void RecordEncoder::add_text(const Json& record, TokenBlock& block, Said& remarks) const {
+void RecordEncoder::add_text(const Json& record, TokenBlock& block, io::RecordRemarks& remarks) const {
   Json shaped = settings_.shape.as_text(record, remarks);
   if (shaped.size() > 1) {
     if (std::string unwanted = obey_marks(shaped, false); !unwanted.empty()) {
@@ -145,7 +169,8 @@ void RecordEncoder::add_text(const Json& record, TokenBlock& block, Said& remark
   ids.finish();
 }
 
-void RecordEncoder::add_conversation(const Json& record, TokenBlock& block, Said& remarks) const {
+void RecordEncoder::add_conversation(const Json& record, TokenBlock& block,
+                                     io::RecordRemarks& remarks) const {
   Json shaped = settings_.shape.as_conversation(record, remarks);
   if (std::string unwanted = obey_marks(shaped, true); !unwanted.empty()) {
     remarks = {std::move(unwanted)};
@@ -154,7 +179,7 @@ void RecordEncoder::add_conversation(const Json& record, TokenBlock& block, Said
   const text::MaskedIds encoded = chat_->encode(shaped);
   remarks.insert(remarks.end(), encoded.remarks.begin(), encoded.remarks.end());
   io::pack_tokens(encoded.ids, largest_id_, block.tokens);
-  block.loss.append(encoded.scored.begin(), encoded.scored.end());
+  block.loss.append(encoded.loss_mask.begin(), encoded.loss_mask.end());
   block.ends.push_back(std::ssize(block.tokens));
 }
 
@@ -168,7 +193,7 @@ bool RecordEncoder::add_text_file(const io::RawFile& file, int64_t index, TokenB
           "their own",
           file.name());
     }
-    Said remarks;
+    io::RecordRemarks remarks;
     TextIds ids(*this, block, remarks);
     const auto take = [&](std::span<const int32_t> more) {
       ids.add(more);

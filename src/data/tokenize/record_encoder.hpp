@@ -8,6 +8,7 @@
 
 #include "data/records/record_shape.hpp"
 #include "data/tokenize/tokenize_part.hpp"
+#include "io/records/record_remarks.hpp"
 #include "io/records/records.hpp"
 #include "io/tokens/token_info.hpp"
 #include "text/chat/chat_encoder.hpp"
@@ -28,9 +29,6 @@ constexpr std::string_view kSkippedRemark = "skipped as bad";
 class RecordEncoder {
  public:
   RecordEncoder(const text::Tokenizer& tokenizer, EncodingSettings settings, bool conversations);
-  ~RecordEncoder();
-  RecordEncoder(const RecordEncoder&) = delete;
-  RecordEncoder& operator=(const RecordEncoder&) = delete;
 
   // Each adds a document to the block, or a remark on why not. `index` stands for the file in remarks.
   void add_record(const io::RawFile& file, int64_t index, const io::Record& record, TokenBlock& block) const;
@@ -47,10 +45,9 @@ class RecordEncoder {
 
  private:
   class TextIds;
-  using Said = std::vector<std::string>;
 
-  void add_text(const Json& record, TokenBlock& block, Said& remarks) const;
-  void add_conversation(const Json& record, TokenBlock& block, Said& remarks) const;
+  void add_text(const Json& record, TokenBlock& block, io::RecordRemarks& remarks) const;
+  void add_conversation(const Json& record, TokenBlock& block, io::RecordRemarks& remarks) const;
 
   const text::Tokenizer& tokenizer_;
   EncodingSettings settings_;
@@ -59,5 +56,10 @@ class RecordEncoder {
   std::optional<int32_t> added_start_, added_end_;
   std::unique_ptr<const text::ChatEncoder> chat_;
 };
+
+// Encodes a text file of any size, block by block. A UTF-8 byte-order mark is dropped, and UTF-16 with a mark
+// is encoded as its UTF-8 would be.
+void encode_file(const io::RawFile& file, const text::Tokenizer& tokenizer,
+                 const text::Tokenizer::IdSink& sink, const io::ByteMeter& meter = {});
 
 }  // namespace weft::data

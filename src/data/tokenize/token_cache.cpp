@@ -8,15 +8,12 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "data/tokenize/cache_folder.hpp"
-#include "data/tokenize/text_file.hpp"
 #include "data/tokenize/tokenize_job.hpp"
-#include "io/tokens/megatron.hpp"
+#include "io/tokens/formats.hpp"
 #include "text/chat/chat_encoder.hpp"
 
 namespace weft::data {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Change this whenever the same text and tokenizer come to give other tokens.
 constexpr std::string_view kCacheVersion = "2", kFirstCacheVersion = "1";
@@ -43,7 +40,7 @@ std::string content_key(std::string_view version, const std::vector<io::RawFile>
   key.add(version);
   for (const io::RawFile& file : files) {
     key.add(fmt::format("{} {} {};", static_cast<int>(file.format()), io::has_packed_name(file.path),
-                        hash_file(io::InputFile(file.path))));
+                        hash_file(file.path)));
   }
   return key.add(settings).hex();
 }
@@ -58,11 +55,13 @@ std::vector<std::string> token_suffixes(bool conversations) {
 class CachedText final : public io::Corpus {
  public:
   CachedText(const fs::path& entry, const std::vector<fs::path>& files, int64_t vocab_size,
-             std::vector<std::string> remarks, bool has_first_rules)
-      : remarks_(std::move(remarks)), has_first_rules_(has_first_rules) {
+             std::vector<std::string> remarks, bool has_first_rules) {
+    remarks_ = std::move(remarks);
+    has_first_rules_ = has_first_rules;
     std::string name = files.front().string();
     if (files.size() > 1) name += fmt::format(" and {} more", files.size() - 1);
     tokens_ = io::open_megatron(entry, vocab_size, std::move(name));
+    info_ = tokens_->info();
     const std::string sums = io::read_file(io::with_suffix(entry, ".sum"));
     hash_ = Digest().add(sums.substr(0, sums.find('\n'))).hex();
   }
@@ -75,17 +74,10 @@ class CachedText final : public io::Corpus {
   void read(int64_t begin, std::span<int32_t> ids, std::span<uint8_t> marks) const override {
     tokens_->read(begin, ids, marks);
   }
-  bool holds_conversations() const override { return tokens_->holds_conversations(); }
-  std::optional<int32_t> end_of_turn() const override { return tokens_->end_of_turn(); }
-  std::string chat_template() const override { return tokens_->chat_template(); }
-  std::vector<std::string> remarks() const override { return remarks_; }
-  bool has_first_rules() const override { return has_first_rules_; }
 
  private:
   std::unique_ptr<io::Corpus> tokens_;
   std::string hash_;
-  std::vector<std::string> remarks_;
-  bool has_first_rules_;
 };
 
 bool first_release_read(const fs::path& path) {
@@ -114,9 +106,9 @@ std::unique_ptr<io::Corpus> open_cached_text(const std::vector<fs::path>& paths,
         "it",
         paths.front().string());
   }
-  TokenCache::Recipe recipe{std::string(kCacheVersion) + encoder.fingerprint(),
-                            token_suffixes(encoder.conversations()),
-                            [&] { return content_key(kCacheVersion, input.files(), encoder.fingerprint()); }};
+  CacheRecipe recipe{std::string(kCacheVersion) + encoder.fingerprint(),
+                     token_suffixes(encoder.conversations()),
+                     [&] { return content_key(kCacheVersion, input.files(), encoder.fingerprint()); }};
   recipe.suffixes.emplace_back(".remarks");
   recipe.build = [&](const fs::path& prefix, const fs::path& parts) {
     TokenizeOutput output{.prefix = prefix, .parts = parts, .threads = usable_cpus()};
@@ -124,7 +116,7 @@ std::unique_ptr<io::Corpus> open_cached_text(const std::vector<fs::path>& paths,
     const TokenizeTotals totals = tokenize_files(*job::make_solo_job(), input, encoder, output);
     io::write_atomically(io::with_suffix(prefix, ".remarks"), totals.remarks.format());
   };
-  const fs::path entry = TokenCache(std::move(recipe)).obtain(input.files());
+  const fs::path entry = obtain_cache_entry(recipe, input.files());
   for (std::string& line : describe_remarks(
            io::Remarks::parse(io::read_file(io::with_suffix(entry, ".remarks"))), input.files())) {
     remarks.push_back(std::move(line));
@@ -154,13 +146,12 @@ std::unique_ptr<io::Corpus> open_first_rules_cache(std::vector<fs::path> paths,
         return content_key(kFirstCacheVersion, files, settings);
       return Digest()
           .add(kFirstCacheVersion)
-          .add(hash_file(io::InputFile(paths[0])))
+          .add(hash_file(paths[0]))
           .add(tokenizer.first_rules_fingerprint())
           .hex();
     };
-    const fs::path entry =
-        TokenCache({std::string(kFirstCacheVersion) + settings, token_suffixes(conversations), key})
-            .obtain(files);
+    const fs::path entry = obtain_cache_entry(
+        {std::string(kFirstCacheVersion) + settings, token_suffixes(conversations), key}, files);
     if (entry.empty()) continue;
     const std::string remark = "these are the ids that an earlier release cached when the run began";
     return std::make_unique<CachedText>(entry, paths, options.vocab_size, std::vector{remark}, true);

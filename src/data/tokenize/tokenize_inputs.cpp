@@ -14,13 +14,10 @@
 #include "data/records/file_choice.hpp"
 #include "data/tokenize/tokenize_job.hpp"
 #include "data/tokenize/tokenize_phase.hpp"
-#include "io/file_lock.hpp"
-#include "io/tokens/megatron.hpp"
+#include "io/files.hpp"
 
 namespace weft::data {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr std::array kOutputSuffixes{".bin", ".idx", ".info", ".loss"};
 
@@ -73,7 +70,7 @@ class PartsFolder {
  public:
   explicit PartsFolder(const fs::path& prefix) : path_(path_for(prefix)) {
     io::make_folders(path_);
-    if (!lock_.emplace(path_ / "lock").try_lock()) {
+    if (!lock_.emplace(io::open_lock_file(path_ / "lock")).try_lock()) {
       refuse("another weft tokenize is writing {}; wait for it, or give another --out", prefix.string());
     }
     remove_parts(path_, [](const std::string& /*span_key*/, bool finished) { return !finished; });
@@ -87,8 +84,6 @@ class PartsFolder {
     lock_.reset();
     fs::remove(path_, not_empty);
   }
-  PartsFolder(const PartsFolder&) = delete;
-  PartsFolder& operator=(const PartsFolder&) = delete;
 
   static fs::path path_for(const fs::path& prefix) { return io::with_suffix(prefix, ".parts"); }
   void clear() const {
@@ -97,7 +92,7 @@ class PartsFolder {
 
  private:
   fs::path path_;
-  std::optional<io::FileLock> lock_;
+  std::optional<io::Descriptor> lock_;
 };
 
 void report_totals(const fs::path& prefix, const TokenizeTotals& totals, bool conversations, double seconds) {
@@ -107,7 +102,7 @@ void report_totals(const fs::path& prefix, const TokenizeTotals& totals, bool co
   log_line(fmt::format("wrote {}.bin and .idx: {} in {}{}, in {}", prefix.string(),
                        count_of(totals.tokens, "token"),
                        count_of(totals.documents, conversations ? "conversation" : "document"),
-                       conversations ? fmt::format(" ({} scored)", format_count(totals.loss_tokens)) : "",
+                       conversations ? fmt::format(" ({})", count_of(totals.loss_tokens, "loss token")) : "",
                        format_duration(seconds)));
 }
 

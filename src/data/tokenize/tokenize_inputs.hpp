@@ -8,7 +8,7 @@ namespace weft::data {
 
 struct TokenizeRequest {
   std::vector<std::string> inputs;  // Files, folders, globs, or "-" for standard input.
-  std::filesystem::path prefix;
+  fs::path prefix;
   std::string tokenizer_name;  // For PREFIX.info.
   EncodingSettings encoding;
   int threads = 1;

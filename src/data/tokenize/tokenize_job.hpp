@@ -3,20 +3,20 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
 
 #include "data/records/raw_input.hpp"
 #include "data/tokenize/record_encoder.hpp"
+#include "io/files.hpp"
 #include "job/job.hpp"
 
 namespace weft::data {
 
 struct TokenizeOutput {
-  std::filesystem::path prefix;
-  std::filesystem::path parts;  // An existing folder. Parts that fit the input and the encoder are reused.
+  fs::path prefix;
+  fs::path parts;  // An existing folder. Parts that fit the input and the encoder are reused.
   std::function<std::string()> info{};  // Makes the text of PREFIX.info, if there is to be one.
   int threads = 1;
   int64_t part_bytes = 0;  // 0 chooses by the size of the input.

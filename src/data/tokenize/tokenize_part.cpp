@@ -6,12 +6,9 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "io/tokens/megatron.hpp"
 
 namespace weft::data {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int64_t kPartHashBytes = 32;
 using BlockSizes = std::array<int64_t, 4>;
@@ -94,9 +91,7 @@ bool read_part(const fs::path& path, const std::function<void(const TokenBlock&)
       return false;
     }
   }
-  std::string recorded(kPartHashBytes, '\0');
-  file.read(end, recorded.data(), kPartHashBytes);
-  return recorded == digest.hex();
+  return file.read_up_to(end, kPartHashBytes) == digest.hex();
 }
 
 void remove_parts(const fs::path& folder, const std::function<bool(const std::string&, bool)>& accept) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -25,23 +24,21 @@ struct TokenBlock {
 // Names the parts that one span of the input gives.
 class PartNames {
  public:
-  PartNames(const std::filesystem::path& folder, const std::string& span_key) : stem_(folder / span_key) {}
+  PartNames(const fs::path& folder, const std::string& span_key) : stem_(folder / span_key) {}
 
-  std::filesystem::path path(int64_t part, bool last) const;
+  fs::path path(int64_t part, bool last) const;
   // The part, if it is there, whether it is the last or not.
-  std::optional<std::filesystem::path> find(int64_t part) const;
-  static bool is_last(const std::filesystem::path& part) { return part.extension() == ".last"; }
+  std::optional<fs::path> find(int64_t part) const;
+  static bool is_last(const fs::path& part) { return part.extension() == ".last"; }
 
  private:
-  std::filesystem::path stem_;
+  fs::path stem_;
 };
 
 class PartWriter {
  public:
   PartWriter(PartNames names, int64_t part);
   ~PartWriter();
-  PartWriter(const PartWriter&) = delete;
-  PartWriter& operator=(const PartWriter&) = delete;
 
   void append(const TokenBlock& block);
   void commit(bool last);
@@ -49,16 +46,16 @@ class PartWriter {
  private:
   PartNames names_;
   int64_t part_;
-  std::filesystem::path draft_;
+  fs::path draft_;
   std::unique_ptr<io::OutputFile> file_;
   Digest digest_;
 };
 
 // False if the part is damaged, which may show only after blocks have been visited.
-bool read_part(const std::filesystem::path& path, const std::function<void(const TokenBlock&)>& visit);
+bool read_part(const fs::path& path, const std::function<void(const TokenBlock&)>& visit);
 
 // Removes the parts and unfinished parts whose span's key is accepted, and nothing else.
-void remove_parts(const std::filesystem::path& folder,
+void remove_parts(const fs::path& folder,
                   const std::function<bool(const std::string& span_key, bool finished)>& accept);
 
 }  // namespace weft::data

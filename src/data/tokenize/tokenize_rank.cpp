@@ -1,9 +1,10 @@
 #include "data/tokenize/tokenize_rank.hpp"
 
-#include <condition_variable>
+#include <boost/asio/packaged_task.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <deque>
 #include <future>
-#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -24,49 +25,15 @@ constexpr size_t kTextBlockBytes = 1 << 20;
 // Thrown to leave work that lies past an error.
 struct WorkAbandoned : std::exception {};
 
-class EncoderThreads {
- public:
-  using Task = std::packaged_task<TokenBlock()>;
-
-  explicit EncoderThreads(int count) {
-    for (int i = 0; i < count; ++i)
-      threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
-  }
-
-  std::future<TokenBlock> submit(Task task) {
-    std::future<TokenBlock> result = task.get_future();
-    const std::lock_guard guard(mutex_);
-    tasks_.push_back(std::move(task));
-    wake_.notify_one();
-    return result;
-  }
-
- private:
-  void serve(const std::stop_token& stop) {
-    std::unique_lock guard(mutex_);
-    while (wake_.wait(guard, stop, [&] { return !tasks_.empty(); }) && !stop.stop_requested()) {
-      Task task = std::move(tasks_.front());
-      tasks_.pop_front();
-      guard.unlock();
-      task();
-      task = {};
-      guard.lock();
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable_any wake_;
-  std::deque<Task> tasks_;
-  std::vector<std::jthread> threads_;
-};
+using EncodingTask = std::packaged_task<TokenBlock()>;
 
 class RankWork {
  public:
-  RankWork(RawInput& input, const RecordEncoder& encoder, const PartsPlan& plan, int threads,
+  RankWork(RawInput& input, const RecordEncoder& encoder, const PartList& parts, int threads,
            RankProgress& progress)
       : input_(input),
         encoder_(encoder),
-        plan_(plan),
+        parts_(parts),
         progress_(progress),
         most_pending_(kBatchesPerThread * threads),
         threads_(threads) {}
@@ -107,7 +74,7 @@ class RankWork {
     share_ = share;
     place_ = static_cast<int64_t>(share.span) << kRecordPlaceBits;
     abandon_if_past_error(place_);
-    const InputSpan& span = plan_.spans[share.span];
+    const InputSpan& span = parts_.spans[share.span];
     if (is_finished()) {
       progress_.bytes += span.bytes / share.team;
       progress_.reused_bytes += span.bytes / share.team;
@@ -142,17 +109,17 @@ class RankWork {
   bool is_mine(int64_t part) const { return part % share_.team == share_.member; }
 
   // A damaged part is removed.
-  static bool is_sound(const std::optional<std::filesystem::path>& part) {
+  static bool is_sound(const std::optional<fs::path>& part) {
     if (!part) return false;
     if (read_part(*part, [](const TokenBlock&) {})) return true;
-    std::filesystem::remove(*part);
+    fs::remove(*part);
     return false;
   }
 
   bool is_finished() {
     int64_t mine = 0;
     for (int64_t part = 0;; ++part) {
-      const std::optional<std::filesystem::path> path = plan_.names(share_.span).find(part);
+      const std::optional<fs::path> path = parts_.names(share_.span).find(part);
       if (!path || (is_mine(part) && !is_sound(path))) return false;
       mine += is_mine(part) ? 1 : 0;
       if (PartNames::is_last(*path)) break;
@@ -168,7 +135,7 @@ class RankWork {
     part_bytes_ = 0;
     part_.reset();
     if (!is_mine(part)) return;
-    const PartNames names = plan_.names(share_.span);
+    const PartNames names = parts_.names(share_.span);
     if (is_sound(names.find(part))) {
       ++progress_.reused_parts;
     } else {
@@ -179,7 +146,7 @@ class RankWork {
   void add(Document document, int64_t bytes) {
     // Only now is it known that the full part was not the last. A range is a single part, and so is a pipe,
     // whose parts are never reused.
-    if (part_bytes_ >= plan_.part_bytes && plan_.spans[share_.span].kind != InputSpan::Kind::range &&
+    if (part_bytes_ >= parts_.part_bytes && parts_.spans[share_.span].kind != InputSpan::Kind::range &&
         !document.file->is_pipe()) {
       if (part_) submit_batch(true, false);
       begin_part(part_index_ + 1);
@@ -194,9 +161,9 @@ class RankWork {
 
   void submit_batch(bool ends_part, bool ends_span) {
     const InputPlace place = place_ - std::ssize(batch_);
-    EncoderThreads::Task task([this, batch = std::exchange(batch_, {})] { return encode(batch); });
-    push({place, std::exchange(batch_bytes_, 0), threads_.submit(std::move(task)), part_, ends_part,
-          ends_span});
+    EncodingTask task([this, batch = std::exchange(batch_, {})] { return encode(batch); });
+    push({place, std::exchange(batch_bytes_, 0), boost::asio::post(threads_, std::move(task)), part_,
+          ends_part, ends_span});
   }
 
   TokenBlock encode(const std::vector<Document>& batch) const {
@@ -215,7 +182,7 @@ class RankWork {
   }
 
   void submit_long_text(const io::RawFile& file) {
-    EncoderThreads::Task task([this, &file, place = place_, names = plan_.names(share_.span)] {
+    EncodingTask task([this, &file, place = place_, names = parts_.names(share_.span)] {
       std::optional<PartWriter> part(std::in_place, names, 0);
       TokenBlock block;
       const bool is_good = encoder_.add_text_file(file, 0, block, meter(1), [&] {
@@ -227,7 +194,7 @@ class RankWork {
       part->commit(true);
       return TokenBlock{};
     });
-    push({place_, 0, threads_.submit(std::move(task))});
+    push({place_, 0, boost::asio::post(threads_, std::move(task))});
   }
 
   void write(const TokenBlock& block, PartWriter& part) const {
@@ -270,7 +237,7 @@ class RankWork {
 
   RawInput& input_;
   const RecordEncoder& encoder_;
-  const PartsPlan& plan_;
+  const PartList& parts_;
   RankProgress& progress_;
   int64_t most_pending_;
 
@@ -283,14 +250,15 @@ class RankWork {
   std::deque<Pending> pending_;
   int64_t pending_bytes_ = 0;
   bool oldest_failed_ = false;
-  EncoderThreads threads_;  // Last, since its tasks use the other members.
+  // Last, since its tasks use the other members. Those that have not begun are dropped with it.
+  boost::asio::thread_pool threads_;
 };
 
 }  // namespace
 
-void write_parts(RawInput& input, const RecordEncoder& encoder, const PartsPlan& plan,
+void write_parts(RawInput& input, const RecordEncoder& encoder, const PartList& parts,
                  const std::vector<SpanShare>& shares, int threads, RankProgress& progress) {
-  RankWork(input, encoder, plan, threads, progress).run(shares);
+  RankWork(input, encoder, parts, threads, progress).run(shares);
 }
 
 }  // namespace weft::data

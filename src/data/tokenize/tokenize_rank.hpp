@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <filesystem>
 #include <limits>
 #include <string>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "data/records/raw_input.hpp"
 #include "data/tokenize/record_encoder.hpp"
 #include "data/tokenize/work_split.hpp"
+#include "io/files.hpp"
 
 namespace weft::data {
 
@@ -29,8 +29,8 @@ struct RankProgress {
   std::atomic<InputPlace> stop_after = kNoPlace;  // Work past another's error is useless.
 };
 
-struct PartsPlan {
-  std::filesystem::path folder;
+struct PartList {
+  fs::path folder;
   int64_t part_bytes = 0;
   std::vector<InputSpan> spans;
   std::vector<std::string> keys;  // For each span. It changes with the span's files and with the settings.
@@ -39,7 +39,7 @@ struct PartsPlan {
 };
 
 // Writes those of this rank's parts that are missing. Throws the error that comes first in the input.
-void write_parts(RawInput& input, const RecordEncoder& encoder, const PartsPlan& plan,
+void write_parts(RawInput& input, const RecordEncoder& encoder, const PartList& parts,
                  const std::vector<SpanShare>& shares, int threads, RankProgress& progress);
 
 }  // namespace weft::data

@@ -59,8 +59,9 @@ std::vector<InputSpan> cut_into_spans(const std::vector<io::RawFile>& files, con
   return spans;
 }
 
-std::vector<SpanShare> deal_spans(const std::vector<io::RawFile>& files, const std::vector<InputSpan>& spans,
-                                  int64_t part_bytes, int rank, int ranks) {
+std::vector<SpanShare> assign_spans(const std::vector<io::RawFile>& files,
+                                    const std::vector<InputSpan>& spans, int64_t part_bytes, int rank,
+                                    int ranks) {
   int64_t total = 0;
   for (const InputSpan& span : spans) total += cost_of(span, files);
   const int64_t fair_share = std::max(part_bytes, total / ranks);

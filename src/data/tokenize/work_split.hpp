@@ -1,4 +1,4 @@
-// Dividing the input into spans, which can be read independently, and dealing those to ranks. The spans do
+// Dividing the input into spans, which can be read independently, and assigning those to ranks. The spans do
 // not depend on the number of ranks, so a job may be finished by another number than began it.
 #pragma once
 
@@ -35,7 +35,8 @@ struct SpanShare {
 };
 
 // This rank's work, in the order of the input. Pipes go to rank 0, which alone has standard input.
-std::vector<SpanShare> deal_spans(const std::vector<io::RawFile>& files, const std::vector<InputSpan>& spans,
-                                  int64_t part_bytes, int rank, int ranks);
+std::vector<SpanShare> assign_spans(const std::vector<io::RawFile>& files,
+                                    const std::vector<InputSpan>& spans, int64_t part_bytes, int rank,
+                                    int ranks);
 
 }  // namespace weft::data

@@ -9,7 +9,6 @@
 #include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/files.hpp"
 #include "io/safetensors/safetensors.hpp"
-#include "io/safetensors/safetensors_format.hpp"
 #include "run/state/run_state.hpp"
 
 namespace weft::run {

@@ -1,6 +1,8 @@
-#include "text/chat/builtin_templates.hpp"
+// The chat templates that data.chat_template can name, for models that have none.
+#include "text/chat/template_source.hpp"
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/jinja/print.hpp"
 
 namespace weft::text {
@@ -88,7 +90,7 @@ std::string end_of_turn_text(std::string_view name, const Tokenizer& tokenizer) 
 }  // namespace
 
 bool is_builtin_template(std::string_view name) {
-  return name == "chatml" || name == "qwen3" || name == "llama3" || name == "mistral";
+  return is_among(name, {"chatml", "qwen3", "llama3", "mistral"});
 }
 
 std::string builtin_template(std::string_view name, const Tokenizer& tokenizer) {

@@ -6,7 +6,6 @@
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "text/chat/chat_format.hpp"
-#include "text/chat/first_rules.hpp"
 #include "text/chat/loss_marks.hpp"
 #include "text/chat/template_source.hpp"
 #include "text/chat/valid_text.hpp"
@@ -57,7 +56,7 @@ MaskedIds read_ready_ids(const Json& record, int64_t vocab_size) {
     }
     result.ids.push_back(static_cast<int32_t>(id));
     const auto keeps = [&](const std::vector<Json>& mask) { return as_flag(mask[at]) == true; };
-    result.scored.push_back(std::ranges::all_of(masks, keeps) && label == id);
+    result.loss_mask.push_back(std::ranges::all_of(masks, keeps) && label == id);
   }
   return result;
 }
@@ -79,9 +78,9 @@ MaskedIds encode_completion(const Json& record, const Tokenizer& tokenizer) {
   result.ids = tokenizer.encode(whole, record.where());
   // A token that joins the prompt's last bytes to the completion's first is scored.
   const std::vector<int32_t> prompt_ids = tokenizer.encode(prompt, record.where());
-  result.scored.assign(std::ranges::mismatch(prompt_ids, result.ids).in1 - prompt_ids.begin(), 0);
-  if (result.ids.size() == result.scored.size() || result.ids.back() != *end) result.ids.push_back(*end);
-  result.scored.resize(result.ids.size(), 1);
+  result.loss_mask.assign(std::ranges::mismatch(prompt_ids, result.ids).in1 - prompt_ids.begin(), 0);
+  if (result.ids.size() == result.loss_mask.size() || result.ids.back() != *end) result.ids.push_back(*end);
+  result.loss_mask.resize(result.ids.size(), 1);
   remark_other_keys(record, {"system", "prompt", "completion"}, result.remarks);
   return result;
 }
@@ -169,10 +168,6 @@ std::vector<int32_t> ChatEncoder::encode_prompt(const Json& messages) const {
 std::optional<int32_t> ChatEncoder::end_of_turn() const {
   const std::shared_ptr<const ChatFormat>& format = plain_.format ? plain_.format : with_tools_.format;
   return format ? format->end_of_turn() : std::nullopt;
-}
-
-std::string ChatEncoder::first_rules_fingerprint() const {
-  return first_chat_fingerprint(*tokenizer_, setting_);
 }
 
 }  // namespace weft::text

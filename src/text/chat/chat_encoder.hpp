@@ -1,4 +1,4 @@
-// Conversations to token ids, with a mark on each token that training scores. See docs/chat.md.
+// Conversations to token ids, and their loss mask. See docs/chat.md.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ class ChatFormat;
 
 struct MaskedIds {
   std::vector<int32_t> ids;
-  std::vector<uint8_t> scored;  // For each id, 1 if it is scored as a target.
+  std::vector<uint8_t> loss_mask;  // For each id, 1 if it is a loss token.
   // What of the record was not used, or is doubtful, each said once and fit to follow "12 records: ". They
   // hold no data beyond a key's name, so that equal ones can be counted.
   std::vector<std::string> remarks{};
@@ -44,7 +44,7 @@ class ChatEncoder {
   const std::string& template_text() const { return text_; }
   // Hex digits that change with anything, beyond the tokenizer's own fingerprint, that changes the result.
   std::string fingerprint() const { return fingerprint_; }
-  // What `fingerprint` was in release e96c9fd, for the same folder and setting.
+  // What `fingerprint` was in release e96c9fd, for the same folder and setting. It must never change.
   std::string first_rules_fingerprint() const;
 
  private:

@@ -11,20 +11,20 @@
 namespace weft::text {
 namespace {
 
-// The tokens of a text, and which of them are scored.
+// The tokens of a text, and their loss mask.
 class TokenMarks {
  public:
   TokenMarks(std::string_view text, const Tokenizer& tokenizer)
       : text_(text),
         tokenizer_(&tokenizer),
         tokens_(tokenizer.encode_with_offsets(text, "the conversation")),
-        scored_(tokens_.ids.size(), 0) {}
+        loss_mask_(tokens_.ids.size(), 0) {}
 
   // Sets the mark of each token that has a byte in `span`.
   void set(jinja::Span span, bool scored) {
     if (span.end <= span.begin) return;
-    const size_t end = std::min(token_at(span.end - 1) + 1, scored_.size());
-    for (size_t at = token_at(span.begin); at < end; ++at) scored_[at] = scored ? 1 : 0;
+    const size_t end = std::min(token_at(span.end - 1) + 1, loss_mask_.size());
+    for (size_t at = token_at(span.begin); at < end; ++at) loss_mask_[at] = scored ? 1 : 0;
   }
 
   bool marker_ends_at(size_t end) const { return end > 0 && is_marker_token(token_at(end - 1)); }
@@ -36,7 +36,7 @@ class TokenMarks {
   }
 
   MaskedIds finish(io::RecordRemarks remarks) && {
-    return {std::move(tokens_.ids), std::move(scored_), std::move(remarks)};
+    return {std::move(tokens_.ids), std::move(loss_mask_), std::move(remarks)};
   }
 
  private:
@@ -50,7 +50,7 @@ class TokenMarks {
   std::string_view text_;
   const Tokenizer* tokenizer_;
   IdsWithOffsets tokens_;
-  std::vector<uint8_t> scored_;
+  std::vector<uint8_t> loss_mask_;
 };
 
 // Some templates make one turn of the answers that stand in a row.

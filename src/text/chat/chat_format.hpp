@@ -7,7 +7,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "text/chat/chat_encoder.hpp"
 #include "text/chat/chat_template.hpp"

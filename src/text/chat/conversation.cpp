@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/chat/loss_marks.hpp"
 #include "text/chat/message.hpp"
 #include "text/chat/valid_text.hpp"
@@ -11,7 +12,7 @@ namespace weft::text {
 namespace {
 
 Json lone_message(const char* role, const Json& content) {
-  return Json::array().push(Json::object().set("role", role).set("content", content));
+  return Json::array().push(message_of(role, content));
 }
 
 // Puts the record's `system` first, unless the conversation begins with its own.
@@ -87,7 +88,7 @@ std::optional<bool> take_marks(const Json& item, const std::vector<Json>& items,
     const std::optional<bool> wants = read_mark(item, key, items);
     if (!wants) continue;
     wanted = wanted.value_or(true) && *wants;
-    if (std::ranges::find(marks, key) == marks.end()) marks.push_back(key);
+    if (!is_among(key, marks)) marks.push_back(key);
   }
   return wanted;
 }
@@ -176,7 +177,7 @@ std::string system_text(const Json& record, io::RecordRemarks& remarks) {
 void remark_other_keys(const Json& record, const std::vector<std::string_view>& used,
                        io::RecordRemarks& remarks) {
   for (const std::string& key : record.keys()) {
-    if (std::ranges::find(used, key) == used.end() && record.has(key)) io::remark_unused_key(remarks, key);
+    if (!is_among(key, used) && record.has(key)) io::remark_unused_key(remarks, key);
   }
 }
 

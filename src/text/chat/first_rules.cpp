@@ -1,4 +1,5 @@
-#include "text/chat/first_rules.hpp"
+// The name under which release e96c9fd cached conversations, so that its runs resume on their own ids.
+#include "text/chat/chat_encoder.hpp"
 
 #include <map>
 
@@ -37,12 +38,12 @@ std::map<std::string, std::string> first_token_variables(const Tokenizer& tokeni
 
 }  // namespace
 
-std::string first_chat_fingerprint(const Tokenizer& tokenizer, std::string_view setting) {
+std::string ChatEncoder::first_rules_fingerprint() const {
   Digest digest;
   digest.add("1");
   try {
-    const TemplateSource source = first_template(tokenizer.first_rules(), setting);
-    const std::map<std::string, std::string> tokens = first_token_variables(tokenizer.first_rules());
+    const TemplateSource source = first_template(tokenizer_->first_rules(), setting_);
+    const std::map<std::string, std::string> tokens = first_token_variables(tokenizer_->first_rules());
     digest.add(source.text).add(source.tool_use);
     for (const auto& [name, token] : tokens) digest.add(name).add(token);
   } catch (const InputError&) {

@@ -195,10 +195,7 @@ const jinja::Value& function_of(const jinja::Value& call) {
 Conversation with_content_parts(const Conversation& conversation) {
   return conversation.with_messages([](jinja::Dict& message) {
     if (lacks_content(message) || message.find("content")->text() == nullptr) return;
-    jinja::Dict part;
-    part.set("type", "text");
-    part.set("text", *message.find("content"));
-    message.set("content", std::vector<jinja::Value>{std::move(part)});
+    message.set("content", std::vector{text_part(*message.find("content"))});
   });
 }
 

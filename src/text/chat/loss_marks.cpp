@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 
 namespace weft::text {
 namespace {
@@ -22,11 +23,6 @@ constexpr std::array kTokenMasks{"assistant_masks", "assistant_mask", "assistant
                                  "completion_mask", "response_mask",  "action_mask",
                                  "loss_mask",       "loss_masks",     "label_mask",
                                  "labels_mask",     "loss_weights"};
-
-template <size_t count>
-bool is_among(std::string_view word, const std::array<const char*, count>& words) {
-  return std::ranges::find(words, word) != words.end();
-}
 
 // Data sets use `mask` both ways round. A question is never scored, so its value shows which is meant.
 std::optional<bool> mask_of_questions(const std::vector<Json>& messages) {
@@ -107,8 +103,8 @@ std::optional<bool> as_flag(const Json& value) {
   if (value.is_number() && (value.as_double() == 0 || value.as_double() == 1)) return value.as_double() == 1;
   if (!value.is_string()) return std::nullopt;
   const std::string word = value.as_string();
-  if (is_among(word, std::array{"true", "True", "1", "yes", "good", "chosen"})) return true;
-  if (is_among(word, std::array{"false", "False", "0", "no", "bad", "rejected"})) return false;
+  if (is_among(word, {"true", "True", "1", "yes", "good", "chosen"})) return true;
+  if (is_among(word, {"false", "False", "0", "no", "bad", "rejected"})) return false;
   return std::nullopt;
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/chat/valid_text.hpp"
 
 namespace weft::text {
@@ -16,13 +17,10 @@ bool is_call_role(std::string_view role) { return role == "function_call" || rol
 std::string standard_role(const Json& field) {
   std::string role = field.as_string();
   if (role == "human") return "user";
-  if (role == "gpt" || role == "chatgpt" || role == "model" || role == "bot" || is_call_role(role))
-    return "assistant";
-  if (role == "observation" || role == "function" || role == "function_response" || role == "tool_response")
-    return "tool";
-  for (const char* known : {"user", "assistant", "system", "developer", "tool", "tool_results", "ipython"}) {
-    if (role == known) return role;
-  }
+  if (is_among(role, {"gpt", "chatgpt", "model", "bot"}) || is_call_role(role)) return "assistant";
+  if (is_among(role, {"observation", "function", "function_response", "tool_response"})) return "tool";
+  if (is_among(role, {"user", "assistant", "system", "developer", "tool", "tool_results", "ipython"}))
+    return role;
   refuse("{} is \"{:.40}\"; use system, user, assistant or tool (or ShareGPT's human and gpt)", field.where(),
          role);
 }
@@ -38,10 +36,7 @@ jinja::Value read_parts(const Json& content, io::RecordRemarks& remarks) {
     if (!part.is_string() && part.has("type") && !is_text_type(part["type"])) {
       refuse("{} has the type \"{:.40}\"; weft trains on text only", part.where(), part.get_string("type"));
     }
-    jinja::Dict fields;
-    fields.set("type", "text");
-    fields.set("text", part.is_string() ? part.as_string() : part.get_string("text"));
-    parts.emplace_back(std::move(fields));
+    parts.push_back(text_part(part.is_string() ? part.as_string() : part.get_string("text")));
     if (part.is_string()) continue;
     for (const std::string& key : part.keys()) {
       if (key != "type" && key != "text" && part.has(key))
@@ -128,11 +123,22 @@ jinja::Dict read_message(const Json& message, io::RecordRemarks& remarks) {
   return fields;
 }
 
+Json message_of(std::string_view role, const Json& content) {
+  return Json::object().set("role", role).set("content", content);
+}
+
 const std::string& role_of(const jinja::Dict& message) { return message.find("role")->as_text(); }
 
 bool is_tool_result(const jinja::Dict& message) {
   const std::string& role = role_of(message);
   return role.starts_with("tool") || role == "ipython" || role == "function";
+}
+
+jinja::Value text_part(jinja::Value text) {
+  jinja::Dict part;
+  part.set("type", "text");
+  part.set("text", std::move(text));
+  return part;
 }
 
 bool is_text_parts(const jinja::Value& content) {
@@ -149,9 +155,7 @@ std::string joined_parts(const jinja::Value& parts) {
   return text;
 }
 
-bool is_reasoning_key(std::string_view key) {
-  return std::ranges::find(kReasoningKeys, key) != kReasoningKeys.end();
-}
+bool is_reasoning_key(std::string_view key) { return is_among(key, kReasoningKeys); }
 
 const jinja::Value* entry_of(const jinja::Value& value, std::string_view key) {
   return value.dict() != nullptr ? value.dict()->find(key) : nullptr;

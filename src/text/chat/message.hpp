@@ -18,9 +18,11 @@ inline constexpr std::array kReasoningKeys{"reasoning_content", "thinking", "rea
 // `tool_calls`. Other keys are kept unless they are null.
 jinja::Dict read_message(const Json& message, io::RecordRemarks& remarks);
 
+Json message_of(std::string_view role, const Json& content);
 const std::string& role_of(const jinja::Dict& message);
 bool is_tool_result(const jinja::Dict& message);
-// Whether it is a list of {"type": "text", "text": ...}.
+// {"type": "text", "text": ...}, and whether `content` is a list of such.
+jinja::Value text_part(jinja::Value text);
 bool is_text_parts(const jinja::Value& content);
 std::string joined_parts(const jinja::Value& parts);
 bool is_reasoning_key(std::string_view key);

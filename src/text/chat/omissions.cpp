@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/chat/message.hpp"
 #include "text/jinja/strings.hpp"
 
@@ -58,7 +59,7 @@ class Tags {
     const size_t start = has_marker ? marker_end + 1 : first;
     const std::string_view inside = jinja::strip_left(std::string_view(text).substr(start));
     const bool is_blank = inside.empty() || inside.starts_with("</") || inside.starts_with("[/");
-    const bool may_reason = has_marker || text.find("</think>") != std::string::npos;
+    const bool may_reason = has_marker || contains(text, "</think>");
     if (may_reason && !is_blank) text.insert(start, make(kReasoning));
     return text + make("some of their answers");
   }
@@ -193,17 +194,15 @@ std::set<OtherKey> other_keys(const Conversation& conversation) {
   std::set<OtherKey> keys;
   for (const Value& message : conversation.messages) {
     for (const std::string& key : message.dict()->order) {
-      const bool is_known = key == "role" || key == "content" || key == "tool_calls" ||
-                            is_reasoning_key(key) ||
-                            std::ranges::find(conversation.marks, key) != conversation.marks.end();
-      if (!is_known) keys.emplace(true, key);
+      if (!is_among(key, {"role", "content", "tool_calls"}) && !is_reasoning_key(key) &&
+          !is_among(key, conversation.marks))
+        keys.emplace(true, key);
     }
     const Value* calls = entry_of(message, "tool_calls");
     for (const Value& call : calls != nullptr ? calls->elements() : std::vector<Value>{}) {
       if (call.dict() == nullptr) continue;
       for (const std::string& key : call.dict()->order) {
-        if (key != "type" && key != "function" && key != "name" && key != "arguments" &&
-            !entry_of(call, key)->is_none())
+        if (!is_among(key, {"type", "function", "name", "arguments"}) && !entry_of(call, key)->is_none())
           keys.emplace(false, key);
       }
     }

@@ -1,11 +1,9 @@
 #include "text/chat/template_source.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.hpp"
 #include "io/files.hpp"
-#include "text/chat/builtin_templates.hpp"
 #include "text/tokenizer/listed_tokens.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
 
@@ -56,8 +54,7 @@ TemplateSource find_chat_template(const Tokenizer& tokenizer, std::string_view s
   if (is_builtin_template(setting)) {
     return {fmt::format("the chat template \"{}\"", setting), builtin_template(setting, tokenizer)};
   }
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(setting, ignored)) {
+  if (!io::is_file(setting)) {
     refuse(
         "data.chat_template is \"{:.200}\"; use chatml, qwen3, llama3, mistral or the path of a template "
         "file",

@@ -16,6 +16,12 @@ struct TemplateSource {
   std::string tool_use_name{};
 };
 
+bool is_builtin_template(std::string_view name);
+
+// Jinja text fitted to `tokenizer`: if that lacks the template's end-of-turn token, its own end token serves,
+// so that the tuned model can stop.
+std::string builtin_template(std::string_view name, const Tokenizer& tokenizer);
+
 // `content` is Jinja, or JSON whose `chat_template` is a text or a list of named ones.
 TemplateSource template_in_file(const std::string& file, const std::string& content);
 TemplateSource own_chat_template(const TokenizerFiles& files);

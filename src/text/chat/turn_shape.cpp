@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/strings.hpp"
 #include "text/chat/message.hpp"
 #include "text/jinja/strings.hpp"
 
@@ -17,10 +18,10 @@ constexpr const char* kTrialTools = R"([{"type": "function", "function": {"name"
 // `with_extras`: with a system message and a tool, which some templates cannot do without.
 Conversation trial_conversation(int answers, bool with_extras) {
   Json messages = Json::array();
-  if (with_extras) messages.push(Json::object().set("role", "system").set("content", "Trial"));
+  if (with_extras) messages.push(message_of("system", "Trial"));
   for (int answer = 0; answer < answers; ++answer) {
-    messages.push(Json::object().set("role", "user").set("content", kTrialQuestion));
-    messages.push(Json::object().set("role", "assistant").set("content", kTrialAnswer));
+    messages.push(message_of("user", kTrialQuestion));
+    messages.push(message_of("assistant", kTrialAnswer));
   }
   Conversation trial;
   io::RecordRemarks none;
@@ -38,8 +39,7 @@ std::vector<Marker> markers_in(std::string_view text, const Tokenizer& tokenizer
   std::vector<Marker> markers;
   for (const int32_t id : tokenizer.encode_bare(text, "the chat template")) {
     std::string token = tokenizer.decode({&id, 1});
-    if (is_marker(tokenizer, id) && text.find(token) != std::string::npos)
-      markers.push_back({id, std::move(token)});
+    if (is_marker(tokenizer, id) && contains(text, token)) markers.push_back({id, std::move(token)});
   }
   return markers;
 }
@@ -121,9 +121,7 @@ std::optional<TurnShape> shape_in_any_form(const ChatTemplate& chat, const Token
                                            const Conversation& trial) {
   const Conversation in_parts = with_content_parts(trial);
   const std::optional<jinja::Rendering> written = chat.probe(in_parts);
-  const auto holds = [&](std::string_view part) {
-    return written && written->text.find(part) != std::string::npos;
-  };
+  const auto holds = [&](std::string_view part) { return written && contains(written->text, part); };
   const bool takes_parts = holds(kTrialAnswer) && !holds(fmt::format("'text': '{}", kTrialAnswer)) &&
                            !holds(fmt::format("\"text\": \"{}", kTrialAnswer));
   std::optional<TurnShape> shape = shape_in(chat, tokenizer, trial);

@@ -1,4 +1,4 @@
-// Walks a template's tree within a budget of steps. jinja.cpp has the statements, and jinja_evaluator.cpp the
+// Walks a template's tree within a budget of steps. jinja.cpp has the statements, and evaluator.cpp the
 // expressions.
 #pragma once
 

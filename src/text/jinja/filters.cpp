@@ -3,12 +3,12 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/jinja/methods.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/print.hpp"
@@ -141,10 +141,7 @@ std::string number_text(const std::string& text) {
 
 std::optional<double> to_real(const Value& value) {
   if (value.is_number()) return value.as_double();
-  const std::string digits = value.text() ? number_text(*value.text()) : "";
-  double real = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), real);
-  return error == std::errc() && end == digits.data() + digits.size() ? std::optional(real) : std::nullopt;
+  return value.text() ? parse_number<double>(number_text(*value.text())) : std::nullopt;
 }
 
 Value float_filter(const FilterCall& call) {
@@ -165,10 +162,8 @@ Value int_filter(const FilterCall& call) {
       digits.erase(start, 2);
       base = own;
     }
-    int64_t whole = 0;
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), whole,
-                                              base < 2 || base > 36 ? 10 : static_cast<int>(base));
-    if (error == std::errc() && end == digits.data() + digits.size()) return whole;
+    if (base < 2 || base > 36) base = 10;
+    if (const auto whole = parse_number<int64_t>(digits, static_cast<int>(base))) return *whole;
   }
   const std::optional<double> real = to_real(call.value);
   return real && std::isfinite(*real) ? truncated(*real) : call.arguments.get(0, "default", int64_t{0});

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/print.hpp"
 #include "text/jinja/strings.hpp"
@@ -24,13 +25,9 @@ struct FormatSpec {
   int64_t width = 0, precision = -1;
 };
 
-bool is_among(char letter, std::string_view letters) {
-  return letters.find(letter) != std::string_view::npos;
-}
-
 // Takes the first letter of `text` if it is among `letters`. Otherwise 0.
 char take_letter(std::string_view& text, std::string_view letters) {
-  if (text.empty() || !is_among(text[0], letters)) return 0;
+  if (text.empty() || !contains(letters, text[0])) return 0;
   const char letter = text[0];
   text.remove_prefix(1);
   return letter;
@@ -73,11 +70,11 @@ std::string real_digits(double size, const FormatSpec& spec) {
 std::string format_number(const Value& value, FormatSpec spec) {
   if (spec.precision > kMaxPrecision) refuse("a format asks for more than {} digits", kMaxPrecision);
   if (spec.type == 0 && value.is_whole()) spec.type = 'd';
-  const bool whole = is_among(spec.type, "bdoxX");
-  if (!whole && spec.type != 0 && !is_among(spec.type, "eEfFgG%")) refuse("a number has no such format");
+  const bool whole = contains("bdoxX", spec.type);
+  if (!whole && spec.type != 0 && !contains("eEfFgG%", spec.type)) refuse("a number has no such format");
   const double number = value.as_double();
   std::string digits = whole ? whole_digits(value.as_int(), spec) : real_digits(std::abs(number), spec);
-  std::string front = std::signbit(number) ? "-" : is_among(spec.sign, "+ ") ? std::string(1, spec.sign) : "";
+  std::string front = std::signbit(number) ? "-" : contains("+ ", spec.sign) ? std::string(1, spec.sign) : "";
   const bool has_base = whole && spec.type != 'd';
   if (spec.alternate && has_base) front += {'0', spec.type};
   if (spec.grouping != 0) {
@@ -110,7 +107,7 @@ std::string format_value(const Value& value, std::string_view text) {
   if (text.empty()) return to_text(value);
   FormatSpec spec;
   const size_t fill_bytes = first_character(text).bytes;
-  const bool has_fill = fill_bytes < text.size() && is_among(text[fill_bytes], "<>=^");
+  const bool has_fill = fill_bytes < text.size() && contains("<>=^", text[fill_bytes]);
   if (has_fill) {
     spec.fill = text.substr(0, fill_bytes);
     text.remove_prefix(fill_bytes);
@@ -229,8 +226,8 @@ FormatSpec take_percent_spec(std::string_view& text, const NextValue& next_value
   take_letter(text, "hlL");
   spec.type = take_letter(text, "acdeEfFgGiorsuxX");
   if (spec.type == 0) refuse("`%{:.1}` in a format is not supported", text);
-  if (is_among(spec.type, "iu")) spec.type = 'd';
-  if (zeros && spec.align == '>' && !is_among(spec.type, "acrs")) {
+  if (contains("iu", spec.type)) spec.type = 'd';
+  if (zeros && spec.align == '>' && !contains("acrs", spec.type)) {
     spec.align = '=';
     spec.fill = "0";
   }
@@ -265,7 +262,7 @@ std::string format_percent(const Value& pattern, const Value& values) {
     }
     const FormatSpec spec = take_percent_spec(rest, next_value);
     Value value = named != nullptr ? *named : next_value();
-    if (is_among(spec.type, "acrs")) {
+    if (contains("acrs", spec.type)) {
       if (spec.type != 's') value = spec.type == 'c' ? character_of(value) : to_repr(value, spec.type == 'a');
       append_text(text, format_text(to_text(pattern.is_markup() ? escape_html(value) : value), spec));
     } else {

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/jinja/print.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/tokenizer/unicode.hpp"
@@ -39,10 +40,7 @@ size_t lone_tag_bytes(std::string_view text, std::string_view word) {
 
 // Jinja reads every line end as "\n", and drops the last one.
 std::string with_plain_line_ends(std::string_view source) {
-  std::string plain;
-  for (size_t at = 0; at < source.size(); ++at) {
-    if (!source.substr(at).starts_with("\r\n")) plain += source[at] == '\r' ? '\n' : source[at];
-  }
+  std::string plain = replace_all(replace_all(source, "\r\n", "\n"), "\r", "\n");
   if (plain.ends_with('\n')) plain.pop_back();
   return plain;
 }
@@ -88,10 +86,7 @@ class Lexer {
 
   void read_text() {
     size_t end = 0;
-    const auto opens_tag = [&] {
-      return peek(end + 1) == '{' || peek(end + 1) == '%' || peek(end + 1) == '#';
-    };
-    while (end < rest_.size() && !(rest_[end] == '{' && opens_tag())) ++end;
+    while (end < rest_.size() && !(rest_[end] == '{' && contains("{%#", peek(end + 1)))) ++end;
     add_text(end);
   }
 
@@ -159,9 +154,7 @@ class Lexer {
         add(Token::kName, take(bytes));
       } else {
         open_braces += int{first == '{'} - int{first == '}'};
-        const std::string_view pair = rest_.substr(0, 2);
-        const bool is_pair =
-            pair == "==" || pair == "!=" || pair == "<=" || pair == ">=" || pair == "//" || pair == "**";
+        const bool is_pair = is_among(rest_.substr(0, 2), {"==", "!=", "<=", ">=", "//", "**"});
         add(Token::kSymbol, take(is_pair ? 2 : std::max(first_character(rest_).bytes, 1)));
       }
     }
@@ -171,8 +164,7 @@ class Lexer {
   // The token has no underscores, and its letters are in lower case.
   void read_number() {
     size_t end = 0;
-    const bool has_base =
-        peek(0) == '0' && std::string_view("bBoOxX").find(peek(1)) != std::string_view::npos;
+    const bool has_base = peek(0) == '0' && contains("bBoOxX", peek(1));
     const auto is_digit = [&](size_t at) {
       return has_base ? std::isxdigit(static_cast<unsigned char>(peek(at))) != 0 : is_decimal(peek(at));
     };

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/jinja/jinja.hpp"
 #include "text/jinja/print.hpp"
 
@@ -134,9 +135,8 @@ Value call_global_function(std::string_view name, const Arguments& arguments) {
 }  // namespace
 
 bool changes_its_owner(std::string_view method) {
-  constexpr std::string_view kMethods[] = {"append", "clear",   "extend",     "insert", "pop",   "popitem",
-                                           "remove", "reverse", "setdefault", "sort",   "update"};
-  return std::ranges::count(kMethods, method) > 0;
+  return is_among(method, {"append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse",
+                           "setdefault", "sort", "update"});
 }
 
 std::optional<Value> find_member(const Value& value, std::string_view name) {
@@ -145,8 +145,7 @@ std::optional<Value> find_member(const Value& value, std::string_view name) {
     return method.empty() ? std::nullopt : method_among(value, name, {method});
   }
   if (value.is_mapping()) {
-    if (name == "clear" || name == "pop" || name == "popitem" || name == "setdefault" || name == "update")
-      return Value();
+    if (is_among(name, {"clear", "pop", "popitem", "setdefault", "update"})) return Value();
     return method_among(value, name, {"items", "keys", "values", "get", "copy"});
   }
   if (value.dict() && value.dict()->find(kCycled) != nullptr)

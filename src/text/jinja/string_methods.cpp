@@ -136,8 +136,9 @@ Value search_method(const StringCall& call) {
   const Value wanted = call.arguments.get(0, "sub");
   const Value start = call.arguments.get(1, "start", nullptr);
   const Value end = call.arguments.get(2, "end", nullptr);
-  const Value window = start.is_none() && end.is_none() ? call.owner : slice(call.owner, start, end, nullptr);
-  const std::string_view text = window.as_text();
+  const Value searched =
+      start.is_none() && end.is_none() ? call.owner : slice(call.owner, start, end, nullptr);
+  const std::string_view text = searched.as_text();
   if (call.name.ends_with("with")) {
     return std::ranges::any_of(
         wanted.list() ? wanted.elements() : std::vector<Value>(1, wanted), [&](const Value& one) {

@@ -2,6 +2,7 @@
 #include "text/tokenizer/detokenizer.hpp"
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/tokenizer/step.hpp"
 #include "text/tokenizer/unicode.hpp"
 
@@ -11,18 +12,9 @@ namespace {
 constexpr size_t kMaxDecoderReplacements = 2;
 constexpr size_t kMaxDecoderContentBytes = 16;
 
-std::string with_each_replaced(std::string_view text, std::string_view pattern, std::string_view content) {
-  std::string result;
-  for (size_t at = text.find(pattern); at != std::string_view::npos; at = text.find(pattern)) {
-    result.append(text.substr(0, at)).append(content);
-    text.remove_prefix(at + pattern.size());
-  }
-  return result.append(text);
-}
-
 }  // namespace
 
-TextDecoder::TextDecoder(const Json& decoder, bool byte_level_model) {
+Detokenizer::Detokenizer(const Json& decoder, bool byte_level_model) {
   if (decoder.is_null()) (byte_level_model ? byte_level_ : spaced_) = true;
   const std::vector<Json> members = sequence_members(decoder, "decoders");
   for (const Json& member : members) {
@@ -35,7 +27,7 @@ TextDecoder::TextDecoder(const Json& decoder, bool byte_level_model) {
   }
 }
 
-void TextDecoder::read_member(const Json& member, const std::string& type) {
+void Detokenizer::read_member(const Json& member, const std::string& type) {
   const bool may_replace = !byte_fallback_ && !fused_ && replacements_.size() < kMaxDecoderReplacements;
   if (type == "Replace" && may_replace) {
     Replacement replacement{member.at("pattern").get_string("String", ""), member.get_string("content")};
@@ -63,13 +55,13 @@ void TextDecoder::read_member(const Json& member, const std::string& type) {
   }
 }
 
-std::string TextDecoder::bytes(std::string_view spelling, bool opens_text) const {
+std::string Detokenizer::bytes(std::string_view spelling, bool opens_text) const {
   std::string text(spelling);
   if (byte_level_) return spelled_bytes(spelling).value_or(text);
   if (spaced_ && !opens_text) text.insert(0, " ");
   for (const Replacement& replacement : replacements_) {
     const bool dropped = opens_text && replacement.dropped_in_first;
-    text = with_each_replaced(text, replacement.pattern, dropped ? std::string_view() : replacement.content);
+    text = replace_all(text, replacement.pattern, dropped ? std::string_view() : replacement.content);
   }
   if (const std::optional<uint8_t> byte = fallback_byte(text); byte && byte_fallback_) {
     text.assign(1, static_cast<char>(*byte));
@@ -77,7 +69,7 @@ std::string TextDecoder::bytes(std::string_view spelling, bool opens_text) const
   return text;
 }
 
-void TextDecoder::strip_start(std::string& text) const {
+void Detokenizer::strip_start(std::string& text) const {
   size_t at = 0;
   for (int64_t i = 0; i < strip_count_ && std::string_view(text).substr(at).starts_with(stripped_); ++i) {
     at += stripped_.size();

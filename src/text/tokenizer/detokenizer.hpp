@@ -9,10 +9,10 @@
 
 namespace weft::text {
 
-class TextDecoder {
+class Detokenizer {
  public:
   // Refuses other kinds by name.
-  TextDecoder(const Json& decoder, bool byte_level_model);
+  Detokenizer(const Json& decoder, bool byte_level_model);
 
   // What one token adds to a text. It may be part of a character.
   std::string bytes(std::string_view spelling, bool opens_text) const;

@@ -96,7 +96,7 @@ std::multimap<int64_t, Json> decoder_by_id(const Json& decoder) {
 
 }  // namespace
 
-Json token_settings(const TokenizerFiles& files, const std::filesystem::path& folder) {
+Json token_settings(const TokenizerFiles& files, const fs::path& folder) {
   Json settings = parse_tokenizer_file(files, kTokenizerConfigFile, folder);
   if (settings.has(kDecoderKey)) return settings;
   const Json older = parse_tokenizer_file(files, kSpecialTokensFile, folder);
@@ -138,7 +138,7 @@ std::optional<int64_t> id_in_rules(const Json& rules, const std::string& content
   return AddedTokenList(rules).id_of(content);
 }
 
-bool add_listed_tokens(Json& rules, const TokenizerFiles& files, const std::filesystem::path& folder) {
+bool add_listed_tokens(Json& rules, const TokenizerFiles& files, const fs::path& folder) {
   const Json settings = token_settings(files, folder);
   const Json named = named_tokens(settings);
   std::vector<Json> special;

@@ -8,6 +8,7 @@
 #include <cctype>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/tokenizer/unicode.hpp"
 
 namespace weft::text {
@@ -29,9 +30,6 @@ constexpr std::string_view kNumbers =
     R"(\p{N}\x{10d40}-\x{10d49}\x{116d0}-\x{116e3}\x{11bf0}-\x{11bf9}\x{11f50}-\x{11f59}\x{16130}-\x{16139})"
     R"(\x{16d70}-\x{16d79}\x{1ccf0}-\x{1ccf9}\x{1d2c0}-\x{1d2d3}\x{1e4f0}-\x{1e4f9}\x{1e5f1}-\x{1e5fa})";
 
-bool is_one_of(char letter, std::string_view letters) {
-  return letters.find(letter) != std::string_view::npos;
-}
 bool is_punctuation(char letter) { return letter > 0 && std::ispunct(letter) != 0; }
 
 std::string translate(std::string_view regex, std::string_view where) {
@@ -63,18 +61,18 @@ std::string translate(std::string_view regex, std::string_view where) {
     } else if (take("\\p{N}")) {
       add_set(kNumbers);
     } else if (first == '\\') {
-      const bool braced = is_one_of(second, "pPx") && regex.substr(2).starts_with('{');
-      if (!braced && !is_one_of(second, "dDfnrt ") && !is_punctuation(second)) refuse_syntax(2);
+      const bool braced = contains("pPx", second) && regex.substr(2).starts_with('{');
+      if (!braced && !contains("dDfnrt ", second) && !is_punctuation(second)) refuse_syntax(2);
       copy(braced ? std::min(regex.find('}'), regex.size()) + 1 : 2);
     } else if (in_class) {
       if (first == '[' || regex.starts_with("&&")) refuse_syntax(2);
       in_class = first != ']';
       copy(1);
     } else {
-      if (is_one_of(first, "^$")) refuse_syntax(1);
+      if (contains("^$", first)) refuse_syntax(1);
       if (regex.starts_with("}+") || regex.starts_with("{,") || regex.starts_with("(*")) refuse_syntax(2);
       if (regex.starts_with("(?") && !regex.starts_with("(?i:") &&
-          (regex.size() == 2 || !is_one_of(regex[2], ":=!>"))) {
+          (regex.size() == 2 || !contains(":=!>", regex[2]))) {
         refuse_syntax(3);
       }
       in_class = first == '[';

@@ -7,17 +7,15 @@
 #include "base/digest.hpp"
 #include "base/error.hpp"
 #include "io/files.hpp"
+#include "text/tokenizer/bpe_rules.hpp"
 #include "text/tokenizer/end_token.hpp"
 #include "text/tokenizer/listed_tokens.hpp"
-#include "text/tokenizer/text_pipeline.hpp"
 #include "text/tokenizer/tokenizer_class.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
 #include "text/tokenizer/unicode.hpp"
 
 namespace weft::text {
 namespace {
-
-namespace fs = std::filesystem;
 
 class ByteTokenizer final : public Tokenizer {
  public:
@@ -104,44 +102,21 @@ bool is_byte_tokenizer(const TokenizerFiles& files) {
   return files.at(kRulesFile) == ByteTokenizer().files().at(kRulesFile);
 }
 
-class BpeTokenizer final : public Tokenizer {
+class BpeTokenizer final : public BpeRules {
  public:
   // `rules` is the parsed tokenizer.json of `files`, and `folder` their place, for messages.
   BpeTokenizer(TokenizerFiles files, const Json& rules, const fs::path& folder,
                std::vector<int64_t> end_hints, EndTokenRule settle_end)
-      : files_(std::move(files)),
+      : BpeRules(rules),
+        files_(std::move(files)),
         end_hints_(std::move(end_hints)),
-        pipeline_(rules),
-        end_token_(settle_end(pipeline_, end_hints_, folder, files_)),
+        end_token_(settle_end(*this, end_hints_, folder, files_)),
         fingerprint_(Digest().add(files_.at(kRulesFile)).add(std::to_string(end_token_.value_or(-1))).hex()) {
   }
 
-  void encode_stream(const TextSource& source, std::string_view origin, int64_t first_byte,
-                     const IdSink& sink) const override {
-    pipeline_.encode_stream(source, origin, first_byte, sink);
-  }
-  std::vector<int32_t> encode(std::string_view text, std::string_view origin) const override {
-    return pipeline_.encode(text, origin, /*bare=*/false);
-  }
-  std::vector<int32_t> encode_bare(std::string_view text, std::string_view origin) const override {
-    return pipeline_.encode(text, origin, /*bare=*/true);
-  }
-  IdsWithOffsets encode_with_offsets(std::string_view text, std::string_view origin) const override {
-    return pipeline_.encode_with_offsets(text, origin);
-  }
-  std::string decode(std::span<const int32_t> ids) const override {
-    return pipeline_.decode(ids, /*opens_text=*/false);
-  }
-  std::string decode_start(std::span<const int32_t> ids) const override {
-    return pipeline_.decode(ids, /*opens_text=*/true);
-  }
-  std::optional<int32_t> id_of(std::string_view token) const override { return pipeline_.find(token); }
-  bool takes_any_bytes() const override { return false; }
-  int64_t vocab_size() const override { return pipeline_.vocab_size(); }
   std::optional<int32_t> end_token() const override { return end_token_; }
   const std::string& fingerprint() const override { return fingerprint_; }
   const TokenizerFiles& files() const override { return files_; }
-  bool is_added(int32_t id) const override { return pipeline_.is_added(id); }
 
   const Tokenizer& first_rules() const override {
     std::call_once(first_rules_made_, [&] { first_rules_ = make_first_rules(); });
@@ -165,7 +140,6 @@ class BpeTokenizer final : public Tokenizer {
 
   TokenizerFiles files_;
   std::vector<int64_t> end_hints_;
-  TextPipeline pipeline_;
   std::optional<int32_t> end_token_;
   std::string fingerprint_;
   mutable std::once_flag first_rules_made_;
@@ -175,7 +149,7 @@ class BpeTokenizer final : public Tokenizer {
 // Writes into the parsed tokenizer.json what the other files say. False if it says all that already.
 bool revise_rules(Json& rules, TokenizerFiles& files, const fs::path& folder,
                   const std::optional<std::string>& model_type) {
-  if (!rules["model"]["vocab"].is_object()) return false;  // Not BPE, which the pipeline will say.
+  if (!rules["model"]["vocab"].is_object()) return false;  // Not BPE, which BpeRules will say.
   bool revised = model_type && follow_class(rules, files, folder, *model_type);
   revised |= add_listed_tokens(rules, files, folder);
   // These are left over from the last call before the tokenizer was saved.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -11,6 +10,8 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "io/files.hpp"
 
 namespace weft::text {
 
@@ -55,7 +56,7 @@ class Tokenizer {
   // Whether it is found in a text before the text is cut into words.
   virtual bool is_added(int32_t id) const { return id == end_token(); }
 
-  virtual bool takes_any_bytes() const = 0;
+  virtual bool takes_any_bytes() const { return false; }
   // The largest id plus 1.
   virtual int64_t vocab_size() const = 0;
   // The token that ends a document, if anything names one.
@@ -72,7 +73,7 @@ class Tokenizer {
 
 // `name` is "bytes" (ids 0 to 255, and 256 ends a document), a tokenizer.json, or a tokenizer's folder.
 // `model_end_token` is a hint for files that name no end token: see end_token.hpp.
-std::shared_ptr<const Tokenizer> load_tokenizer(const std::filesystem::path& name,
+std::shared_ptr<const Tokenizer> load_tokenizer(const fs::path& name,
                                                 std::optional<int32_t> model_end_token = {});
 
 // `origin` says in messages where the files came from. `model_type` is for the files of a model's folder,

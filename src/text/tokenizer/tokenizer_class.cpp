@@ -170,7 +170,7 @@ std::pair<bool, bool> framing_of(const Json& rules) {
 
 // `gets_all`: also those that the vocabulary lacks, which then get new ids.
 void name_default_tokens(TokenizerClass kind, const Json& rules, bool gets_all, TokenizerFiles& files,
-                         const std::filesystem::path& folder) {
+                         const fs::path& folder) {
   const Json settings = token_settings(files, folder);
   const Json before = parse_tokenizer_file(files, kTokenizerConfigFile, folder);
   Json config = before;
@@ -183,8 +183,7 @@ void name_default_tokens(TokenizerClass kind, const Json& rules, bool gets_all, 
 
 }  // namespace
 
-Json rules_from_vocabulary(TokenizerFiles& files, const std::filesystem::path& folder,
-                           std::string_view model_type) {
+Json rules_from_vocabulary(TokenizerFiles& files, const fs::path& folder, std::string_view model_type) {
   const Json settings = token_settings(files, folder);
   TokenizerClass kind = class_of(settings, model_type);
   if (!settings.has("tokenizer_class") && kind == TokenizerClass::literal) kind = TokenizerClass::gpt2;
@@ -209,8 +208,7 @@ Json rules_from_vocabulary(TokenizerFiles& files, const std::filesystem::path& f
   return rules.set("post_processor", framing_processor(rules, token_settings(files, folder)));
 }
 
-bool follow_class(Json& rules, TokenizerFiles& files, const std::filesystem::path& folder,
-                  std::string_view model_type) {
+bool follow_class(Json& rules, TokenizerFiles& files, const fs::path& folder, std::string_view model_type) {
   const Json settings = token_settings(files, folder);
   const TokenizerClass kind = class_of(settings, model_type);
   name_default_tokens(kind, rules, false, files, folder);
@@ -249,8 +247,7 @@ std::string make_class_agree(TokenizerFiles& files, std::string_view model_type)
   // With no merges, it does not matter where text is cut.
   if (agrees || model_type != "qwen2" || rules["model"]["merges"].size() == 0) return {};
   return "AutoTokenizer cuts the text of any qwen2 model by Qwen's rules, which are not this tokenizer's; "
-         "load "
-         "it with PreTrainedTokenizerFast.from_pretrained";
+         "load it with PreTrainedTokenizerFast.from_pretrained";
 }
 
 }  // namespace weft::text

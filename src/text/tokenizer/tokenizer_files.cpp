@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/strings.hpp"
 #include "io/files.hpp"
 
 namespace weft::text {
@@ -26,26 +27,26 @@ bool is_first_content(const TokenizerFiles::value_type& file) {
 
 }  // namespace
 
-std::vector<std::string> tokenizer_files_in(const std::filesystem::path& folder) {
+std::vector<std::string> tokenizer_files_in(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code absent;
   for (const char* name : kPlainFiles) {
-    if (std::filesystem::exists(folder / name, absent)) names.emplace_back(name);
+    if (fs::exists(folder / name, absent)) names.emplace_back(name);
   }
-  for (const auto& entry : std::filesystem::directory_iterator(folder / kNamedTemplatesFolder, absent)) {
+  for (const auto& entry : fs::directory_iterator(folder / kNamedTemplatesFolder, absent)) {
     std::string name = std::string(kNamedTemplatesFolder) + entry.path().filename().string();
     if (is_named_template(name)) names.push_back(std::move(name));
   }
   return names;
 }
 
-TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder, const std::filesystem::path& rules) {
+TokenizerFiles read_tokenizer_files(const fs::path& folder, const fs::path& rules) {
   TokenizerFiles files;
   for (const std::string& name : tokenizer_files_in(folder)) {
     if (name != kRulesFile)
       files[name] = name == kSentencePieceFile ? io::read_file(folder / name) : io::read_text(folder / name);
   }
-  if (std::error_code absent; std::filesystem::exists(folder / rules, absent))
+  if (std::error_code absent; fs::exists(folder / rules, absent))
     files[kRulesFile] = io::read_text(folder / rules);
   return files;
 }
@@ -53,15 +54,14 @@ TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder, const s
 bool is_tokenizer_file(std::string_view name) {
   if (is_named_template(name)) return true;
   if (name.starts_with(kFirstContent)) name.remove_prefix(kFirstContent.size());
-  return std::ranges::find(kPlainFiles, name) != kPlainFiles.end();
+  return is_among(name, kPlainFiles);
 }
 
 bool holds_vocabulary(const TokenizerFiles& files) {
   return files.contains(kRulesFile) || (files.contains(kVocabularyFile) && files.contains(kMergesFile));
 }
 
-Json parse_tokenizer_file(const TokenizerFiles& files, const char* name,
-                          const std::filesystem::path& folder) {
+Json parse_tokenizer_file(const TokenizerFiles& files, const char* name, const fs::path& folder) {
   const auto file = files.find(name);
   return file == files.end() ? Json::object() : Json::parse(file->second, (folder / name).string());
 }

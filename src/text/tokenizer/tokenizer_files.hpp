@@ -1,12 +1,12 @@
 // The files of a Hugging Face tokenizer's folder.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/json.hpp"
+#include "io/files.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace weft::text {
@@ -22,18 +22,16 @@ constexpr const char* kTemplateJsonFile = "chat_template.json";
 constexpr std::string_view kNamedTemplatesFolder = "additional_chat_templates/";
 constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
 
-std::vector<std::string> tokenizer_files_in(const std::filesystem::path& folder);
+std::vector<std::string> tokenizer_files_in(const fs::path& folder);
 // All that `folder` holds of a tokenizer. `rules` is the file that serves as its tokenizer.json.
-TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder,
-                                    const std::filesystem::path& rules = kRulesFile);
+TokenizerFiles read_tokenizer_files(const fs::path& folder, const fs::path& rules = kRulesFile);
 // Whether TokenizerFiles may have an entry of that name.
 bool is_tokenizer_file(std::string_view name);
 // Whether there is a tokenizer.json, or vocab.json with merges.txt.
 bool holds_vocabulary(const TokenizerFiles& files);
 
 // An empty object if the file is absent. `folder` is for messages.
-Json parse_tokenizer_file(const TokenizerFiles& files, const char* name,
-                          const std::filesystem::path& folder = {});
+Json parse_tokenizer_file(const TokenizerFiles& files, const char* name, const fs::path& folder = {});
 
 // Replaces a file, and keeps its first content under another name, for Tokenizer::first_rules.
 void revise_file(TokenizerFiles& files, const char* name, const Json& content);

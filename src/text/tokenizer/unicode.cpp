@@ -5,7 +5,8 @@
 #include <utf8proc.h>
 
 #include <array>
-#include <charconv>
+
+#include "base/strings.hpp"
 
 namespace weft::text {
 namespace {
@@ -76,9 +77,17 @@ std::string spell_fallback_byte(uint8_t byte) { return fmt::format("<0x{:02X}>",
 
 std::optional<uint8_t> fallback_byte(std::string_view spelling) {
   if (spelling.size() != 6 || !spelling.starts_with("<0x") || !spelling.ends_with('>')) return std::nullopt;
-  uint8_t byte = 0;
-  if (std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr != &spelling[5]) return std::nullopt;
-  return byte;
+  return parse_number<uint8_t>(spelling.substr(3, 2), 16);
+}
+
+size_t valid_utf8_bytes(std::string_view text) {
+  size_t at = 0;
+  while (at < text.size()) {
+    const int bytes = (text[at] & 0x80) == 0 ? 1 : first_character(text.substr(at)).bytes;
+    if (bytes == 0) break;
+    at += bytes;
+  }
+  return at;
 }
 
 }  // namespace weft::text

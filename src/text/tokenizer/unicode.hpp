@@ -13,10 +13,14 @@ struct Character {
   int bytes = 0;  // 0 if the text does not begin with a whole, valid character.
 };
 
+constexpr size_t kLongestCharacterBytes = 4;
+
 constexpr bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
 Character first_character(std::string_view text);
 // The last character of valid text.
 Character last_character(std::string_view text);
+// The length of the start of `text` that is whole, valid characters.
+size_t valid_utf8_bytes(std::string_view text);
 void append_character(int32_t code, std::string& text);
 // Unicode's White_Space.
 bool is_white_space(int32_t code);

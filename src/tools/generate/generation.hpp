@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -23,7 +22,7 @@ Prompt text_prompt(const hf::ModelSource& model, std::string_view text);
 Prompt chat_prompt(const hf::ModelSource& model, const Json& messages, std::string_view template_setting);
 
 // Gives `take` each new id, up to but without a stop token. A text that outgrows the model's positions is
-// seen through a sequence of its last tokens.
+// seen through a sliding window of its last tokens.
 void generate_ids(Device& device, const hf::ModelSource& model, const Prompt& prompt,
                   const Sampling& sampling, const std::function<void(int32_t)>& take);
 // The same as text, in pieces of whole characters.

@@ -9,8 +9,6 @@
 namespace weft::tools {
 namespace {
 
-namespace fs = std::filesystem;
-
 void describe_model(const hf::ModelSource& model, Json& facts) {
   int64_t parameters = 0;
   for (const io::TensorInfo& tensor : model.weights()->tensors()) {

@@ -15,8 +15,6 @@
 namespace weft::tools {
 namespace {
 
-namespace fs = std::filesystem;
-
 // The last launch that began before the step is the one that took it, or will.
 run::Launch launch_of(const fs::path& run_folder, int64_t step) {
   const std::vector<run::Launch> launches = run::read_launches(run_folder);

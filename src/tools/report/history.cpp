@@ -1,4 +1,5 @@
-#include "tools/report/history.hpp"
+// metrics.jsonl, read in one pass and thinned for drawing.
+#include "tools/report/report.hpp"
 
 #include <fmt/core.h>
 
@@ -9,7 +10,6 @@
 
 #include "base/strings.hpp"
 #include "io/files.hpp"
-#include "tools/report/lines.hpp"
 #include "tools/report/thinning.hpp"
 
 namespace weft::tools {
@@ -135,9 +135,9 @@ class History {
 
 }  // namespace
 
-Json summarize_metrics(const std::filesystem::path& path, std::vector<std::string>& notes) {
+Json summarize_metrics(const fs::path& path, std::vector<std::string>& notes) {
   // A running job only appends to the file or replaces it whole, so the mapping stays valid.
-  const io::MappedFile file = std::filesystem::exists(path) ? io::MappedFile(path) : io::MappedFile();
+  const io::MappedFile file = fs::exists(path) ? io::MappedFile(path) : io::MappedFile();
   History history;
   int64_t bad_lines = 0;
   int64_t first_bad_line = 0;

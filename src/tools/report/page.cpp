@@ -1,11 +1,9 @@
-#include "tools/report/page.hpp"
-
-#include <fmt/core.h>
+#include "tools/report/report.hpp"
 
 #include <algorithm>
 
+#include "base/strings.hpp"
 #include "io/files.hpp"
-#include "tools/report/run_summary.hpp"
 
 namespace weft::tools {
 namespace {
@@ -18,32 +16,19 @@ constexpr std::string_view kPage =
     ;
 static_assert(kPage.starts_with(kReportOpening));
 
-// Inside a script element only "<" can begin markup, and in JSON it occurs only within strings.
-std::string inert_json(const Json& data) {
-  std::string text;
-  for (const char letter : data.dump()) {
-    if (letter == '<') {
-      text += "\\u003c";
-    } else {
-      text += letter;
-    }
-  }
-  return text;
-}
-
-std::filesystem::path path_ending(const std::filesystem::path& path, int64_t parts) {
-  std::filesystem::path ending;
+fs::path path_ending(const fs::path& path, int64_t parts) {
+  fs::path ending;
   int64_t left = std::distance(path.begin(), path.end());
-  for (const std::filesystem::path& part : path) {
+  for (const fs::path& part : path) {
     if (left-- <= parts) ending /= part;
   }
   return ending;
 }
 
 // The shortest ending of the path that tells it from the others.
-std::string run_name(const std::filesystem::path& folder, const std::vector<std::filesystem::path>& all) {
+std::string run_name(const fs::path& folder, const std::vector<fs::path>& all) {
   for (int64_t parts = 1;; ++parts) {
-    const std::filesystem::path ending = path_ending(folder, parts);
+    const fs::path ending = path_ending(folder, parts);
     const auto clashes = [&](const auto& other) {
       return other != folder && path_ending(other, parts) == ending;
     };
@@ -53,23 +38,21 @@ std::string run_name(const std::filesystem::path& folder, const std::vector<std:
 
 }  // namespace
 
-std::string report_page(const std::vector<std::filesystem::path>& run_folders) {
-  std::vector<std::filesystem::path> folders;
-  for (const std::filesystem::path& given : run_folders) {
-    const std::filesystem::path folder = std::filesystem::canonical(given);
+std::string report_page(const std::vector<fs::path>& run_folders) {
+  std::vector<fs::path> folders;
+  for (const fs::path& given : run_folders) {
+    const fs::path folder = fs::canonical(given);
     if (std::ranges::find(folders, folder) == folders.end()) folders.push_back(folder);
   }
   Json runs = Json::array();
-  for (const std::filesystem::path& folder : folders)
-    runs.push(summarize_run(folder, run_name(folder, folders)));
+  for (const fs::path& folder : folders) runs.push(summarize_run(folder, run_name(folder, folders)));
   const Json data = Json::object().set("format_version", kReportFormatVersion).set("runs", runs);
-  const size_t mark = kPage.find(kDataMark);
-  return fmt::format("{}{}{}", kPage.substr(0, mark), inert_json(data),
-                     kPage.substr(mark + kDataMark.size()));
+  // Inside a script element only "<" can begin markup, and in JSON it occurs only within strings.
+  return replace_all(kPage, kDataMark, replace_all(data.dump(), "<", "\\u003c"));
 }
 
-bool is_report_page(const std::filesystem::path& path) {
-  return std::filesystem::is_regular_file(path) && io::MappedFile(path).bytes().starts_with(kReportOpening);
+bool is_report_page(const fs::path& path) {
+  return fs::is_regular_file(path) && io::MappedFile(path).bytes().starts_with(kReportOpening);
 }
 
 }  // namespace weft::tools

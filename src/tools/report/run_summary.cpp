@@ -1,13 +1,12 @@
-#include "tools/report/run_summary.hpp"
+// All that the report shows of one run folder.
+#include "tools/report/report.hpp"
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/strings.hpp"
 #include "io/files.hpp"
 #include "io/metrics/webhook.hpp"
 #include "run/state/launches.hpp"
-#include "tools/report/history.hpp"
-#include "tools/report/lines.hpp"
-#include "tools/report/traced_step.hpp"
 
 namespace weft::tools {
 namespace {
@@ -24,11 +23,11 @@ Json settings_in(std::string_view rest) {
   while (!rest.empty()) {
     const std::string_view line = take_line(rest);
     if (line.starts_with('[')) {
-      section = fmt::format("{}.", without_blanks(line.substr(1, line.find(']') - 1)));
+      section = fmt::format("{}.", trimmed(line.substr(1, line.find(']') - 1)));
     } else if (const size_t equals = line.find('='); equals != std::string_view::npos) {
-      const std::string key = fmt::format("{}{}", section, without_blanks(line.substr(0, equals)));
-      if (!is_setting_name(key) || key.find('.') == std::string::npos || key.ends_with("webhook")) continue;
-      settings.set(key, io::hide_addresses(std::string(without_blanks(line.substr(equals + 1)))));
+      const std::string key = fmt::format("{}{}", section, trimmed(line.substr(0, equals)));
+      if (!is_setting_name(key) || !contains(key, '.') || key.ends_with("webhook")) continue;
+      settings.set(key, io::hide_addresses(std::string(trimmed(line.substr(equals + 1)))));
     }
   }
   return settings;
@@ -49,7 +48,7 @@ Json changes_between(const Json& before, const Json& after) {
   return changes;
 }
 
-Json summarize_launches(const std::filesystem::path& folder) {
+Json summarize_launches(const fs::path& folder) {
   Json launches = Json::array();
   Json before;
   for (const run::Launch& launch : run::read_launches(folder)) {
@@ -64,14 +63,14 @@ Json summarize_launches(const std::filesystem::path& folder) {
 
 }  // namespace
 
-Json summarize_run(const std::filesystem::path& folder, const std::string& name) {
+Json summarize_run(const fs::path& folder, const std::string& name) {
   std::vector<std::string> notes;
   Json run = Json::object().set("name", name).set("folder", folder.string());
   run.set("metrics", summarize_metrics(folder / "metrics.jsonl", notes));
   const auto add = [&](std::string_view key, std::string_view file, const Json& fallback, const auto& read) {
     run.set(key, fallback);
     try {
-      if (std::filesystem::exists(folder / file)) run.set(key, read(folder / file));
+      if (fs::exists(folder / file)) run.set(key, read(folder / file));
     } catch (const InputError& error) {
       notes.push_back(fmt::format("{} is left out: {}", file, io::hide_addresses(error.what())));
     }

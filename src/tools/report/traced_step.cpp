@@ -1,11 +1,12 @@
-#include "tools/report/traced_step.hpp"
+// One step of trace.json, cut down to what a page can draw.
+#include "tools/report/report.hpp"
 
 #include <algorithm>
 #include <map>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "io/files.hpp"
-#include "tools/report/lines.hpp"
 #include "tools/report/thinning.hpp"
 
 namespace weft::tools {
@@ -33,7 +34,7 @@ void for_each_event(const io::MappedFile& file, std::string_view mark, const Vis
   std::string_view rest = file.bytes();
   for (int64_t number = 1; !rest.empty(); ++number) {
     std::string_view line = take_line(rest);
-    if (line.find(mark) == std::string_view::npos) continue;
+    if (!contains(line, mark)) continue;
     if (line.ends_with(',')) line.remove_suffix(1);
     visit(Json::parse(line, "trace.json", number));
   }
@@ -55,7 +56,7 @@ Json track_json(const Track& track, double origin_us) {
 
 }  // namespace
 
-Json summarize_trace(const std::filesystem::path& path, std::vector<std::string>& notes) {
+Json summarize_trace(const fs::path& path, std::vector<std::string>& notes) {
   const io::MappedFile file(path);
   std::map<int64_t, Track> tracks;
   for_each_event(file, R"("ph": "M")", [&](const Json& event) {

@@ -1,5 +1,5 @@
 // Building the chain of steps from tokenizer.json, and checking a text on its way in.
-#include "text/tokenizer/text_pipeline.hpp"
+#include "text/tokenizer/bpe_rules.hpp"
 
 #include "base/error.hpp"
 #include "text/tokenizer/chain.hpp"
@@ -42,16 +42,6 @@ std::string normalize(std::string text, const Steps& normalizer) {
   return text;
 }
 
-size_t valid_utf8_bytes(std::string_view text) {
-  size_t at = 0;
-  while (at < text.size()) {
-    const int bytes = (text[at] & 0x80) == 0 ? 1 : first_character(text.substr(at)).bytes;
-    if (bytes == 0) break;
-    at += bytes;
-  }
-  return at;
-}
-
 [[noreturn]] void refuse_invalid_utf8(std::string_view origin, int64_t offset, char byte) {
   refuse("{} is not valid UTF-8 at byte offset {} (0x{:02x}); convert it, or use the \"bytes\" tokenizer",
          origin, offset, static_cast<uint8_t>(byte));
@@ -64,7 +54,7 @@ void check_whole_utf8(std::string_view text, std::string_view origin) {
 
 }  // namespace
 
-TextPipeline::TextPipeline(const Json& tokenizer)
+BpeRules::BpeRules(const Json& tokenizer)
     : model_(tokenizer.at("model"), has_byte_level(tokenizer["pre_tokenizer"])),
       decoder_(tokenizer["decoder"], model_.byte_level()) {
   for (const auto& [spelling, id] : model_.vocabulary()) set_spelling(id, spelling);
@@ -74,13 +64,13 @@ TextPipeline::TextPipeline(const Json& tokenizer)
   read_post_processor(tokenizer["post_processor"]);
 }
 
-void TextPipeline::set_spelling(int32_t id, const std::string& spelling) {
+void BpeRules::set_spelling(int32_t id, const std::string& spelling) {
   if (id >= vocab_size()) spellings_.resize(id + 1);
   spellings_[id] = spelling;
 }
 
 // Some added tokens are found before the normalizer and the others after it, so this adds all three steps.
-void TextPipeline::read_added_tokens(const Json& tokenizer) {
+void BpeRules::read_added_tokens(const Json& tokenizer) {
   Steps normalizer;
   add_normalizer(tokenizer["normalizer"], normalizer);
   check_steps(normalizer, tokenizer);
@@ -111,7 +101,7 @@ void TextPipeline::read_added_tokens(const Json& tokenizer) {
   add_token_finder(std::move(normalized), steps_);
 }
 
-void TextPipeline::read_post_processor(const Json& processor) {
+void BpeRules::read_post_processor(const Json& processor) {
   for (const Json& item : sequence_members(processor, "processors")) {
     const std::string type = item.get_string("type");
     if (type == "TemplateProcessing") {
@@ -123,7 +113,7 @@ void TextPipeline::read_post_processor(const Json& processor) {
   }
 }
 
-void TextPipeline::read_template(const Json& processor) {
+void BpeRules::read_template(const Json& processor) {
   if (!ids_before_.empty() || !ids_after_.empty()) {
     refuse("{} is a second TemplateProcessing; only one is supported", processor.where());
   }
@@ -146,12 +136,11 @@ void TextPipeline::read_template(const Json& processor) {
     refuse("{} holds the text {} times; only once is supported", processor["single"].where(), texts);
 }
 
-void TextPipeline::encode_stream(const Tokenizer::TextSource& source, std::string_view origin,
-                                 int64_t first_byte, const Tokenizer::IdSink& sink) const {
+void BpeRules::encode_stream(const TextSource& source, std::string_view origin, int64_t first_byte,
+                             const IdSink& sink) const {
   std::vector<int32_t> ids = ids_before_;
   Chain chain(steps_, model_, origin, ids);
 
-  constexpr size_t kLongestCharacterBytes = 4;
   std::string text;  // Between rounds: the start of a character that the source has cut.
   int64_t offset = first_byte;
   for (bool ended = false; !ended;) {
@@ -171,23 +160,24 @@ void TextPipeline::encode_stream(const Tokenizer::TextSource& source, std::strin
   }
 }
 
-std::vector<int32_t> TextPipeline::encode(std::string_view text, std::string_view origin, bool bare) const {
+std::vector<int32_t> BpeRules::encode_between(std::span<const int32_t> before, std::string_view text,
+                                              std::span<const int32_t> after, std::string_view origin) const {
   check_whole_utf8(text, origin);
   constexpr size_t kUsualTokenBytes = 3;
   std::vector<int32_t> ids;
-  ids.reserve(text.size() / kUsualTokenBytes + ids_before_.size() + ids_after_.size() + 1);
-  if (!bare) ids.insert(ids.end(), ids_before_.begin(), ids_before_.end());
+  ids.reserve(text.size() / kUsualTokenBytes + before.size() + after.size() + 1);
+  ids.assign(before.begin(), before.end());
   Chain(steps_, model_, origin, ids).feed(text, true);
-  if (!bare) ids.insert(ids.end(), ids_after_.begin(), ids_after_.end());
+  ids.insert(ids.end(), after.begin(), after.end());
   return ids;
 }
 
-IdsWithOffsets TextPipeline::encode_with_offsets(std::string_view text, std::string_view origin) const {
+IdsWithOffsets BpeRules::encode_with_offsets(std::string_view text, std::string_view origin) const {
   check_whole_utf8(text, origin);
   return trace_chain(steps_, model_, text, origin);
 }
 
-std::string TextPipeline::decode(std::span<const int32_t> ids, bool opens_text) const {
+std::string BpeRules::spell(std::span<const int32_t> ids, bool opens_text) const {
   std::string bytes;
   bool first = opens_text;
   for (const int32_t id : ids) {
@@ -201,12 +191,12 @@ std::string TextPipeline::decode(std::span<const int32_t> ids, bool opens_text) 
   return bytes;
 }
 
-std::optional<int32_t> TextPipeline::find(std::string_view token) const {
+std::optional<int32_t> BpeRules::id_of(std::string_view token) const {
   const auto added = added_.find(token);
   return added == added_.end() ? model_.find(token) : added->second;
 }
 
-std::optional<std::string> TextPipeline::added_content(int32_t id) const {
+std::optional<std::string> BpeRules::added_content(int32_t id) const {
   for (const auto& [content, added_id] : added_) {
     if (added_id == id) return content;
   }

@@ -1,0 +1,1 @@
+weft_unit_test(run weft_run)
