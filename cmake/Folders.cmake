@@ -1,11 +1,12 @@
 # weft_folder(NAME [PUBLIC libs...] [PRIVATE libs...])
 #
-# Makes the library weft_NAME from every source below the current folder. Its headers are reached as
-# "NAME/file.hpp" through a link that only its dependants have on their include path, so the compiler
+# Makes the library weft_NAME from every source below the current folder but main.cpp. Its headers are reached
+# as "NAME/file.hpp" through a link that only its dependants have on their include path, so the compiler
 # refuses an include that points the wrong way.
 function(weft_folder name)
   cmake_parse_arguments(arg "" "" "PUBLIC;PRIVATE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+  list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)
   add_library(weft_${name} STATIC ${sources})
 
   # A unity batch is one whole folder, so no file's neighbours change when a file is added elsewhere.

@@ -178,7 +178,7 @@ class MpiJob final : public job::Job {
         const auto guard = engine_->lock();
         send_controls();
       }
-      // Rank 0 acknowledges it at once, but may take a while over its last words.
+      // Rank 0 acknowledges it at once, but may take a while over its abort hook.
       std::this_thread::sleep_for(10s);
       if (acknowledged_) std::this_thread::sleep_for(60s);
     }

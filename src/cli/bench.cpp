@@ -104,12 +104,11 @@ Json to_json(const Results& results) {
 }
 
 int run_bench(const Arguments& arguments, Runtime& runtime) {
-  options::Options::Train settings = settings_from_flags(arguments);
-  const engine::Machine machine = runtime.open_machine(settings);
-  const Results results{tools::bench(machine, runtime.gpu(), static_cast<int>(settings.threads),
-                                     options::parse_precision(settings.precision), arguments.has("small")),
-                        machine.device.description(), settings.precision, runtime.transport(),
-                        machine.job.size()};
+  const engine::Machine machine = runtime.open_machine(request_from_flags(arguments));
+  const Results results{
+      tools::bench(machine, runtime.gpu(), machine.threads, machine.precision, arguments.has("small")),
+      machine.device.description(), std::string(name_of(machine.precision)), runtime.transport(),
+      machine.job.size()};
   if (!machine.job.leads()) return 0;
   if (arguments.has("json")) {
     fmt::print("{}\n", to_json(results).dump());

@@ -104,13 +104,13 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
   return arguments;
 }
 
-options::Options::Train settings_from_flags(const Arguments& arguments) {
+run::MachineRequest request_from_flags(const Arguments& arguments) {
   // The hand-written GEMMs need no further library, so a missing cuBLAS is not the end.
   std::vector<std::string> overrides{"train.gemm=weft"};
   for (const char* flag : {"device", "precision"}) {
     if (arguments.has(flag)) overrides.push_back(fmt::format("train.{}={}", flag, arguments.flags.at(flag)));
   }
-  return options::read_run_file("/dev/null", overrides).train;
+  return run::machine_request(options::read_run_file("/dev/null", overrides).train);
 }
 
 std::string help_text(const Command& command) {

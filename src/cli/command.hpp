@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "cli/runtime.hpp"
+#include "run/runtime.hpp"
 
 namespace weft::cli {
+
+using run::Runtime;
 
 struct Flag {
   std::string name;
@@ -46,7 +48,7 @@ struct Command {
 Arguments parse_arguments(const Command& command, const std::vector<std::string>& words);
 std::string help_text(const Command& command);
 // What --device and --precision ask for, in a command that has no run file.
-options::Options::Train settings_from_flags(const Arguments& arguments);
+run::MachineRequest request_from_flags(const Arguments& arguments);
 
 // For a command or a flag that weft does not have.
 std::string advice_on_command(const std::string& word, const std::vector<Command>& commands);

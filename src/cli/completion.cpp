@@ -89,7 +89,7 @@ std::string completions(const std::vector<Command>& commands, const std::vector<
   if (command == commands.end()) return "";
 
   options::Options defaults;
-  const std::vector<options::Option> keys = options::option_table(defaults);
+  const std::vector<options::Option> keys = options::option_table_with_aliases(defaults);
   if (const size_t equals = typed.find('='); typed.starts_with("--") && equals != std::string::npos) {
     const auto values = values_after(typed.substr(0, equals), *command, keys);
     return values ? offer_values(*values, typed.substr(equals + 1)) : "";

@@ -7,11 +7,11 @@ namespace weft::cli {
 namespace {
 
 int run_doctor(const Arguments& arguments, Runtime& runtime) {
-  options::Options::Train settings = settings_from_flags(arguments);
+  const run::MachineRequest request = request_from_flags(arguments);
   const std::vector<tools::Cases> kernels =
       tools::choose_cases(arguments.find("kernel"), arguments.has("quick"));
   tools::describe_machine(runtime.job(), WEFT_VERSION);
-  const engine::Machine machine = runtime.open_machine(settings);
+  const engine::Machine machine = runtime.open_machine(request);
   return tools::check_machine(machine, runtime.gpu(), runtime.transport(), kernels);
 }
 

@@ -63,7 +63,7 @@ int run_eval(const Arguments& arguments, Runtime& runtime) {
       }))
     scored = tools::Scored::model_from;
 
-  const engine::Machine machine = runtime.open_machine(options.train);
+  const engine::Machine machine = runtime.open_machine(run::machine_request(options.train));
   const tools::Evaluation evaluation = tools::evaluate(options, machine, scored);
   Json result = Json::object().set("step", evaluation.step ? Json(*evaluation.step) : Json());
   run::add_validation_fields(evaluation.validation, result);

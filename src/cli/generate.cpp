@@ -50,8 +50,7 @@ int run_generate(const Arguments& arguments, Runtime& runtime) {
   if (arguments.has("tokenizer")) edits.tokenizer = options::mended_path(arguments.flags.at("tokenizer"));
   const hf::ModelSource model = hf::ModelSource::open(arguments.operands[0], edits);
   const tools::Prompt prompt = prompt_from_flags(arguments, model);
-  options::Options::Train settings = settings_from_flags(arguments);
-  const engine::Machine machine = runtime.open_machine(settings);
+  const engine::Machine machine = runtime.open_machine(request_from_flags(arguments));
   if (!machine.job.leads()) return 0;
   if (!model.tokenizer_warning().empty()) log_line("warning: " + model.tokenizer_warning());
   tools::generate(machine.device, model, prompt, sampling, print_at_once);

@@ -4,7 +4,9 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "cli/command.hpp"
+#include "core/out_of_memory.hpp"
 #include "io/metrics/webhook.hpp"
+#include "options/key_advice.hpp"
 
 namespace weft::cli {
 namespace {
@@ -62,6 +64,9 @@ int main(int argc, char** argv) {
     return status;
   } catch (const weft::InputError& error) {
     runtime.job().abort(weft::cli::kBadInput, "weft: " + weft::io::hide_addresses(error.what()));
+  } catch (const weft::OutOfMemory& error) {
+    runtime.job().abort(weft::cli::kFailed, fmt::format("weft: {}{}", error.what(),
+                                                        weft::options::advice_on_memory(error.wanted_bytes)));
   } catch (const std::exception& error) {
     runtime.job().abort(weft::cli::kFailed, fmt::format("weft: {}", error.what()));
   }

@@ -29,18 +29,16 @@ hf::ModelSource open_config(options::Options options) {
   return run::open_model(options, {});
 }
 
-int64_t count_steps(options::Options options) {
-  const options::Options::Train& train = options.train;
-  if (train.tokens > 0) return ceil_div(train.tokens, train.global_batch * options.data.seq_len);
-  if (train.epochs == 0) return train.steps;
-  try {
+// 0 if it is unknown.
+int64_t count_steps(const options::Options& options) try {
+  return options::steps_of_run(options, [&] {
     run::check_complete(options);
-    run::resolve_length(options, run::open_training_data(options, run::open_model(options, {})));
-  } catch (const InputError& error) {
-    log_line(fmt::format("note: the time to finish is unknown, since train.epochs needs the data: {}",
-                         error.what()));
-  }
-  return train.steps;
+    return run::open_training_data(options, run::open_model(options, {})).sequences_per_epoch();
+  });
+} catch (const InputError& error) {
+  log_line(fmt::format("note: the time to finish is unknown, since train.epochs needs the data: {}",
+                       error.what()));
+  return 0;
 }
 
 int ranks_to_plan_for(const Arguments& arguments) {

@@ -47,11 +47,12 @@ std::string with_run(std::vector<std::string> words, const Outline& outline, con
   const bool names_device =
       options.train.device != device && (options.train.device != "auto" || outline.request.cluster.is_cpu());
   for (const std::string& setting : outline.arguments.overrides) {
-    const std::string key = setting.substr(0, setting.find('='));
+    const size_t equals = setting.find('=');
+    const std::string key = options::main_key(setting.substr(0, equals));
     // A webhook's address is a secret.
     if ((chooses_again || std::ranges::count(plan::kChosenKeys, key) == 0) && key != "monitor.webhook" &&
         !(names_device && key == "train.device"))
-      words.push_back("--" + setting);
+      words.push_back("--" + key + setting.substr(equals));
   }
   if (names_device) words.push_back(fmt::format("--train.device={}", device));
   if (!chooses_again) {

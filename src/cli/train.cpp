@@ -14,7 +14,7 @@ int run_train(const Arguments& arguments, Runtime& runtime) {
     if (runtime.job().leads()) fmt::print("{}", options::format_run_file(options));
     return 0;
   }
-  const engine::Machine machine = runtime.open_machine(options.train);
+  const engine::Machine machine = runtime.open_machine(run::machine_request(options.train));
   return run::train(options, machine) == run::Outcome::interrupted ? kStartAgain : 0;
 }
 

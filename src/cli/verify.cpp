@@ -29,7 +29,7 @@ int run_verify(const Arguments& arguments, Runtime& runtime) {
   if (request.steps == 0) refuse("--steps is 0, which would compare nothing; give at least 1");
   const double gib = std::min(arguments.number("memory-gib", 0), kMostGib);
   options::Options options = options::read_run_file(arguments.operands[0], arguments.overrides);
-  const engine::Machine machine = runtime.open_machine(options.train);
+  const engine::Machine machine = runtime.open_machine(run::machine_request(options.train));
   request.memory_bytes =
       arguments.has("memory-gib") ? static_cast<int64_t>(gib * (1 << 30)) : memory_of_this_rank(runtime);
 

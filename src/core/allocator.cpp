@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "base/range.hpp"
 #include "base/strings.hpp"
-#include "core/memory_users.hpp"
+#include "core/out_of_memory.hpp"
 
 namespace weft::inline core {
 namespace {
@@ -43,7 +43,7 @@ void Allocator::grow(int64_t bytes, Purpose purpose) {
     if (begin + size == end_) lacking -= size;
   }
   const std::span<std::byte> span = source_->grow(lacking);
-  if (span.empty()) fail("{}", out_of_memory(bytes, purpose));
+  if (span.empty()) run_out(bytes, purpose);
   spans_[end_] = span.data();
   add_free(end_, std::ssize(span));
   end_ += std::ssize(span);
@@ -72,11 +72,12 @@ void Allocator::remove_free(Address begin, int64_t bytes) {
   free_by_size_.erase({bytes, begin});
 }
 
-std::string Allocator::out_of_memory(int64_t bytes, Purpose purpose) const {
+void Allocator::run_out(int64_t bytes, Purpose purpose) const {
   std::array<int64_t, kPurposes> wanted = used_bytes_;
   wanted.at(static_cast<size_t>(purpose)) += bytes;
-  return fmt::format("out of memory: {} more was needed for {}, with {} held.{}", format_bytes(bytes),
-                     describe(purpose), format_bytes(held_bytes_), describe_users(wanted));
+  const std::string message = fmt::format("out of memory: {} more was needed for {}, with {} held.",
+                                          format_bytes(bytes), describe(purpose), format_bytes(held_bytes_));
+  throw OutOfMemory(message, wanted);
 }
 
 }  // namespace weft::inline core

@@ -32,8 +32,7 @@ class Allocator {
  public:
   explicit Allocator(std::unique_ptr<MemorySource> source) : source_(std::move(source)) {}
 
-  // The block is free again when the last owner lets go. Running out of memory is an error that names the
-  // largest users and the settings that shrink them.
+  // The block is free again when the last owner lets go. Throws `OutOfMemory` if the device is full.
   std::shared_ptr<void> allocate(int64_t bytes, Purpose purpose);
 
   // All that was ever taken from the system, which is therefore also the peak.
@@ -48,7 +47,7 @@ class Allocator {
   void grow(int64_t bytes, Purpose purpose);
   void add_free(Address begin, int64_t bytes);
   void remove_free(Address begin, int64_t bytes);
-  std::string out_of_memory(int64_t bytes, Purpose purpose) const;
+  [[noreturn]] void run_out(int64_t bytes, Purpose purpose) const;
 
   std::unique_ptr<MemorySource> source_;
   std::map<Address, std::byte*> spans_;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
@@ -55,7 +56,7 @@ struct Job::Ending {
 };
 
 Job::Job(RankInfo rank_info)
-    : rank_info_(std::move(rank_info)),
+    : HostGroup(std::move(rank_info)),
       ending_(std::make_unique<Ending>()),
       watchdog_(std::make_unique<Watchdog>(*this)) {}
 
@@ -63,13 +64,22 @@ Job::~Job() = default;
 
 Watchdog& Job::watchdog() { return *watchdog_; }
 
-std::string Job::first_message(const std::string& own) {
+std::string HostGroup::first_message(const std::string& own) {
   if (sum(own.empty() ? 0 : 1) == 0) return {};
   std::string first;
   for (const std::string& message : gather(own)) {
     if (first.empty()) first = message;
   }
   return broadcast(first);
+}
+
+int64_t HostGroup::sum_over_node(int64_t value) {
+  const std::vector<int64_t> values = all_gather_values(value);
+  int64_t total = 0;
+  for (int other = 0; other < size(); ++other) {
+    if (rank_info_.nodes[other] == rank_info_.nodes[rank()]) total += values[other];
+  }
+  return total;
 }
 
 void Job::on_abort(AbortHook abort_hook) {

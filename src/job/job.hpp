@@ -1,8 +1,7 @@
-// The processes of one launch, and the small host-side agreements between them. Those from `barrier` to
-// `first_message` are made by all ranks together, and return when they are done.
+// The processes of one launch: the small host-side agreements between them, and how they end.
 #pragma once
 
-#include <array>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <string>
@@ -26,22 +25,14 @@ struct RankInfo {
   std::vector<std::string> hosts{host_name()};  // For each rank.
 };
 
-// How a rank is doing, as it tells the watchdog of another.
-struct Heartbeat {
-  double idle_seconds = 0;
-  bool watches = false;  // Its own watchdog is running.
-  bool waits_for_others = false;
-  std::array<char, 86> waits_in{};
-};
-
-class Watchdog;
-
-class Job {
+// Collectives of the hosts. Those from `barrier` on are made by all ranks together, and return when they are
+// done.
+class HostGroup {
  public:
-  explicit Job(RankInfo rank_info);
-  virtual ~Job();
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
+  explicit HostGroup(RankInfo rank_info) : rank_info_(std::move(rank_info)) {}
+  virtual ~HostGroup() = default;
+  HostGroup(const HostGroup&) = delete;
+  HostGroup& operator=(const HostGroup&) = delete;
 
   const RankInfo& rank_info() const { return rank_info_; }
   int rank() const { return rank_info_.rank; }
@@ -60,6 +51,27 @@ class Job {
   virtual std::unique_ptr<Group> split(int color, int key) = 0;
   // That of the first rank whose own is not empty.
   std::string first_message(const std::string& own);
+  // Every rank's value of a plain type.
+  template <class Value>
+  std::vector<Value> all_gather_values(const Value& own) {
+    const std::vector<std::string> all = all_gather({reinterpret_cast<const char*>(&own), sizeof own});
+    std::vector<Value> values(all.size());
+    for (size_t i = 0; i < all.size(); ++i) std::memcpy(&values[i], all[i].data(), sizeof own);
+    return values;
+  }
+  int64_t sum_over_node(int64_t value);
+
+ private:
+  RankInfo rank_info_;
+};
+
+class Watchdog;
+
+// Adds the calls that one rank makes alone: the abort protocol, and the watchdog's.
+class Job : public HostGroup {
+ public:
+  explicit Job(RankInfo rank_info);
+  ~Job() override;
 
   // Ends all ranks. However many of them call it, standard error gets one message.
   [[noreturn]] virtual void abort(int status, const std::string& message) = 0;
@@ -76,13 +88,12 @@ class Job {
   [[noreturn]] virtual void end(int status, const std::string& message) = 0;
 
  protected:
-  // Prints the message, and runs the last words. A second call never returns.
+  // Prints the message, and runs the abort hook. A second call never returns.
   void announce_end(int status, const std::string& message);
 
  private:
   struct Ending;
 
-  RankInfo rank_info_;
   std::unique_ptr<Ending> ending_;
   std::unique_ptr<Watchdog> watchdog_;
 };

@@ -128,7 +128,7 @@ void Watchdog::receive(int rank, const Heartbeat& answer) {
 
 double Watchdog::answer_seconds() const { return std::clamp(limit_ / 4, 0.5, 10.0); }
 
-// It leaves time for two roll calls that go unanswered.
+// It leaves time for two heartbeat requests that go unanswered.
 double Watchdog::suspicious_seconds() const { return std::max(limit_ - 2 * answer_seconds(), limit_ / 2); }
 
 bool Watchdog::tick() {
@@ -179,8 +179,8 @@ void Watchdog::patrol() {
   int speaker = 0;
   while (tick()) {
     if (!suspicious()) continue;
-    // As long as the speaker is there, the job is its business. This spares a large job all-to-all roll
-    // calls.
+    // As long as the speaker is there, the job is its business. This spares a large job all-to-all
+    // heartbeats.
     if (speaker != self) {
       const Answers answers = request_heartbeats({speaker});
       if (answers.contains(speaker) && answers.at(speaker).watches) {

@@ -1,10 +1,11 @@
 // Ends a job in which no rank has made progress for too long, and says whose fault it is.
 //
 // Each rank has a thread that counts the time since its last `note_progress`. When that nears the limit, it
-// calls the roll: a rank that is still getting on excuses the wait of all others. Otherwise the first rank
-// that answers speaks for the job.
+// asks all ranks for a heartbeat: one that still makes progress excuses the wait of all others. Otherwise
+// the first rank that answers speaks for the job.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -19,6 +20,14 @@
 #include "job/job.hpp"
 
 namespace weft::job {
+
+// How a rank is doing, as it tells the watchdog of another.
+struct Heartbeat {
+  double idle_seconds = 0;
+  bool watches = false;  // Its own watchdog is running.
+  bool waits_for_others = false;
+  std::array<char, 86> waits_in{};
+};
 
 class Watchdog {
  public:
@@ -37,7 +46,7 @@ class Watchdog {
   // spins.
   void end_start_up() { starting_ = false; }
 
-  // For any thread: this rank's answer to a roll call, and the place for another's.
+  // For any thread: this rank's heartbeat, and the place for another's.
   Heartbeat own_answer() const;
   void receive(int rank, const Heartbeat& answer);
 

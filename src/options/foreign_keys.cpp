@@ -117,8 +117,8 @@ constexpr ForeignKeys kForeignKeys[] = {
 
     // The layout
     {"tensor_model_parallel_size tensor_parallel* tp_size", "weft's key is parallel.tp"},
-    {"sequence_parallel", "weft's key is parallel.tp_mode = \"reduce_scatter\"; parallel.sp is for ring attention"},
-    {"context_parallel* sequence_parallel_* cp cp_size", "weft's key is parallel.sp"},
+    {"sequence_parallel", "weft's key is parallel.tp_mode = \"reduce_scatter\"; parallel.sp, or parallel.cp, is context parallelism"},
+    {"context_parallel* sequence_parallel_* cp_size", "weft's key is parallel.sp, also named parallel.cp"},
     {"num_layers_per_virtual_pipeline_stage num_virtual_stages_per_pipeline_rank virtual_pipeline_model_parallel_size",
      "weft's key is parallel.chunks, the stages on each rank"},
     {"pipeline_model_parallel_layout decoder_*_pipeline_num_layers", "weft's key is parallel.stage_layers"},

@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/strings.hpp"
+#include "core/out_of_memory.hpp"
 #include "options/options.hpp"
 
 namespace weft::options {
@@ -17,7 +19,7 @@ std::string last_part(std::string_view key) { return std::string(key.substr(key.
 std::string advice_on_key(std::string_view key) {
   Options defaults;
   std::vector<std::string> keys, names;
-  for (const Option& option : option_table(defaults)) {
+  for (const Option& option : option_table_with_aliases(defaults)) {
     keys.emplace_back(option.key);
     names.push_back(last_part(option.key));
   }
@@ -34,6 +36,25 @@ std::string advice_on_key(std::string_view key) {
   if (meant.empty()) meant = nearest(key, keys);
   if (meant.empty()) meant = key_named(nearest(last_part(key), names));
   return meant.empty() ? "weft train --help lists the keys" : fmt::format("did you mean {}?", meant);
+}
+
+std::string advice_on_memory(const std::array<int64_t, kPurposes>& bytes) {
+  constexpr std::array<const char*, kPurposes> kCures{
+      "parallel.zero=3, or a larger parallel.tp or parallel.pp",
+      "parallel.zero=2, or a larger parallel.tp or parallel.pp",
+      "parallel.zero=1 on more ranks, or a larger parallel.tp or parallel.pp",
+      "a smaller train.micro_batch, train.recompute=full, or a larger parallel.sp",
+      "a smaller train.micro_batch"};
+  std::array<size_t, kPurposes> order{};
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair{-bytes.at(i), i}; });
+  std::string text;
+  for (const size_t i : order) {
+    if (bytes.at(i) == 0) break;
+    text += fmt::format("\n  {}: {}; try {}", describe(static_cast<Purpose>(i)), format_bytes(bytes.at(i)),
+                        kCures.at(i));
+  }
+  return text;
 }
 
 }  // namespace weft::options

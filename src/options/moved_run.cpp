@@ -4,7 +4,6 @@
 #include <sstream>
 
 #include "base/error.hpp"
-#include "base/json.hpp"
 #include "io/files.hpp"
 #include "options/typed_path.hpp"
 
@@ -17,9 +16,8 @@ namespace fs = std::filesystem;
 std::vector<fs::path> places_of(const fs::path& run_folder) try {
   constexpr std::string_view kKey = "\nout = ";
   std::vector<fs::path> places;
-  std::istringstream launches(io::read_text(run_folder / kLaunchesFile));
-  for (std::string line; std::getline(launches >> std::ws, line);) {
-    const std::string settings = Json::parse(line, kLaunchesFile).get_string("settings");
+  for (const Json& row : read_launch_rows(run_folder)) {
+    const std::string settings = row.get_string("settings");
     const size_t key = settings.find(kKey);
     if (key == std::string::npos) continue;
     const std::string_view rest = std::string_view(settings).substr(key + kKey.size());
@@ -49,6 +47,19 @@ fs::path followed(const fs::path& path, const fs::path& old_out, const fs::path&
 }
 
 }  // namespace
+
+std::vector<Json> read_launch_rows(const fs::path& run_folder) {
+  const fs::path path = run_folder / kLaunchesFile;
+  if (std::error_code absent; !fs::exists(path, absent)) return {};
+  std::istringstream lines(io::read_text(path));
+  std::vector<Json> rows;
+  int64_t number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    if (line.find_first_not_of(" \t\r") != std::string::npos)
+      rows.push_back(Json::parse(line, path.string(), number));
+  }
+  return rows;
+}
 
 void follow_moved_run(Options& options, const fs::path& folder) {
   const fs::path old_out = options.train.out;

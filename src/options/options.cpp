@@ -6,7 +6,7 @@
 
 #include "base/json.hpp"
 #include "base/strings.hpp"
-#include "options/toml_text.hpp"
+#include "options/toml_document.hpp"
 
 namespace weft::options {
 namespace {
@@ -34,151 +34,175 @@ std::string default_of(const Option& fresh) {
 
 }  // namespace
 
-std::vector<Option> option_table(Options& options) {
+std::vector<Option> option_table_with_aliases(Options& options) {
   auto& [model, data, train, optimizer, schedule, loss_scale, parallel, checkpoint, monitor] = options;
   // clang-format off
   return {
-      {"model.from", &model.from,
-       "A Hugging Face model folder, or another run's folder or checkpoint, to start from. It is only read."},
-      {"model.config", &model.config, "A Hugging Face `config.json`, for fresh weights. Give this or `model.from`."},
-      {.key = "model.carry", .value = &model.carry,
+      {.key = "model.from", .on_resume = kKept, .value = &model.from,
+       .help = "A Hugging Face model folder, or another run's folder or checkpoint, to start from. It is only read.",
+       .may_be_on_hub = true},
+      {.key = "model.config", .on_resume = kKept, .value = &model.config,
+       .help = "A Hugging Face `config.json`, for fresh weights. Give this or `model.from`.", .may_be_on_hub = true},
+      {.key = "model.carry", .on_resume = kKept, .value = &model.carry,
        .help = "What comes from another run. `optimizer` adds the moments, `all` also the step and the data position.",
        .choices = {"weights", "optimizer", "all"}},
-      {"model.override", &model.override,
+      {"model.override", kKept, &model.override,
        "Config values to replace, as in `model.override.rope_theta = 1e6`. They may change no tensor's shape."},
 
-      {.key = "data.train", .value = &data.train,
+      {.key = "data.train", .on_resume = kKept, .value = &data.train,
        .help = "A token file, raw text, a folder, a glob, `synthetic` for random ids, or a list of `{path, weight}` to mix.",
        .choices = {"synthetic"}},
-      {.key = "data.valid", .value = &data.valid, .help = "The same, for validation.", .choices = {"synthetic"}},
-      {"data.valid_fraction", &data.valid_fraction,
+      {.key = "data.valid", .on_resume = kFree, .value = &data.valid, .help = "The same, for validation.",
+       .choices = {"synthetic"}},
+      {"data.valid_fraction", kKept, &data.valid_fraction,
        "Instead of `data.valid`: hold out this share of each training source's documents.", 0, kBelowOne},
-      {.key = "data.tokenizer", .value = &data.tokenizer, .help = "A `tokenizer.json` or its folder, or `bytes`.",
-       .choices = {"bytes"}, .when_absent = "the model's"},
-      {.key = "data.chat_template", .value = &data.chat_template,
+      {.key = "data.tokenizer", .on_resume = kKept, .value = &data.tokenizer,
+       .help = "A `tokenizer.json` or its folder, or `bytes`.", .choices = {"bytes"}, .when_absent = "the model's",
+       .may_be_on_hub = true},
+      {.key = "data.chat_template", .on_resume = kKept, .value = &data.chat_template,
        .help = "How conversations become text: `chatml`, `qwen3`, `llama3`, `mistral`, or a template's file.",
        .choices = {"chatml", "qwen3", "llama3", "mistral"}, .when_absent = "the model's", .or_path = true},
-      {"data.columns", &data.columns,
+      {"data.columns", kKept, &data.columns,
        "The data's names for weft's columns, as in `{prompt = \"question\", completion = \"answer\"}`."},
-      {.key = "data.bad_records", .value = &data.bad_records,
+      {.key = "data.bad_records", .on_resume = kKept, .value = &data.bad_records,
        .help = "What a record that cannot be read does. `skip` counts it and goes on.", .choices = {"stop", "skip"}},
-      {.key = "data.too_long", .value = &data.too_long,
+      {.key = "data.too_long", .on_resume = kKept, .value = &data.too_long,
        .help = "What becomes of a conversation with more tokens than `data.seq_len`.", .choices = {"drop", "truncate"}},
-      {"data.seq_len", &data.seq_len, "The tokens in one sequence.", 1, kMostTokens},
-      {.key = "data.attention", .value = &data.attention,
+      {"data.seq_len", kKept, &data.seq_len, "The tokens in one sequence.", 1, kMostTokens},
+      {.key = "data.attention", .on_resume = kKept, .value = &data.attention,
        .help = "`document` keeps the documents of a sequence apart.", .choices = {"causal", "document"}},
-      {"data.shuffle", &data.shuffle, "Take each epoch's sequences in a new random order."},
-      {"data.min_length", &data.min_length, "Documents with fewer tokens are dropped."},
-      {"data.skip", &data.skip,
+      {"data.shuffle", kKept, &data.shuffle, "Take each epoch's sequences in a new random order."},
+      {"data.min_length", kKept, &data.min_length, "Documents with fewer tokens are dropped."},
+      {"data.skip", kKept, &data.skip,
        "Ranges of steps in the original order, such as `[[100, 120]]` or `100-120`, whose batches are passed over.", 1},
 
-      {.key = "train.out", .value = &train.out, .help = "The run folder.", .when_absent = "runs/ and the run file's name"},
-      {"train.steps", &train.steps, "The length of the run.", 1},
-      {"train.epochs", &train.epochs, "The length in passes over the data instead, rounded up to a step.", kAboveZero},
-      {"train.tokens", &train.tokens, "The length in tokens instead, rounded up to a step.", 1, 1e18},
-      {"train.global_batch", &train.global_batch, "The sequences in one step, over all ranks.", 1, 1 << 24},
-      {.key = "train.micro_batch", .value = &train.micro_batch, .help = "The most sequences in one forward pass.",
-       .least = 1, .when_absent = "from the device and `data.seq_len`"},
-      {.key = "train.precision", .value = &train.precision,
+      {.key = "train.out", .on_resume = kFree, .value = &train.out, .help = "The run folder.",
+       .when_absent = "runs/ and the run file's name"},
+      {"train.steps", kKept, &train.steps, "The length of the run.", 1},
+      {"train.epochs", kFree, &train.epochs, "The length in passes over the data instead, rounded up to a step.", kAboveZero},
+      {"train.tokens", kFree, &train.tokens, "The length in tokens instead, rounded up to a step.", 1, 1e18},
+      {"train.global_batch", kKept, &train.global_batch, "The sequences in one step, over all ranks.", 1, 1 << 24},
+      {.key = "train.micro_batch", .on_resume = kFree, .value = &train.micro_batch,
+       .help = "The most sequences in one forward pass.", .least = 1, .when_absent = "from the device and `data.seq_len`"},
+      {.key = "train.precision", .on_resume = kKept, .value = &train.precision,
        .help = "The type of weights and activations. Master weights, moments and gradient sums are always fp32.",
        .choices = {"fp32", "bf16", "fp16"}, .when_absent = "fp32 on a CPU, bf16 on a GPU"},
-      {.key = "train.device", .value = &train.device, .help = "Where to compute.", .choices = {"auto", "cpu", "cuda"}},
-      {.key = "train.gemm", .value = &train.gemm, .help = "Who multiplies matrices on a GPU; auto is weft on Hopper in 16 bits, else cublas.",
+      {.key = "train.device", .on_resume = kFree, .value = &train.device, .help = "Where to compute.",
+       .choices = {"auto", "cpu", "cuda"}},
+      {.key = "train.gemm", .on_resume = kFree, .value = &train.gemm,
+       .help = "Whose GEMM runs on a GPU; auto is weft on Hopper in 16 bits, else cublas.",
        .choices = {"auto", "weft", "cublas"}},
-      {"train.deterministic", &train.deterministic, "Holds NCCL to its ring algorithm, so that a run on several GPUs repeats its bits."},
-      {.key = "train.recompute", .value = &train.recompute,
+      {"train.deterministic", kFree, &train.deterministic,
+       "Holds NCCL to its ring algorithm, so that a run on several GPUs repeats its bits."},
+      {.key = "train.recompute", .on_resume = kFree, .value = &train.recompute,
        .help = "Saves memory. `selective` recomputes norms and MLP activations; `full` keeps only each layer's input.",
        .choices = {"none", "selective", "full"}},
-      {"train.seed", &train.seed, "Decides fresh weights, the data's order and dropout.", 0, 1e19},
-      {.key = "train.threads", .value = &train.threads, .help = "CPU threads on each rank.", .least = 1, .most = 1024,
-       .when_absent = "the rank's share of the cores"},
-      {"train.stop_after", &train.stop_after, "Save and exit after this step. The schedule still spans the whole run.", 1},
-      {.key = "train.eval_every", .value = &train.eval_every, .help = "Steps between validations.", .least = 1,
-       .when_absent = "only at the end"},
-      {.key = "train.eval_windows", .value = &train.eval_windows, .help = "The most sequences in one validation.",
-       .least = 1, .when_absent = "all"},
-      {"train.allow_changes", &train.allow_changes, "Resume although a setting that affects the result has changed."},
-      {"train.timeout_s", &train.timeout_s, "The longest wait without progress before the job ends itself.", kAboveZero, 1e9},
-      {"train.max_bad_steps", &train.max_bad_steps,
+      {"train.seed", kKept, &train.seed, "Decides fresh weights, the data's order and dropout.", 0, 1e19},
+      {.key = "train.threads", .on_resume = kFree, .value = &train.threads, .help = "CPU threads on each rank.", .least = 1,
+       .most = 1024, .when_absent = "the rank's share of the cores"},
+      {"train.stop_after", kFree, &train.stop_after, "Save and exit after this step. The schedule still spans the whole run.",
+       1},
+      {.key = "train.eval_every", .on_resume = kFree, .value = &train.eval_every, .help = "Steps between validations.",
+       .least = 1, .when_absent = "only at the end"},
+      {.key = "train.eval_windows", .on_resume = kFree, .value = &train.eval_windows,
+       .help = "The most sequences in one validation.", .least = 1, .when_absent = "all"},
+      {"train.allow_changes", kFree, &train.allow_changes, "Resume although a setting that affects the result has changed."},
+      {"train.timeout_s", kFree, &train.timeout_s, "The longest wait without progress before the job ends itself.",
+       kAboveZero, 1e9},
+      {"train.max_bad_steps", kFree, &train.max_bad_steps,
        "A step whose loss or gradient is not finite makes no update. More than this many in a row end the run."},
 
-      {"optimizer.lr", &optimizer.lr, "AdamW's peak learning rate."},
-      {"optimizer.beta1", &optimizer.beta1, "The decay of the first moment.", 0, kBelowOne},
-      {"optimizer.beta2", &optimizer.beta2, "The decay of the second moment.", 0, kBelowOne},
-      {"optimizer.eps", &optimizer.eps, "Added to the root of the second moment.", 1e-37},
-      {"optimizer.weight_decay", &optimizer.weight_decay, "Applies to matrices, embeddings included."},
-      {"optimizer.clip_grad_norm", &optimizer.clip_grad_norm, "The largest global gradient norm; 0 for no clipping."},
-      {"optimizer.beta2_c", &optimizer.beta2_c, "Update t uses max(beta2, 1 - t^-c).", 0, 1},
+      {"optimizer.lr", kKept, &optimizer.lr, "AdamW's peak learning rate."},
+      {"optimizer.beta1", kKept, &optimizer.beta1, "The decay of the first moment.", 0, kBelowOne},
+      {"optimizer.beta2", kKept, &optimizer.beta2, "The decay of the second moment.", 0, kBelowOne},
+      {"optimizer.eps", kKept, &optimizer.eps, "Added to the root of the second moment.", 1e-37},
+      {"optimizer.weight_decay", kKept, &optimizer.weight_decay, "Applies to matrices, embeddings included."},
+      {"optimizer.clip_grad_norm", kKept, &optimizer.clip_grad_norm, "The largest global gradient norm; 0 for no clipping."},
+      {"optimizer.beta2_c", kKept, &optimizer.beta2_c, "Update t uses max(beta2, 1 - t^-c).", 0, 1},
 
-      {.key = "schedule.decay", .value = &schedule.decay,
+      {.key = "schedule.decay", .on_resume = kKept, .value = &schedule.decay,
        .help = "How the learning rate falls after the warm-up. `wsd` stays level, then falls in a line.",
        .choices = {"cosine", "linear", "wsd", "constant"}},
-      {"schedule.warmup_steps", &schedule.warmup_steps, "Steps in which the rate rises in a line to `optimizer.lr`."},
-      {"schedule.init_steps", &schedule.init_steps, "Steps at a rate of 0 before the warm-up."},
-      {"schedule.min_lr", &schedule.min_lr, "The rate that the decay heads for."},
-      {.key = "schedule.decay_steps", .value = &schedule.decay_steps, .help = "The length of `wsd`'s fall.",
-       .when_absent = "a tenth of the run"},
+      {"schedule.warmup_steps", kKept, &schedule.warmup_steps, "Steps in which the rate rises in a line to `optimizer.lr`."},
+      {"schedule.init_steps", kKept, &schedule.init_steps, "Steps at a rate of 0 before the warm-up."},
+      {"schedule.min_lr", kKept, &schedule.min_lr, "The rate that the decay heads for."},
+      {.key = "schedule.decay_steps", .on_resume = kKept, .value = &schedule.decay_steps,
+       .help = "The length of `wsd`'s fall.", .when_absent = "a tenth of the run"},
 
-      {"loss_scale.init", &loss_scale.init, "The first loss scale. Scaling is on in fp16, and in bf16 if a key is given.",
-       1e-30, 1e30, {}, "65536"},
-      {"loss_scale.growth", &loss_scale.growth, "What the scale grows by.", 1, 1e6, {}, "2"},
-      {"loss_scale.backoff", &loss_scale.backoff, "What it shrinks by.", kAboveZero, kBelowOne, {}, "0.5"},
-      {"loss_scale.interval", &loss_scale.interval, "Good steps in a row before it grows.", 1, 1e15, {}, "1000"},
-      {"loss_scale.hysteresis", &loss_scale.hysteresis, "Overflows since it last grew before it shrinks.", 1, 1000, {}, "2"},
-      {"loss_scale.min", &loss_scale.min, "The lowest scale. An overflow there is a bad step.", 1e-30, 1e30, {}, "1"},
-      {"loss_scale.max", &loss_scale.max, "The highest scale.", 1e-30, 1e30, {}, "16777216"},
+      {"loss_scale.init", kKept, &loss_scale.init,
+       "The first loss scale. Scaling is on in fp16, and in bf16 if a key is given.", 1e-30, 1e30, {}, "65536"},
+      {"loss_scale.growth", kKept, &loss_scale.growth, "What the scale grows by.", 1, 1e6, {}, "2"},
+      {"loss_scale.backoff", kKept, &loss_scale.backoff, "What it shrinks by.", kAboveZero, kBelowOne, {}, "0.5"},
+      {"loss_scale.interval", kKept, &loss_scale.interval, "Good steps in a row before it grows.", 1, 1e15, {}, "1000"},
+      {"loss_scale.hysteresis", kKept, &loss_scale.hysteresis, "Overflows since it last grew before it shrinks.", 1, 1000, {},
+       "2"},
+      {"loss_scale.min", kKept, &loss_scale.min, "The lowest scale. An overflow there is a bad step.", 1e-30, 1e30, {}, "1"},
+      {"loss_scale.max", kKept, &loss_scale.max, "The highest scale.", 1e-30, 1e30, {}, "16777216"},
 
-      {"parallel.auto", &parallel.automatic,
+      {"parallel.auto", kFree, &parallel.automatic,
        "Take the best layout of `weft plan` for the ranks at hand. Only keys on the command line are held."},
-      {.key = "parallel.dp", .value = &parallel.dp, .help = "Data-parallel size. If given, it is checked.", .least = 1,
-       .most = 1 << 24, .when_absent = "the ranks that are left"},
-      {"parallel.tp", &parallel.tp, "Tensor-parallel size.", 1, 1 << 24},
-      {"parallel.tp_mode", &parallel.tp_mode, "With `reduce_scatter`, tensor ranks also split the tokens between layers.",
-       0, 0, {"all_reduce", "reduce_scatter"}},
-      {"parallel.tp_plan", &parallel.tp_plan, "How weights are split over tensor ranks.", 0, 0,
+      {.key = "parallel.dp", .on_resume = kFree, .value = &parallel.dp,
+       .help = "Data-parallel size. If given, it is checked.", .least = 1, .most = 1 << 24,
+       .when_absent = "the ranks that are left"},
+      {"parallel.tp", kFree, &parallel.tp, "Tensor-parallel size.", 1, 1 << 24},
+      {"parallel.tp_mode", kFree, &parallel.tp_mode,
+       "With `reduce_scatter`, tensor ranks also split the tokens between layers.", 0, 0, {"all_reduce", "reduce_scatter"}},
+      {"parallel.tp_plan", kFree, &parallel.tp_plan, "How weights are split over tensor ranks.", 0, 0,
        {"megatron", "column", "row", "mixed"}},
-      {"parallel.sp", &parallel.cp, "Sequence-parallel size: the ranks of an attention ring.", 1, 1 << 24},
-      {"parallel.inner_ring", &parallel.inner_ring, "The ranks in an inner ring of the double ring.", 1, 1 << 24, {},
+      {"parallel.sp", kFree, &parallel.cp,
+       "Context-parallel size, as in Megatron: the ranks of an attention ring. Megatron's sequence parallelism is "
+       "`parallel.tp_mode = reduce_scatter`.", 1, 1 << 24},
+      {.key = "parallel.cp", .on_resume = kFree, .value = &parallel.cp, .help = "Another name of `parallel.sp`.",
+       .least = 1, .most = 1 << 24, .alias_of = "parallel.sp"},
+      {"parallel.inner_ring", kFree, &parallel.inner_ring, "The ranks in an inner ring of the double ring.", 1, 1 << 24, {},
        "those that share a node"},
-      {"parallel.pp", &parallel.pp, "Pipeline size.", 1, 1 << 24},
-      {"parallel.schedule", &parallel.schedule, "The pipeline's schedule.", 0, 0, {"1f1b", "afab", "zb1p", "zbv"}},
-      {"parallel.chunks", &parallel.chunks, "Stages on each pipeline rank; more than one interleaves them.", 1, 4096, {},
-       "1, or 2 for `zbv`"},
-      {"parallel.stage_layers", &parallel.stage_layers, "A list of the layers in each stage.", 1, 4096, {}, "by cost"},
-      {"parallel.ep", &parallel.ep, "The data ranks among which the experts are shared out.", 1, 1 << 24},
-      {"parallel.zero", &parallel.zero, "ZeRO stage. 1 shards the optimiser's state, 2 also gradients, 3 also weights.", 0, 3},
-      {"parallel.zero_size", &parallel.zero_size, "The replicas that share one copy of the sharded state.", 1, 1 << 24, {},
-       "all of them"},
-      {"parallel.overlap", &parallel.overlap, "Communicate while computing. The result is the same."},
-      {.key = "parallel.bucket_mb", .value = &parallel.bucket_mb,
+      {"parallel.pp", kFree, &parallel.pp, "Pipeline size.", 1, 1 << 24},
+      {"parallel.schedule", kFree, &parallel.schedule, "The pipeline's schedule.", 0, 0, {"1f1b", "afab", "zb1p", "zbv"}},
+      {"parallel.chunks", kFree, &parallel.chunks, "Stages on each pipeline rank; more than one interleaves them.", 1, 4096,
+       {}, "1, or 2 for `zbv`"},
+      {"parallel.stage_layers", kFree, &parallel.stage_layers, "A list of the layers in each stage.", 1, 4096, {}, "by cost"},
+      {"parallel.ep", kFree, &parallel.ep, "The data ranks among which the experts are shared out.", 1, 1 << 24},
+      {"parallel.zero", kFree, &parallel.zero,
+       "ZeRO stage. 1 shards the optimiser's state, 2 also gradients, 3 also weights.", 0, 3},
+      {"parallel.zero_size", kFree, &parallel.zero_size, "The replicas that share one copy of the sharded state.", 1, 1 << 24,
+       {}, "all of them"},
+      {"parallel.overlap", kFree, &parallel.overlap, "Communicate while computing. The result is the same."},
+      {.key = "parallel.bucket_mb", .on_resume = kFree, .value = &parallel.bucket_mb,
        .help = "MiB of a layer's gradients that are reduced together. A GEMM's weights are never parted.",
        .least = kAboveZero, .most = 1 << 20, .when_absent = "4 for each rank of a shard group, and at least 32"},
 
-      {"checkpoint.enabled", &checkpoint.enabled, "If true, the last step is always saved."},
-      {"checkpoint.every", &checkpoint.every, "Steps between saves. It replaces the clock.", 1},
-      {"checkpoint.every_minutes", &checkpoint.every_minutes, "Minutes between saves.", kAboveZero},
-      {"checkpoint.keep", &checkpoint.keep, "This many of the newest checkpoints stay.", 1},
-      {.key = "checkpoint.keep_every", .value = &checkpoint.keep_every,
+      {"checkpoint.enabled", kFree, &checkpoint.enabled, "If true, the last step is always saved."},
+      {"checkpoint.every", kFree, &checkpoint.every, "Steps between saves. It replaces the clock.", 1},
+      {"checkpoint.every_minutes", kFree, &checkpoint.every_minutes, "Minutes between saves.", kAboveZero},
+      {"checkpoint.keep", kFree, &checkpoint.keep, "This many of the newest checkpoints stay.", 1},
+      {.key = "checkpoint.keep_every", .on_resume = kFree, .value = &checkpoint.keep_every,
        .help = "The first save in each span of this many steps stays too; 0 for none.",
        .when_absent = "a tenth of the run"},
 
-      {"monitor.tensorboard", &monitor.tensorboard, "Write event files to `tensorboard/`."},
-      {"monitor.webhook", &monitor.webhook, "An http or https address for alerts. It is never logged or saved."},
-      {.key = "monitor.webhook_format", .value = &monitor.webhook_format,
+      {"monitor.tensorboard", kFree, &monitor.tensorboard, "Write event files to `tensorboard/`."},
+      {"monitor.webhook", kFree, &monitor.webhook, "An http or https address for alerts. It is never logged or saved."},
+      {.key = "monitor.webhook_format", .on_resume = kFree, .value = &monitor.webhook_format,
        .help = "The form of an alert. `auto` is Feishu's for a Feishu or Lark address, and otherwise Slack's.",
        .choices = {"auto", "slack", "feishu"}},
-      {"monitor.detail_every", &monitor.detail_every,
+      {"monitor.detail_every", kFree, &monitor.detail_every,
        "Steps between metrics rows that also hold each layer's gradient and weight norm; 0 for none."},
-      {"monitor.trace", &monitor.trace, "Write a timeline of the first steps to `trace.json`, for Perfetto."},
+      {"monitor.trace", kFree, &monitor.trace, "Write a timeline of the first steps to `trace.json`, for Perfetto."},
   };
   // clang-format on
 }
 
-bool affects_result(std::string_view key) {
-  const auto prefixes = {"model.",     "data.",       "optimizer.",         "schedule.",      "loss_scale.",
-                         "train.seed", "train.steps", "train.global_batch", "train.precision"};
-  return key != "data.valid" && std::any_of(prefixes.begin(), prefixes.end(),
-                                            [&](const char* prefix) { return key.starts_with(prefix); });
+std::vector<Option> option_table(Options& options) {
+  std::vector<Option> table = option_table_with_aliases(options);
+  std::erase_if(table, [](const Option& option) { return !option.alias_of.empty(); });
+  return table;
+}
+
+std::string main_key(std::string_view key) {
+  Options defaults;
+  for (const Option& option : option_table_with_aliases(defaults)) {
+    if (option.key == key && !option.alias_of.empty()) return std::string(option.alias_of);
+  }
+  return std::string(key);
 }
 
 bool Option::given() const {
@@ -200,7 +224,7 @@ bool Option::takes_paths() const {
 
 void Option::clear() const {
   static Options defaults;
-  static const std::vector<Option> table = option_table(defaults);
+  static const std::vector<Option> table = option_table_with_aliases(defaults);
   const Option& fresh = *std::ranges::find(table, key, &Option::key);
   std::visit([&]<class T>(T* place) { *place = *std::get<T*>(fresh.value); }, value);
 }
@@ -237,7 +261,7 @@ std::string describe_options() {
   constexpr size_t kIndent = 28;
   Options defaults;
   std::string text;
-  for (const Option& option : option_table(defaults)) {
+  for (const Option& option : option_table_with_aliases(defaults)) {
     const std::string fallback = default_of(option);
     std::string meaning = meaning_of(option) + (fallback.empty() ? "" : " Default: " + fallback + ".");
     // Bare, a value such as `all` would read as a word of the sentence.
@@ -253,7 +277,7 @@ std::string describe_options() {
 std::string tabulate_options() {
   Options defaults;
   std::string table = "| Key | Default | Meaning |\n|---|---|---|\n";
-  for (const Option& option : option_table(defaults))
+  for (const Option& option : option_table_with_aliases(defaults))
     table += fmt::format("| `{}` | {} | {} |\n", option.key, default_of(option), meaning_of(option));
   return table;
 }

@@ -1,6 +1,7 @@
 // Every setting of a run. options.cpp has the table that names, describes and limits them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <limits>
@@ -9,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/error.hpp"
 #include "optim/config.hpp"
 
 namespace weft::options {
@@ -39,7 +41,8 @@ struct Secret {
   bool empty() const { return text.empty(); }
 };
 
-// An empty text, or a number below the key's least value, means "not given".
+// The settings as a user gives them. An empty text, or a number below the key's least value, means "not
+// given".
 struct Options {
   struct Model {
     std::filesystem::path from, config;
@@ -82,6 +85,8 @@ struct Options {
     bool allow_changes = false;
     double timeout_s = 600;
     int64_t max_bad_steps = 3;
+
+    int64_t last_step() const { return stop_after > 0 ? std::min(stop_after, steps) : steps; }
   } train;
 
   optim::OptimizerConfig optimizer;
@@ -133,9 +138,18 @@ struct Options {
   } monitor;
 };
 
+// Whether a resumed run must keep a key as it was. It has no default, so that a new row of the table has to
+// say.
+struct OnResume {
+  constexpr explicit OnResume(bool kept) : is_kept(kept) {}
+  bool is_kept;
+};
+constexpr OnResume kKept(true), kFree(false);
+
 // One key, bound to its place in an `Options`.
 struct Option {
   std::string_view key;
+  OnResume on_resume;
   std::variant<bool*, int64_t*, double*, std::string*, std::filesystem::path*, std::vector<int64_t>*,
                std::vector<StepRange>*, std::vector<DataSource>*, ConfigValues*, ColumnNames*, Secret*>
       value;
@@ -146,6 +160,8 @@ struct Option {
   std::vector<std::string> choices;
   std::string_view when_absent;  // What holds if the key has no value.
   bool or_path = false;          // A text that is none of the choices is a path.
+  bool may_be_on_hub = false;    // A path may be a name in the Hugging Face cache instead.
+  std::string_view alias_of;     // The key of which this is a second name.
 
   bool given() const;
   bool takes_paths() const;
@@ -155,10 +171,21 @@ struct Option {
   std::string text() const;
 };
 
+// Each setting once, under the key that weft writes.
 std::vector<Option> option_table(Options& options);
+// Every key that may be typed.
+std::vector<Option> option_table_with_aliases(Options& options);
+// The key that weft writes for one that was typed.
+std::string main_key(std::string_view key);
 
-// Whether a resumed run must keep this key as it was.
-bool affects_result(std::string_view key);
+// What the value of a key with choices stands for.
+template <class Value>
+Value named(std::string_view name, std::initializer_list<std::pair<std::string_view, Value>> values) {
+  for (const auto& [known, value] : values) {
+    if (known == name) return value;
+  }
+  fail("internal error: the choice \"{}\" has no meaning", name);
+}
 
 // All keys with their meanings and defaults: for a terminal, and as the manual's Markdown table.
 std::string describe_options();

@@ -82,8 +82,7 @@ void plan_tensor_split(const Options::Parallel& parallel, const model::DecoderCo
   if (decoder.sequence_parallel && !decoder.plan.splits_heads()) {
     refuse(
         "parallel.tp_plan=\"{}\" needs every token on every tensor rank; use parallel.tp_mode=all_reduce, or "
-        "the "
-        "megatron plan",
+        "the megatron plan",
         parallel.tp_plan);
   }
   int heads = 0;
@@ -95,16 +94,12 @@ void plan_tensor_split(const Options::Parallel& parallel, const model::DecoderCo
   }
 }
 
-parallel::Schedule parse_schedule(std::string_view name) {
-  if (name == "afab") return parallel::Schedule::afab;
-  if (name == "zb1p") return parallel::Schedule::zb1p;
-  return name == "zbv" ? parallel::Schedule::zbv : parallel::Schedule::one_f_one_b;
-}
-
 parallel::PipelineShape plan_pipeline(const Options::Parallel& parallel, int layers, int ranks) {
-  parallel::PipelineShape shape{parse_schedule(parallel.schedule), static_cast<int>(parallel.pp),
-                                static_cast<int>(parallel.chunks)};
-  const bool v_shape = shape.schedule == parallel::Schedule::zbv;
+  using enum parallel::Schedule;
+  const auto schedule = named<parallel::Schedule>(
+      parallel.schedule, {{"1f1b", one_f_one_b}, {"afab", afab}, {"zb1p", zb1p}, {"zbv", zbv}});
+  parallel::PipelineShape shape{schedule, static_cast<int>(parallel.pp), static_cast<int>(parallel.chunks)};
+  const bool v_shape = schedule == zbv;
   if (shape.chunks == 0) shape.chunks = v_shape ? 2 : 1;
   if (v_shape && shape.chunks != 2)
     refuse("parallel.chunks is {}, but zbv always has 2; leave it out", shape.chunks);
@@ -163,11 +158,6 @@ int64_t plan_micro_batch(const Options& options, const model::DecoderConfig& mod
   return sequences;
 }
 
-model::Recompute parse_recompute(std::string_view name) {
-  if (name == "full") return model::Recompute::full;
-  return name == "selective" ? model::Recompute::selective : model::Recompute::none;
-}
-
 }  // namespace
 
 DType parse_precision(std::string_view name) {
@@ -194,58 +184,16 @@ engine::Layout plan_layout(const Options& options, const model::DecoderConfig& m
                   .zero = static_cast<int>(options.parallel.zero),
                   .bucket_bytes = static_cast<int64_t>(std::ceil(options.parallel.bucket_mb * (1 << 20))),
                   .overlap = options.parallel.overlap};
-  layout.decoder = {.seq_len = options.data.seq_len, .recompute = parse_recompute(options.train.recompute)};
+  using enum model::Recompute;
+  layout.decoder = {.seq_len = options.data.seq_len,
+                    .recompute = named<model::Recompute>(
+                        options.train.recompute, {{"none", none}, {"selective", selective}, {"full", full}})};
   plan_tensor_split(options.parallel, model, ranks, layout.decoder);
   layout.decoder.pipeline =
       plan_pipeline(options.parallel, model.layers(), ranks / layout.mesh.tp / layout.mesh.cp);
   layout.decoder.stage_layers = plan_stage_layers(options, model, layout.decoder.pipeline);
   layout.traces = options.monitor.trace;
   return layout;
-}
-
-void resolve_loss_scale(Options& options) {
-  std::string_view given;
-  for (const Option& option : option_table(options)) {
-    if (option.key.starts_with("loss_scale.") && option.given()) given = option.key;
-  }
-  if (options.train.precision == "fp32" && !given.empty()) {
-    refuse("{} is given, but in fp32 the loss is never scaled; leave it out, or use train.precision=fp16",
-           given);
-  }
-  if (options.train.precision != "fp16" && given.empty()) return;
-
-  optim::LossScaleConfig& rules = options.loss_scale;
-  const auto fill = [](auto& value, auto fallback) {
-    if (value == 0) value = fallback;
-  };
-  fill(rules.growth, 2.0);
-  fill(rules.backoff, 0.5);
-  fill(rules.interval, 1000);
-  fill(rules.hysteresis, 2);
-  fill(rules.min, std::min({1.0, rules.init > 0 ? rules.init : 1, rules.max > 0 ? rules.max : 1}));
-  fill(rules.max, std::max({0x1p24, rules.init, rules.min}));
-  fill(rules.init, std::min(std::max(0x1p16, rules.min), rules.max));
-  if (rules.init < rules.min || rules.init > rules.max) {
-    refuse("loss_scale.min, .init and .max are {}, {} and {}; they must rise in that order", rules.min,
-           rules.init, rules.max);
-  }
-}
-
-engine::TrainerConfig trainer_config(const Options& options) {
-  using enum optim::Decay;
-  const std::map<std::string, optim::Decay> decays{
-      {"cosine", cosine}, {"linear", linear}, {"wsd", wsd}, {"constant", constant}};
-  const Options::Schedule& schedule = options.schedule;
-  return {.seed = static_cast<uint64_t>(options.train.seed),
-          .steps = options.train.steps,
-          .global_batch = options.train.global_batch,
-          .optimizer = options.optimizer,
-          .schedule = {.decay = decays.at(schedule.decay),
-                       .warmup_steps = schedule.warmup_steps,
-                       .init_steps = schedule.init_steps,
-                       .min_lr = schedule.min_lr,
-                       .decay_steps = schedule.decay_steps},
-          .loss_scale = options.loss_scale.init > 0 ? std::optional(options.loss_scale) : std::nullopt};
 }
 
 void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model) {
@@ -256,10 +204,9 @@ void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model) 
     return;
   log_line(
       fmt::format("warning: data.seq_len is {0}, beyond the model's max_position_embeddings of {1}, where "
-                  "servers will cut it off. "
-                  "Use at most {1}, or extend the context with model.override.max_position_embeddings={0} "
-                  "and, for trained "
-                  "weights, a larger model.override.rope_theta",
+                  "servers will cut it off. Use at most {1}, or extend the context with "
+                  "model.override.max_position_embeddings={0} "
+                  "and, for trained weights, a larger model.override.rope_theta",
                   seq_len, model.max_positions));
 }
 

@@ -4,7 +4,6 @@
 
 #include "core/device.hpp"
 #include "engine/layout.hpp"
-#include "engine/trainer_config.hpp"
 #include "model/config.hpp"
 #include "options/options.hpp"
 
@@ -15,10 +14,6 @@ engine::Layout plan_layout(const Options& options, const model::DecoderConfig& m
                            const std::vector<int>& nodes, const DeviceHints& hints);
 
 DType parse_precision(std::string_view name);
-
-// Scaling is on in fp16, and in bf16 if any of its keys is given. Then this fills in the other keys.
-void resolve_loss_scale(Options& options);
-engine::TrainerConfig trainer_config(const Options& options);
 
 // RoPE positions go on without end, but a model has learnt, and is served with, only so many.
 void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model);

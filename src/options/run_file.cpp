@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/error.hpp"
 #include "io/files.hpp"
 #include "options/key_advice.hpp"
 #include "options/moved_run.hpp"
-#include "options/toml_text.hpp"
+#include "options/typed_path.hpp"
 #include "options/value_reader.hpp"
 
 namespace weft::options {
@@ -29,7 +30,7 @@ class Reader {
  public:
   Reader(Options& options, std::string origin, fs::path base)
       : options_(options),
-        table_(option_table(options)),
+        table_(option_table_with_aliases(options)),
         origin_(std::move(origin)),
         base_(std::move(base)) {}
 
@@ -121,8 +122,21 @@ class Reader {
     if (!text.empty()) options_.data.columns[name] = text;
   }
 
-  // Some keys say one thing in different ways. One on the command line replaces its rivals in the file.
+  // In one place, the two names of a key must agree.
   void assign(const Option& option, const toml::node& node, const ValueOrigin& origin) {
+    std::string_view& last_name = last_names_[option.alias_of.empty() ? option.key : option.alias_of];
+    const std::string_view other = std::exchange(last_name, option.key);
+    if (other.empty() || other == option.key) return store(option, node, origin);
+    const std::string before = option.text();
+    store(option, node, origin);
+    if (option.text() != before) {
+      refuse("{}: {} is {} and {} is {}, but they are two names of one key; keep one", origin.where, other,
+             before, option.key, option.text());
+    }
+  }
+
+  // Some keys say one thing in different ways. One on the command line replaces its rivals in the file.
+  void store(const Option& option, const toml::node& node, const ValueOrigin& origin) {
     if (node.is_string() && node.as_string()->get().empty()) {
       seen_.erase(option.key);
       return option.clear();
@@ -150,6 +164,7 @@ class Reader {
   std::string origin_;
   fs::path base_;
   std::set<std::string_view> seen_;
+  std::map<std::string_view, std::string_view> last_names_;  // By main key: the name that it was last given.
 };
 
 // Takes a name, bare or in quotes, and the sign after it. Empty if that is none of `signs`.
@@ -186,7 +201,7 @@ ColumnNames parse_column_table(std::string_view inside, std::string_view what) {
 
 Options read_run_file(const fs::path& path, const std::vector<std::string>& overrides) {
   // weft's own spelling of a long data.skip can be several times the user's.
-  const bool is_in_run_folder = fs::exists(path.parent_path() / "launches.jsonl");
+  const bool is_in_run_folder = fs::exists(path.parent_path() / kLaunchesFile);
   return parse_run_file(io::read_text(path, (is_in_run_folder ? 16 : 1) * kMaxFileBytes), path, overrides);
 }
 
@@ -206,9 +221,9 @@ void apply_overrides(Options& options, const std::vector<std::string>& overrides
   Reader command_line(options, "command line", fs::current_path());
   for (const std::string& setting : overrides) {
     command_line.read_override(setting);
-    const std::string key = setting.substr(0, setting.find('='));
+    const std::string key = main_key(setting.substr(0, setting.find('=')));
     std::erase(options.parallel.held_keys, key);
-    if (setting != key + "=") options.parallel.held_keys.push_back(key);
+    if (setting.find('=') + 1 < setting.size()) options.parallel.held_keys.push_back(key);
   }
 }
 

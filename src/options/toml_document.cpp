@@ -1,9 +1,11 @@
 #include "options/toml_document.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "options/toml_text.hpp"
+#include "options/typed_path.hpp"
 #include "text/tokenizer/unicode.hpp"
 
 namespace weft::options {
@@ -17,32 +19,6 @@ size_t start_of_line(std::string_view text, toml::source_index line) {
   for (; line > 1 && start < text.size(); --line)
     start = std::min(text.find('\n', start), text.size() - 1) + 1;
   return start;
-}
-
-bool is_toml_string(const std::string& quoted) try {
-  return !toml::parse("value = " + quoted).empty();
-} catch (const toml::parse_error&) {
-  return false;
-}
-
-// Doubles the backslashes in those strings of a line that TOML refuses. False if there is none.
-bool escape_backslashes(std::string& text, toml::source_index line) {
-  bool found = false;
-  for (size_t at = start_of_line(text, line); (at = text.find_first_of("\"'#\n", at)) != std::string::npos;) {
-    const char quote = text[at];
-    const size_t end = text.find_first_of({quote, '\n'}, at + 1);
-    if (quote == '#' || quote == '\n' || end == std::string::npos || text[end] != quote) break;
-    const std::string typed = text.substr(at, end + 1 - at);
-    std::string kept = typed;
-    if (typed.find('\\') != std::string::npos && !is_toml_string(typed)) {
-      kept.clear();
-      for (const char letter : typed) kept.append(letter == '\\' ? 2 : 1, letter);
-      text.replace(at, typed.size(), kept);
-      found = true;
-    }
-    at += kept.size();
-  }
-  return found;
 }
 
 }  // namespace
@@ -71,7 +47,7 @@ TomlDocument TomlDocument::of_file(std::string text, const std::string& origin) 
     } catch (const toml::parse_error& error) {
       const toml::source_index line = error.source().begin.line;
       if (lines.size() == kMaxLinesWithBadEscapes || !lines.insert(line).second ||
-          !escape_backslashes(document.text_, line))
+          !escape_backslashes(document.text_, start_of_line(document.text_, line)))
         refuse("{}, line {}: not valid TOML: {}", origin, line, error.description());
     }
   }
@@ -124,6 +100,27 @@ bool TomlDocument::has_bad_escape(const toml::node& node) const {
   return node.is_string() && node.as_string()->get().find('\\') != std::string::npos &&
          lines_with_bad_escapes_.lower_bound(node.source().begin.line) !=
              lines_with_bad_escapes_.upper_bound(node.source().end.line);
+}
+
+std::string toml_text(const Json& value) {
+  if (value.is_null()) return "\"null\"";
+  std::vector<std::string> parts;
+  if (value.is_array()) {
+    for (const Json& item : value.items()) parts.push_back(toml_text(item));
+    return fmt::format("[{}]", fmt::join(parts, ", "));
+  }
+  if (!value.is_object()) {
+    // JSON's strings and numbers are also TOML's, but for this one control character.
+    std::string text;
+    for (const char letter : value.dump()) text += letter == '\x7f' ? "\\u007f" : std::string(1, letter);
+    return text;
+  }
+  for (const std::string& key : value.keys()) {
+    const bool is_bare =
+        !key.empty() && key.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
+    parts.push_back(fmt::format("{} = {}", is_bare ? key : toml_text(key), toml_text(value[key])));
+  }
+  return fmt::format("{{{}}}", fmt::join(parts, ", "));
 }
 
 }  // namespace weft::options

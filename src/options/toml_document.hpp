@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/json.hpp"
+
 namespace weft::options {
 
 class TomlDocument {
@@ -38,5 +40,9 @@ class TomlDocument {
 
 // The parser limits the nesting of values but not of dotted keys, and frees both by recursion.
 void check_key_depth(std::string_view text, const std::string& origin);
+
+// On one line. TOML has no null, so the text "null" stands for it. Saved settings are compared in this
+// spelling, and toml++'s writer has another, in which 3e-4 is 0.00029999999999999997.
+std::string toml_text(const Json& value);
 
 }  // namespace weft::options

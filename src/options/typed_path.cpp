@@ -1,10 +1,14 @@
 #include "options/typed_path.hpp"
 
 #include <glob.h>
+#include <toml++/toml.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
+#include "base/json.hpp"
+#include "hf/hub_cache.hpp"
 #include "io/files.hpp"
 
 namespace weft::options {
@@ -36,7 +40,49 @@ std::string with_escapes_undone(std::string_view text, const fs::path& base) {
   return typed;
 }
 
+bool is_toml_string(const std::string& quoted) try {
+  return !toml::parse("value = " + quoted).empty();
+} catch (const toml::parse_error&) {
+  return false;
+}
+
 }  // namespace
+
+bool escape_backslashes(std::string& text, size_t line_start) {
+  bool found = false;
+  for (size_t at = line_start; (at = text.find_first_of("\"'#\n", at)) != std::string::npos;) {
+    const char quote = text[at];
+    const size_t end = text.find_first_of({quote, '\n'}, at + 1);
+    if (quote == '#' || quote == '\n' || end == std::string::npos || text[end] != quote) break;
+    const std::string typed = text.substr(at, end + 1 - at);
+    std::string kept = typed;
+    if (typed.find('\\') != std::string::npos && !is_toml_string(typed)) {
+      kept.clear();
+      for (const char letter : typed) kept.append(letter == '\\' ? 2 : 1, letter);
+      text.replace(at, typed.size(), kept);
+      found = true;
+    }
+    at += kept.size();
+  }
+  return found;
+}
+
+std::string with_quoted_paths(std::string_view list) {
+  std::string quoted;
+  std::string_view key;
+  for (size_t begin = 0, end = 0; begin < list.size(); begin = end + 1) {
+    end = std::min(list.find_first_of(key.empty() ? "[]{},=" : "]},", begin), list.size());
+    std::string_view word = list.substr(begin, end - begin);
+    while (word.starts_with(' ')) word.remove_prefix(1);
+    while (word.ends_with(' ')) word.remove_suffix(1);
+    const std::string_view sign = list.substr(end, 1);
+    const bool stays = word.empty() || word[0] == '"' || word[0] == '\'' || sign == "=" || key == "weight";
+    quoted += stays ? std::string(word) : Json(word).dump();
+    quoted += sign;
+    key = sign == "=" ? word : "";
+  }
+  return quoted;
+}
 
 bool names_something(const fs::path& path) {
   std::error_code absent;
@@ -60,6 +106,7 @@ std::string mended_path(const std::string& text, const PathOrigin& origin) {
 }
 
 fs::path resolved_path(const std::string& text, const PathOrigin& origin) {
+  if (origin.may_be_on_hub && hf::is_hub_name(text, origin.base)) return text;
   std::string name = mended_path(text, origin);
   // The shell leaves a ~ alone after "--key=".
   if (const char* home = std::getenv("HOME"); home != nullptr && name.starts_with("~/"))

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace weft::options {
 
@@ -19,6 +20,8 @@ struct PathOrigin {
   std::filesystem::path base;  // What a relative path starts from.
   WindowsGuess guess = WindowsGuess::kNeedsFolder;
   bool from_toml = false;  // There "data\train.txt" has become a text with a tab.
+  bool may_be_on_hub =
+      false;  // A Hub name that is no file stays as it is, to be looked up when it is opened.
 };
 
 // Whether there is such a file or folder, or files with that prefix or pattern.
@@ -29,5 +32,12 @@ std::string mended_path(const std::string& text, const PathOrigin& origin = {});
 
 // The same, made absolute, with ~ for the home folder.
 std::filesystem::path resolved_path(const std::string& text, const PathOrigin& origin);
+
+// Doubles the backslashes in those strings of a line that TOML refuses, such as "C:\data". False if there is
+// none.
+bool escape_backslashes(std::string& text, size_t line_start);
+
+// [{path=a.txt, weight=2}] as [{path="a.txt", weight=2}], since a shell takes quotes away.
+std::string with_quoted_paths(std::string_view list);
 
 }  // namespace weft::options

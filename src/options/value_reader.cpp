@@ -7,7 +7,6 @@
 
 #include "base/error.hpp"
 #include "base/strings.hpp"
-#include "hf/hub_cache.hpp"
 #include "options/run_file.hpp"
 #include "options/typed_path.hpp"
 
@@ -130,9 +129,7 @@ class ValueReader {
   }
 
   void store(const Option& option, const toml::node& node, fs::path& place) const {
-    const bool may_be_on_hub = option.key.starts_with("model.") || option.key == "data.tokenizer";
-    const std::string text = node.value_or(std::string());
-    place = may_be_on_hub && hf::is_hub_name(text, origin_.base) ? fs::path(text) : path_of(option, node);
+    place = path_of(option, node);
   }
 
   void store(const Option& option, const toml::node& node, std::vector<DataSource>& place) const {
@@ -175,7 +172,7 @@ class ValueReader {
     place.clear();
     for (const auto& [name, value] : *node.as_table()) {
       if (!value.is_string())
-        reject({.key = fmt::format("{}.{}", option.key, name.str())}, value, "a name in quotes");
+        reject({fmt::format("{}.{}", option.key, name.str()), option.on_resume}, value, "a name in quotes");
       if (!value.as_string()->get().empty()) place[std::string(name.str())] = value.as_string()->get();
     }
   }
@@ -207,7 +204,9 @@ class ValueReader {
     const WindowsGuess guess = is_output == in_file ? WindowsGuess::kNeedsFolder
                                : in_file            ? WindowsGuess::kAnyRelative
                                                     : WindowsGuess::kNeedsFile;
-    return resolved_path(text, {.base = origin_.base, .guess = guess, .from_toml = in_file});
+    return resolved_path(
+        text,
+        {.base = origin_.base, .guess = guess, .from_toml = in_file, .may_be_on_hub = option.may_be_on_hub});
   }
 
   DataSource source_of(const Option& option, const toml::node& node) const {
@@ -217,9 +216,9 @@ class ValueReader {
     for (const auto& [name, value] : *node.as_table()) {
       const std::string key = fmt::format("the {} of a source of {}", name.str(), option.key);
       if (name == "path") {
-        source.path = path_of({.key = key, .choices = option.choices}, value);
+        source.path = path_of({.key = key, .on_resume = option.on_resume, .choices = option.choices}, value);
       } else if (name == "weight") {
-        store({.key = key, .least = 1e-15}, value, source.weight);
+        store({.key = key, .on_resume = option.on_resume, .least = 1e-15}, value, source.weight);
       } else {
         refuse("{}: a source of {} has the unknown key {:.80}; it takes path and weight", origin_.where,
                option.key, name.str());

@@ -38,15 +38,16 @@ Cluster cluster_at_hand(const options::Options& options, const engine::Machine& 
   const int64_t memory =
       on_gpu ? machine.gpu_free_bytes() / kFreeMemoryStep * kFreeMemoryStep + kCudaContextBytes
              : job::host_memory_bytes() / rank_info.local_size;
-  const std::vector<double> negated =
-      machine.job.maximum({-static_cast<double>(memory), -static_cast<double>(rank_info.local_size),
-                           -static_cast<double>(std::max<int64_t>(1, options.train.threads))});
+  std::array<int64_t, 3> least{memory, rank_info.local_size, options.train.threads};
+  for (const auto& other : machine.job.all_gather_values(least))
+    std::ranges::transform(least, other, least.begin(), std::ranges::min);
+  const auto [memory_bytes, ranks_per_node, threads] = least;
   const DType precision = options::parse_precision(options.train.precision);
   Cluster cluster = on_gpu ? gpu_cluster(preset_at_hand(machine), precision)
-                           : cpu_cluster(static_cast<int>(-negated[2]), precision);
+                           : cpu_cluster(static_cast<int>(threads), precision);
   cluster.device = machine.device.model();
-  cluster.memory_bytes = static_cast<int64_t>(-negated[0]);
-  cluster.ranks_per_node = static_cast<int>(-negated[1]);
+  cluster.memory_bytes = memory_bytes;
+  cluster.ranks_per_node = static_cast<int>(ranks_per_node);
   return cluster;
 }
 
@@ -68,9 +69,12 @@ Json best_settings(options::Options options, const model::DecoderConfig& model, 
 
 }  // namespace
 
-engine::Layout choose_layout(options::Options& options, const model::DecoderConfig& model,
-                             const engine::Machine& machine, bool trains) {
+options::Options choose_settings(options::Options options, const model::DecoderConfig& model,
+                                 const engine::Machine& machine, bool trains) {
   job::Job& job = machine.job;
+  options.train.device = machine.device.model().kind == DeviceKind::cuda ? "cuda" : "cpu";
+  if (options.train.precision.empty()) options.train.precision = name_of(machine.precision);
+  if (options.train.threads == 0) options.train.threads = machine.threads;
   if (options.parallel.automatic) {
     const Cluster cluster = cluster_at_hand(options, machine);
     // One rank decides, because processors may round the predictions differently.
@@ -79,10 +83,8 @@ engine::Layout choose_layout(options::Options& options, const model::DecoderConf
     options = with_choices_open(std::move(options));
     options::apply_overrides(options, as_overrides(Json::parse(settings, "parallel.auto")));
   }
-  engine::Layout layout = options::plan_layout(options, model, job.rank_info().nodes, machine.device.hints());
-  layout.store.trains = trains;
   if (job.leads()) options::warn_of_long_sequences(options.data.seq_len, model);
-  return layout;
+  return options;
 }
 
 }  // namespace weft::plan

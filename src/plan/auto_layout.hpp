@@ -6,10 +6,10 @@
 
 namespace weft::plan {
 
-// Collective. With parallel.auto, it writes the planner's choices into `options`, the same on every rank.
-// They depend on the run, the ranks and their kind, cores and memory, and never on a timing or an earlier
-// launch. Then, and otherwise, it is `plan_layout`.
-engine::Layout choose_layout(options::Options& options, const model::DecoderConfig& model,
-                             const engine::Machine& machine, bool trains = true);
+// Collective. The settings, with what they leave to the machine (device, precision and threads) and, under
+// parallel.auto, to the planner. Its choices are the same on every rank. They depend on the run, the ranks
+// and their kind, cores and memory, and never on a timing or an earlier launch.
+options::Options choose_settings(options::Options options, const model::DecoderConfig& model,
+                                 const engine::Machine& machine, bool trains = true);
 
 }  // namespace weft::plan

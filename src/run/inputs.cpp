@@ -150,7 +150,7 @@ std::vector<std::string> describe_data(const data::Dataset& data, std::optional<
     const data::Dataset::Source& source = data.sources()[i];
     std::string line = source.sequences.corpus().description();
     if (sequences_at_end && data.sources().size() > 1)
-      line += fmt::format("; {:.3g}% of the mixture", 100 * source.share);
+      line += fmt::format("; {:.3g}% of the blend", 100 * source.share);
     if (sequences_at_end && source.name != "synthetic") {
       const double epochs = data.epochs(i, *sequences_at_end);
       line += epochs < 1 ? fmt::format("; {:.3g} epochs", epochs) : fmt::format("; {:.2f} epochs", epochs);

@@ -23,7 +23,7 @@ data::Dataset open_validation_data(const options::Options& options, const hf::Mo
 // Gives the model the chat template and the end-of-turn token of the data's conversations, to save with it.
 void adopt_conversations(const options::Options& options, const data::Dataset& data, hf::ModelSource& model);
 
-// For people: a line for each source, its remarks, and one on its conversations. With `windows_at_end`, the
+// For people: a line for each source, its remarks, and one on its conversations. With `sequences_at_end`, the
 // count taken when the run ends, they give each source's epochs.
 std::vector<std::string> describe_data(const data::Dataset& data,
                                        std::optional<int64_t> sequences_at_end = {});

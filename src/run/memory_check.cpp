@@ -5,9 +5,8 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/strings.hpp"
-#include "core/memory_users.hpp"
 #include "job/memory_room.hpp"
-#include "job/node_sum.hpp"
+#include "options/key_advice.hpp"
 
 namespace weft::run {
 namespace {
@@ -35,7 +34,7 @@ Demand demand_on_gpu(const plan::MemoryEstimate& estimate, const engine::Machine
 
 Demand demand_on_node(const plan::MemoryEstimate& estimate, const engine::Machine& machine) {
   job::Job& job = machine.job;
-  const int64_t held = job::sum_over_node(job, machine.device.allocator().held_bytes());
+  const int64_t held = job.sum_over_node(machine.device.allocator().held_bytes());
   const int ranks = job.rank_info().local_size;
   const int64_t room = job::memory_room_bytes();
   return {.asker = ranks == 1 ? fmt::format("rank {} is", job.rank())
@@ -43,10 +42,10 @@ Demand demand_on_node(const plan::MemoryEstimate& estimate, const engine::Machin
           .place = "the node has",
           .room = room > 0 ? room + held : INT64_MAX / 2,  // Without /proc nothing is known.
           .last_resort = job::free_swap_bytes(),
-          .peak = job::sum_over_node(job, estimate.peak_bytes),
+          .peak = job.sum_over_node(estimate.peak_bytes),
           // Pages between blocks may never be touched.
-          .least = job::sum_over_node(job, estimate.used_bytes()),
-          .worst_case = job::sum_over_node(job, estimate.worst_case_bytes)};
+          .least = job.sum_over_node(estimate.used_bytes()),
+          .worst_case = job.sum_over_node(estimate.worst_case_bytes)};
 }
 
 }  // namespace
@@ -75,7 +74,7 @@ void check_memory(const plan::MemoryEstimate& estimate, const engine::Machine& m
   if (demand.least > demand.room + demand.last_resort) {
     refusal = fmt::format(
         "the run would run out of memory: {}. `weft plan` lists the layouts that fit. On rank {}:{}",
-        shortfall(demand.peak), job.rank(), describe_users(estimate.by_purpose));
+        shortfall(demand.peak), job.rank(), options::advice_on_memory(estimate.by_purpose));
   } else if (demand.peak > demand.room) {
     warning = fmt::format("{}, so the run may {}run out of memory", shortfall(demand.peak),
                           demand.last_resort > 0 ? "swap or " : "");

@@ -1,27 +1,23 @@
 #include "run/run.hpp"
 
-#include <algorithm>
 #include <chrono>
 #include <cmath>
 
 #include "base/log.hpp"
 #include "base/strings.hpp"
 #include "engine/state_transfer.hpp"
-#include "io/files.hpp"
 #include "io/run_lock.hpp"
 #include "io/tokens/file_watch.hpp"
 #include "model/flops.hpp"
-#include "run/inputs.hpp"
 #include "run/memory_check.hpp"
 #include "run/run_setup.hpp"
 #include "run/state/checkpoint_choice.hpp"
 #include "run/state/folder_checks.hpp"
 #include "run/state/launches.hpp"
 #include "run/state/run_folder.hpp"
-#include "run/watch/expert_metrics.hpp"
-#include "run/watch/layer_norms.hpp"
 #include "run/watch/monitor.hpp"
 #include "run/watch/progress_display.hpp"
+#include "run/watch/step_metrics.hpp"
 #include "run/watch/supervisor.hpp"
 #include "run/watch/trace_file.hpp"
 
@@ -32,11 +28,6 @@ using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-std::string_view cause_of(Halt halt) {
-  if (halt == Halt::request) return "as weft stop asked";
-  return halt == Halt::signal ? "by a signal" : "before the time limit";
 }
 
 // Whether the checkpoint was saved in haste, before its step's validation, and no launch has made up for
@@ -53,36 +44,10 @@ bool lacks_validation(const RunSetup& setup, job::Job& job) {
   return job.sum(rows) == 0;
 }
 
-// Collective. A short run can end before train.max_bad_steps is reached.
-void fail_if_all_skipped(const RunSetup& setup, job::Job& job) {
-  const Progress& progress = setup.state.progress;
-  if (progress.bad_steps_in_a_row == 0) return;
-  // A branch does not start at step 0.
-  const std::vector<Launch> launches = job.leads() && setup.options.model.carry == "all"
-                                           ? read_launches(setup.options.train.out)
-                                           : std::vector<Launch>();
-  if (progress.bad_steps_in_a_row <
-      progress.step - job.sum(launches.empty() ? 0 : launches.front().from.step))
-    return;
-  fail(
-      "every step of {} was skipped, since its loss or gradient was not finite, so the weights are as they "
-      "began; see whether the model overflows in train.precision = \"{}\"",
-      setup.options.train.out.string(), setup.options.train.precision);
-}
-
 bool has_nothing_to_do(const RunSetup& setup) {
   const Progress& progress = setup.state.progress;
   return progress.step > setup.last_step() ||
          (progress.step == setup.last_step() && !progress.owes_validation);
-}
-
-std::string describe_end(const RunSetup& setup) {
-  const options::Options::Train& settings = setup.options.train;
-  const int64_t step = setup.state.progress.step;
-  if (step >= settings.steps)
-    return fmt::format("{} has already finished, at step {}", settings.out.string(), step);
-  return fmt::format("{} is already at step {}; raise train.stop_after or leave it out to go on",
-                     settings.out.string(), step);
 }
 
 // The steps of one launch, with their metrics, validations and saves.
@@ -97,25 +62,19 @@ class Run {
         supervisor_(supervisor),
         monitor_(monitor),
         token_files_(token_files),
-        session_(machine, setup.layout, setup.model, options::trainer_config(options_), start) {}
+        session_(machine, setup.layout, setup.model, setup.trainer, start) {}
 
   bool found_damage() const { return session_.damaged(); }
 
   // `checkpoints` are those that the folder held before the setup looked at it.
   void open_folder(const std::vector<io::SavedStep>& checkpoints) {
-    const std::filesystem::path& out = options_.train.out;
-    if (machine_.job.leads()) {
-      io::make_folders(out);
-      check_writable(options_);
-      lock_.emplace(out);
-      if (io::CheckpointFolder(out).list() != checkpoints)
-        fail("another job changed the checkpoints in {} while this one started; start it again",
-             out.string());
-    }
-    machine_.job.barrier();
-    introduce(session_.decoder().store());
-    folder_.emplace(machine_.job, options_, progress_.step, setup_.changes);
+    folder_.emplace(machine_.job, options_, checkpoints);
     if (!machine_.job.leads()) return;
+    int64_t parameters = 0;
+    for (const io::TensorInfo& tensor : engine::tensor_list(session_.decoder().store()))
+      parameters += tensor.size();
+    setup_.introduce(parameters, machine_.device);
+    folder_->begin(progress_.step, setup_.changes);
     record_launch(options_, progress_, engine::describe(setup_.layout), machine_.device.description());
     monitor_.start(progress_.step, options_.train.steps);
   }
@@ -136,32 +95,15 @@ class Run {
       if (trace) trace->add_step(progress_.step == last_step || halt_ != Halt::none);
     }
     folder_->finish();
-    return conclude();
+    const Ending ending = end_launch(setup_, machine_.job, halt_,
+                                     halt_ == Halt::changed_data ? token_files_.find_change() : "");
+    if (machine_.job.leads()) monitor_.alert(ending.text);
+    return ending.outcome;
   }
 
  private:
   void say(const std::string& line) const {
     if (machine_.job.leads()) log_line(line);
-  }
-
-  void introduce(const parallel::ParameterStore& store) const {
-    int64_t parameters = 0;
-    for (const io::TensorInfo& tensor : engine::tensor_list(store)) parameters += tensor.size();
-    const options::Options::Train& train = options_.train;
-    say(fmt::format("model   {}, {} parameters, {}", setup_.model.config().family, format_count(parameters),
-                    setup_.model.weights() == nullptr
-                        ? "fresh"
-                        : (setup_.resumes ? "resumed from " : "from ") + setup_.model.path().string()));
-    const int64_t sequences_at_end = advanced_to(train.steps, options_, progress_).sequences_taken;
-    for (const std::string& line : describe_data(setup_.training_data, sequences_at_end))
-      say("data    " + line);
-    if (setup_.validation_data) {
-      for (const std::string& line : describe_data(*setup_.validation_data)) say("valid   " + line);
-    }
-    say(fmt::format("run     {} of {} x {} tokens, in {}", count_of(train.steps, "step"), train.global_batch,
-                    options_.data.seq_len, train.out.string()));
-    say(fmt::format("layout  {}, micro_batch={}, {} on {}", engine::describe(setup_.layout),
-                    setup_.layout.micro_batch, train.precision, machine_.device.description()));
   }
 
   double peak_tokens_per_second() const {
@@ -173,7 +115,7 @@ class Run {
   // The next step's sequences have been read by now, so no step is taken on bytes that have changed.
   RankState agree() {
     constexpr size_t kIdleFilesToCheck = 16;
-    Halt seen = lock_ && lock_->stop_requested() ? Halt::request : Halt::none;
+    Halt seen = folder_->stop_requested() ? Halt::request : Halt::none;
     if (!token_files_.find_change(machine_.job.leads() ? kIdleFilesToCheck : 0).empty())
       seen = Halt::changed_data;
     const Agreement agreed = supervisor_.agree(
@@ -203,7 +145,10 @@ class Run {
     const RankState largest = agree();  // First, since it fails if another job has taken over the folder.
     const double tokens_per_second =
         static_cast<double>(options_.train.global_batch * options_.data.seq_len) / seconds_since(started);
-    record(metrics_row(result, tokens_per_second, static_cast<double>(largest.held_bytes)));
+    Json row = step_metrics(session_.trainer(), step, result, tokens_per_second, largest.held_bytes);
+    if (is_multiple_of(options_.monitor.detail_every))
+      add_layer_norms(machine_.job, session_.decoder(), result.loss_scale, row);
+    record(row);
     if (machine_.job.leads()) display.show(step, result.loss, tokens_per_second);
     if (result.skipped) handle_bad_step();
     folder_->prepare(session_.trainer().model_state(), step, largest.seconds_since_save);
@@ -213,32 +158,11 @@ class Run {
         setup_.validation_data && (step == options_.train.steps || is_multiple_of(options_.train.eval_every));
     if (halt_ == Halt::none && progress_.owes_validation) validate();
 
-    const options::Options::Checkpoint& rules = options_.checkpoint;
-    const bool due = rules.every > 0 ? is_multiple_of(rules.every)
-                                     : largest.seconds_since_save >= 60 * rules.every_minutes;
     const bool last = halt_ != Halt::none || step == setup_.last_step();
-    if (!rules.enabled || !(due || last)) return;
+    if (!folder_->save_is_due(step, largest.seconds_since_save, last)) return;
     folder_->save(session_.trainer().model_state(), hf::model_documents(setup_.model), setup_.state,
                   step == options_.train.stop_after, last);
     saved_at_ = Clock::now();
-  }
-
-  Json metrics_row(const engine::StepResult& result, double tokens_per_second, double peak_bytes) {
-    Json row = Json::object();
-    row.set("step", progress_.step)
-        .set("loss", result.loss)
-        .set("grad_norm", result.grad_norm)
-        .set("lr", result.lr);
-    row.set("scored_tokens", result.loss_tokens).set("tokens_per_s", tokens_per_second);
-    row.set("peak_memory_mib", peak_bytes / (1 << 20));
-    if (const int64_t experts = setup_.model.config().experts(); experts > 0)
-      add_expert_metrics(result, experts, options_.train.global_batch, row);
-    if (session_.trainer().config().loss_scale) row.set("loss_scale", result.loss_scale);
-    if (result.overflows > 0) row.set("overflows", result.overflows);
-    if (result.skipped) row.set("skipped", true);
-    if (is_multiple_of(options_.monitor.detail_every))
-      add_layer_norms(machine_.job, session_.decoder(), result.loss_scale, row);
-    return row;
   }
 
   // A validation can outlast the grace period after a signal, so it gives way, and the next launch repeats
@@ -268,33 +192,6 @@ class Run {
         count_of(progress_.bad_steps_in_a_row, "step"), options_.train.max_bad_steps);
   }
 
-  void report_changed_data(bool complete) {
-    const std::string change = machine_.job.first_message(token_files_.find_change());
-    if (complete)
-      return say(fmt::format("warning: {}, but only after the run had read all it needed", change));
-    fail(
-        "{} during the run, which stopped after step {} without training on the new bytes{}. Put the file "
-        "back and "
-        "start it again, or give train.allow_changes=true to go on with other data",
-        change, progress_.step,
-        options_.checkpoint.enabled ? "" : ", unsaved because checkpoint.enabled is false");
-  }
-
-  Outcome conclude() {
-    const bool complete = progress_.step == setup_.last_step() && !progress_.owes_validation;
-    if (complete) fail_if_all_skipped(setup_, machine_.job);
-    if (halt_ == Halt::changed_data) report_changed_data(complete);
-    const bool interrupted = !complete && halt_ != Halt::request;
-    const bool finished = complete && progress_.step == options_.train.steps;
-    std::string line = fmt::format("{} after step {}", finished ? "finished" : "stopped", progress_.step);
-    if (!complete) line += fmt::format(" {}", cause_of(halt_));
-    if (!finished && !options_.checkpoint.enabled) line += ", unsaved because checkpoint.enabled is false";
-    if (interrupted && !options_.checkpoint.enabled) fail("{}", line);
-    if (!finished) say(interrupted ? line + "; start it again to go on" : line);
-    if (machine_.job.leads()) monitor_.alert(line);
-    return interrupted ? Outcome::interrupted : Outcome::ended;
-  }
-
   const engine::Machine& machine_;
   RunSetup& setup_;
   const options::Options& options_;
@@ -303,7 +200,6 @@ class Run {
   Monitor& monitor_;
   io::TokenFileWatch& token_files_;
   Session session_;
-  std::optional<io::RunLock> lock_;  // Rank 0's.
   std::optional<RunFolder> folder_;
   Halt halt_ = Halt::none;
   Clock::time_point saved_at_;
@@ -311,9 +207,9 @@ class Run {
 
 }  // namespace
 
-Outcome train(options::Options options, const engine::Machine& machine) {
+Outcome train(const options::Options& options, const engine::Machine& machine) {
   check_complete(options);
-  options::resolve_loss_scale(options);
+  options::loss_scale_config(options, machine.precision);  // Refuses before any data is tokenized.
   job::Job& job = machine.job;
   if (job.leads()) check_train_out(options);
   // The job keeps the monitor alive, since an error has unwound all this by the time that it is reported.
@@ -322,7 +218,7 @@ Outcome train(options::Options options, const engine::Machine& machine) {
     monitor->alert(message);
     monitor->flush();
   });
-  Supervisor supervisor(job, options, [monitor](const std::string& finding) {
+  Supervisor supervisor(job, options.train.timeout_s, [monitor](const std::string& finding) {
     log_line("warning: " + finding);
     monitor->alert(finding);
   });
@@ -338,15 +234,14 @@ Outcome train(options::Options options, const engine::Machine& machine) {
     io::TokenFileWatch token_files;
     RunSetup setup(options, machine, newest_whole_checkpoint(options, job, depth));
     const bool unchecked = setup.resumes && depth != io::CheckDepth::everything;
-    supervisor.set_layout(setup.options);
+    supervisor.set_layout(setup.layout.mesh, setup.trainer.global_batch);
     setup.state.progress.owes_validation = lacks_validation(setup, job);
     if (has_nothing_to_do(setup)) {
       if (unchecked && !job.first_message(setup.model.checkpoint()->find_damage(job.rank(), job.size(),
                                                                                 io::CheckDepth::everything))
                             .empty())
         continue;
-      fail_if_all_skipped(setup, job);
-      if (job.leads()) log_line(describe_end(setup));
+      end_without_a_step(setup, job);
       return Outcome::ended;
     }
     const plan::MemoryEstimate memory = estimate_memory(setup, machine);

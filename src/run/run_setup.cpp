@@ -1,9 +1,9 @@
 #include "run/run_setup.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/log.hpp"
+#include "base/strings.hpp"
 #include "plan/auto_layout.hpp"
 #include "run/inputs.hpp"
 
@@ -79,39 +79,19 @@ void check_complete(const options::Options& options) {
   }
 }
 
-void resolve_length(options::Options& options, const data::Dataset& data) {
-  options::Options::Train& train = options.train;
-  if (train.tokens > 0) train.steps = ceil_div(train.tokens, train.global_batch * options.data.seq_len);
-  if (train.epochs > 0) {
-    const double steps = train.epochs * static_cast<double>(data.sequences_per_epoch()) /
-                         static_cast<double>(train.global_batch);
-    // 0.1 epochs of 30 steps are 3 steps, although the product of those doubles is just above 3.
-    train.steps = static_cast<int64_t>(std::min(1e15, std::ceil(steps * (1 - 1e-14))));
-  }
-  train.tokens = 0;
-  train.epochs = 0;
-  if (options.schedule.decay == "wsd" && options.schedule.decay_steps < 0)
-    options.schedule.decay_steps = train.steps / 10;
-  if (options.checkpoint.keep_every < 0) options.checkpoint.keep_every = train.steps / 10;
-}
-
-RunSetup::RunSetup(options::Options given, const engine::Machine& machine,
+RunSetup::RunSetup(const options::Options& given, const engine::Machine& machine,
                    std::optional<io::CheckpointReader> own_checkpoint)
-    : options(std::move(given)),
-      resumes(own_checkpoint.has_value()),
-      model(open_model(options, std::move(own_checkpoint))),
-      layout(plan::choose_layout(options, model.config(), machine)),
-      training_data(open_training_data(options, model)) {
+    : resumes(own_checkpoint.has_value()),
+      model(open_model(given, std::move(own_checkpoint))),
+      options(plan::choose_settings(given, model.config(), machine)),
+      layout(options::plan_layout(options, model.config(), machine.job.rank_info().nodes,
+                                  machine.device.hints())),
+      training_data(open_training_data(options, model)),
+      trainer(options::trainer_config(options, layout, options::steps_of_run(options, [&] {
+                                        return training_data.sequences_per_epoch();
+                                      }))) {
   if (has_validation(options)) validation_data.emplace(open_validation_data(options, model));
-  resolve_length(options, training_data);
-  options.train.micro_batch = layout.micro_batch;
-  options.parallel.dp = layout.mesh.dp;
-  options.parallel.zero_size = layout.mesh.zero_size;
-  if (options.parallel.bucket_mb == 0)
-    options.parallel.bucket_mb =
-        static_cast<double>(layout.store.bucket_bytes_for(layout.mesh.zero_size) >> 20);
-  options.parallel.inner_ring = layout.mesh.inner_ring;
-  options.parallel.chunks = layout.decoder.pipeline.chunks;
+  options = options::as_recorded(options, layout, trainer);
   state = {.precision = options.train.precision,
            .total_steps = options.train.steps,
            .settings = result_settings(options, training_data)};
@@ -128,9 +108,21 @@ RunSetup::RunSetup(options::Options given, const engine::Machine& machine,
   if (validation_data) validation_data->sequence(0);
 }
 
-int64_t RunSetup::last_step() const {
-  const options::Options::Train& train = options.train;
-  return train.stop_after > 0 ? std::min(train.stop_after, train.steps) : train.steps;
+void RunSetup::introduce(int64_t parameters, const Device& device) const {
+  log_line(fmt::format(
+      "model   {}, {} parameters, {}", model.config().family, format_count(parameters),
+      model.weights() == nullptr ? "fresh" : (resumes ? "resumed from " : "from ") + model.path().string()));
+  const Progress at_end =
+      SkipList(options.data.skip, trainer.global_batch).advanced_to(trainer.steps, state.progress);
+  for (const std::string& line : describe_data(training_data, at_end.sequences_taken))
+    log_line("data    " + line);
+  if (validation_data) {
+    for (const std::string& line : describe_data(*validation_data)) log_line("valid   " + line);
+  }
+  log_line(fmt::format("run     {} of {} x {} tokens, in {}", count_of(trainer.steps, "step"),
+                       trainer.global_batch, options.data.seq_len, options.train.out.string()));
+  log_line(fmt::format("layout  {}, micro_batch={}, {} on {}", engine::describe(layout), layout.micro_batch,
+                       options.train.precision, device.description()));
 }
 
 }  // namespace weft::run

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "options/resolve_trainer.hpp"
 #include "run/session.hpp"
 #include "run/state/resume.hpp"
 
@@ -10,23 +11,24 @@ namespace weft::run {
 
 // Refuses settings that are missing, or that contradict each other.
 void check_complete(const options::Options& options);
-// Fills in the length in steps, and the defaults that follow from it.
-void resolve_length(options::Options& options, const data::Dataset& data);
 
 struct RunSetup {
-  // Collective. Writes nothing. train.device, train.precision and train.threads must be resolved.
-  RunSetup(options::Options given, const engine::Machine& machine,
+  // Collective. Writes nothing.
+  RunSetup(const options::Options& given, const engine::Machine& machine,
            std::optional<io::CheckpointReader> own_checkpoint);
 
-  int64_t last_step() const;
+  // Logs the lines with which a run starts.
+  void introduce(int64_t parameters, const Device& device) const;
+  int64_t last_step() const { return options.train.last_step(); }
   // Adam's moments come from the model's checkpoint: on a resume, or by model.carry.
   bool loads_moments() const { return resumes || options.model.carry != "weights"; }
 
-  options::Options options;
   bool resumes;
   hf::ModelSource model;
+  options::Options options;  // As they are recorded in the run folder.
   engine::Layout layout;
   data::Dataset training_data;
+  engine::TrainerConfig trainer;
   std::optional<data::Dataset> validation_data;
   RunState state;
   std::vector<Change> changes;

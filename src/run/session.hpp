@@ -51,7 +51,7 @@ class Session {
   // Of the ranks that have the same sequences, one counts their tokens, and the others give 0.
   int64_t own_term(int64_t tokens) const;
 
-  job::Job& job_;
+  job::HostGroup& job_;
   engine::Trainer trainer_;
   bool damaged_ = false;
   SkipList skips_;

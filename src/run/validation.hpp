@@ -21,7 +21,7 @@ struct Validation : Score {
   std::optional<double> weighted_loss;
 };
 
-// How many sequences of each source are scored: all with 0, and otherwise equal parts of `most_windows`, in
+// How many sequences of each source are scored: all with 0, and otherwise equal parts of `most_sequences`, in
 // which what a small source leaves over goes to the others.
 std::vector<int64_t> validation_sequences(const data::Dataset& data, int64_t most_sequences);
 

@@ -70,7 +70,7 @@ class Data(WeftTest):
 
     def test_the_start_gives_epochs_and_validation_each_sources_loss(self):
         settings = (MIXTURE, "data.valid=[{path=valid.txt, weight=1}, {path=notes.jsonl, weight=3}]")
-        self.assertRegex(self.train(*settings), r"train\.txt.* 75% of the mixture; 0\.667 epochs")
+        self.assertRegex(self.train(*settings), r"train\.txt.* 75% of the blend; 0\.667 epochs")
         row = self.rows(having="valid_loss")[0]
         apart = {name: self.evaluate(f"data.valid={name}") for name in ("valid.txt", "notes.jsonl")}
         self.assertEqual(

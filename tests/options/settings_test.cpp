@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
-#include "options/resolve_layout.hpp"
+#include "options/resolve_trainer.hpp"
 #include "options/run_file.hpp"
 #include "support/scratch.hpp"
 
@@ -19,10 +19,9 @@ TEST(RunFile, each_decay_and_the_loss_scalers_defaults_reach_the_trainer) {
   using enum optim::Decay;
   for (const auto& [name, decay] :
        {std::pair{"cosine", cosine}, {"linear", linear}, {"wsd", wsd}, {"constant", constant}})
-    EXPECT_EQ(options::trainer_config({.schedule = {.decay = name}}).schedule.decay, decay);
-  options::Options options{.train = {.precision = "fp16"}, .loss_scale = {.interval = 3}};
-  options::resolve_loss_scale(options);
-  const optim::LossScaleConfig rules = options::trainer_config(options).loss_scale.value();
+    EXPECT_EQ(options::trainer_config({.schedule = {.decay = name}}, {}, 1).schedule.decay, decay);
+  const optim::LossScaleConfig rules =
+      options::loss_scale_config({.loss_scale = {.interval = 3}}, DType::fp16).value();
   EXPECT_EQ(std::tuple(rules.init, rules.growth, rules.backoff, rules.interval, rules.hysteresis),
             std::tuple(65536, 2, 0.5, 3, 2));
 }

@@ -1,4 +1,4 @@
-weft_test_program(ranks weft_cli weft_cpu weft_mpi)
+weft_test_program(ranks weft_tools weft_cpu weft_mpi)
 
 # weft_ranks_test(TOPIC SUITE RANKS... [SIMULATED RANKS...]): runs one suite of ranks_test under mpiexec, on the
 # CPU and on simulated GPUs.

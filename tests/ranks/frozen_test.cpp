@@ -6,9 +6,10 @@
 
 #include "harness.hpp"
 #include "io/safetensors/safetensors.hpp"
+#include "options/resolve_trainer.hpp"
 #include "options/run_file.hpp"
 #include "run/state/run_state.hpp"
-#include "run/watch/layer_norms.hpp"
+#include "run/watch/step_metrics.hpp"
 #include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
 #include "tools/export/model_export.hpp"
@@ -38,7 +39,7 @@ struct Tuning {
         return std::regex_search(spec.name, pattern);
       };
     }
-    session.emplace(on, layout, model, options::trainer_config(options),
+    session.emplace(on, layout, model, options::trainer_config(options, layout, options.train.steps),
                     run::SessionStart{.loads_moments = !checkpoint.empty()});
   }
 

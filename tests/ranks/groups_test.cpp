@@ -69,6 +69,8 @@ TEST(Groups, the_job_shares_bytes_and_numbers) {
   EXPECT_EQ(job.gather(texts[job.rank()]), job.leads() ? texts : std::vector<std::string>());
   EXPECT_EQ(job.broadcast(job.leads() ? "first" : "some other rank"), "first");
   EXPECT_EQ(job.sum(2), 2 * job.size());
+  EXPECT_EQ(job.all_gather_values(int64_t{-256} * job.rank()).back(), -256 * (job.size() - 1));
+  EXPECT_EQ(job.sum_over_node(2), 2 * job.rank_info().local_size);
   EXPECT_EQ(job.maximum({1.0 * job.rank(), -1.0 * job.rank()}), (std::vector<double>{job.size() - 1.0, 0}));
 }
 

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "options/resolve_trainer.hpp"
 #include "options/run_file.hpp"
 #include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
@@ -94,13 +95,12 @@ std::vector<Outcome::Values> held_values(const engine::ModelState& state) {
 Outcome run_on(const engine::Machine& on, const Json& config, const Overrides& overrides,
                const model::RoutingReview& review) {
   const Scratch scratch;
-  options::Options options = options::read_run_file(scratch.write("run.toml", kRunFile), overrides);
-  options::resolve_loss_scale(options);
+  const options::Options options = options::read_run_file(scratch.write("run.toml", kRunFile), overrides);
   const hf::ModelSource model = hf::ModelSource::from_config(scratch.write("config.json", config.dump()));
   const data::Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
-  run::Session session(
-      on, options::plan_layout(options, model.config(), on.job.rank_info().nodes, on.device.hints()), model,
-      options::trainer_config(options));
+  const engine::Layout layout =
+      options::plan_layout(options, model.config(), on.job.rank_info().nodes, on.device.hints());
+  run::Session session(on, layout, model, options::trainer_config(options, layout, options.train.steps));
 
   Outcome outcome{.label = fmt::format("{} {}", model.config().family, fmt::join(overrides, " "))};
   session.trainer().review_routing(review);

@@ -52,7 +52,7 @@ int collectives_of_a_run(int steps) {
       {"model.config=" + config, "train.out=" + machine().job.broadcast(scratch / "run"),
        "train.steps=" + std::to_string(steps), "data.train=synthetic", "data.seq_len=8", "data.skip=5-6",
        "train.global_batch=2", "train.precision=fp32", "train.device=cpu", "train.threads=1"});
-  run::train(options, {job, machine().device, machine().make_group, 0, machine().gpu_free_bytes});
+  run::train(options, {job, machine().device, machine().make_group});
   machine().job.barrier();
   return job.collectives;
 }

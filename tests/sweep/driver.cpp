@@ -8,10 +8,10 @@
 #include <sstream>
 
 #include "base/error.hpp"
-#include "cli/runtime.hpp"
 #include "io/files.hpp"
 #include "options/run_file.hpp"
 #include "run/run.hpp"
+#include "run/runtime.hpp"
 #include "tools/export/model_export.hpp"
 
 namespace weft {
@@ -24,27 +24,24 @@ std::vector<std::string> split(const std::string& text, char separator) {
   return parts;
 }
 
-void run_command(const std::vector<std::string>& words, const options::Options::Train& opened,
-                 const engine::Machine& machine) {
+void run_command(const std::vector<std::string>& words, const engine::Machine& machine) {
   if (words.size() == 3 && words[0] == "export") {
     if (machine.job.leads()) tools::export_model(words[1], words[2], DType::fp32);
     return;
   }
   if (words.size() < 2 || words[0] != "train") refuse("a line of the list is neither a train nor an export");
   options::Options options = options::read_run_file(words[1], {words.begin() + 2, words.end()});
-  options.train.device = opened.device;
-  options.train.precision = opened.precision;
-  options.train.threads = opened.threads;
+  options.train.precision = name_of(machine.precision);
   run::train(options, machine);
 }
 
-void run_list(const std::vector<std::string>& arguments, cli::Runtime& runtime) {
+void run_list(const std::vector<std::string>& arguments, run::Runtime& runtime) {
   if (arguments.size() != 2) refuse("usage: sweep_driver DEVICE LIST");
-  options::Options options = options::read_run_file(
+  const options::Options options = options::read_run_file(
       "/dev/null", {"train.device=" + arguments[0], "train.precision=fp32", "train.threads=1"});
-  const engine::Machine machine = runtime.open_machine(options.train);
+  const engine::Machine machine = runtime.open_machine(run::machine_request(options.train));
   for (const std::string& line : split(io::read_text(arguments[1]), '\n')) {
-    run_command(split(line, '\t'), options.train, machine);
+    run_command(split(line, '\t'), machine);
     // No rank starts the next command before this one is reported, so an error is laid at the right door.
     machine.job.barrier();
     if (machine.job.leads() && (std::puts("done") < 0 || std::fflush(stdout) != 0))
@@ -57,7 +54,7 @@ void run_list(const std::vector<std::string>& arguments, cli::Runtime& runtime) 
 }  // namespace weft
 
 int main(int argc, char** argv) {
-  weft::cli::Runtime runtime;
+  weft::run::Runtime runtime;
   try {
     weft::run_list({argv + 1, argv + argc}, runtime);
   } catch (const weft::InputError& error) {

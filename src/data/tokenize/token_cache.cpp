@@ -10,6 +10,7 @@
 #include "data/tokenize/cache_folder.hpp"
 #include "data/tokenize/tokenize_job.hpp"
 #include "io/tokens/formats.hpp"
+#include "job/control_groups.hpp"
 #include "text/chat/chat_encoder.hpp"
 
 namespace weft::data {
@@ -18,10 +19,12 @@ namespace {
 // Change this whenever the same text and tokenizer come to give other tokens.
 constexpr std::string_view kCacheVersion = "2", kFirstCacheVersion = "1";
 
-// The other ranks of this node only wait meanwhile.
+// The other ranks of this node only wait meanwhile, so this is more than the rank's share of the cores.
 int usable_cpus() {
   cpu_set_t cpus;
-  return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? std::max(CPU_COUNT(&cpus), 1) : 1;
+  return sched_getaffinity(0, sizeof(cpus), &cpus) == 0
+             ? static_cast<int>(std::clamp<int64_t>(job::control_group_limits().cpus, 1, CPU_COUNT(&cpus)))
+             : 1;
 }
 
 std::vector<io::RawFile> examine_files(const std::vector<fs::path>& paths) {

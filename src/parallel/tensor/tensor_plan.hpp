@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "base/assert.hpp"
 #include "parallel/zero/parameter.hpp"
 
 namespace weft::parallel {
@@ -33,6 +34,7 @@ inline TensorPlan tensor_plan_named(std::string_view name) {
   if (name == "column") return {Axis::cols, Axis::cols, gathered, gathered, gathered, gathered};
   if (name == "row") return {Axis::rows, Axis::rows, sliced, sliced, sliced, sliced};
   if (name == "mixed") return {Axis::cols, Axis::cols, gathered, gathered, column, row};
+  WEFT_ASSERT(name == "megatron");
   return {Axis::rows, Axis::none, column, row, column, row};
 }
 

@@ -8,8 +8,9 @@ namespace {
 
 // Only rank 0 reads the index, which grows with the job. Without a reader, `damage` is the first that any
 // rank found.
-std::optional<io::CheckpointReader> open_together(const std::filesystem::path& checkpoint, job::Job& job,
-                                                  io::CheckDepth depth, std::string& damage) {
+std::optional<io::CheckpointReader> open_together(const std::filesystem::path& checkpoint,
+                                                  job::HostGroup& job, io::CheckDepth depth,
+                                                  std::string& damage) {
   std::string index;
   damage.clear();
   try {
@@ -27,15 +28,15 @@ std::optional<io::CheckpointReader> open_together(const std::filesystem::path& c
 
 }  // namespace
 
-std::optional<io::CheckpointReader> newest_whole_checkpoint(const options::Options& options, job::Job& job,
-                                                            io::CheckDepth depth) {
+std::optional<io::CheckpointReader> newest_whole_checkpoint(const options::Options& options,
+                                                            job::HostGroup& job, io::CheckDepth depth) {
   const io::CheckpointFolder folder(options.train.out);
   if (job.leads()) folder.check_reachable();
   // Rank 0's list counts, since nodes may see a network file system differently.
   std::vector<io::SavedStep> left = job.leads() ? folder.list() : std::vector<io::SavedStep>();
   std::string damage;
   while (true) {
-    const int64_t step = std::stoll(job.broadcast(std::to_string(left.empty() ? -1 : left.back().step)));
+    const int64_t step = job.sum(left.empty() ? 0 : left.back().step + 1) - 1;
     if (step < 0) break;
     if (job.leads()) {
       left.pop_back();

@@ -28,19 +28,11 @@ void record_launch(const options::Options& options, const Progress& from, const 
 }
 
 std::vector<Launch> read_launches(const std::filesystem::path& run_folder) {
-  const std::filesystem::path path = run_folder / options::kLaunchesFile;
-  if (!std::filesystem::exists(path)) return {};
-  const std::string text = io::read_text(path);
   std::vector<Launch> launches;
-  int64_t number = 0;
-  for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
-    end = std::min(text.find('\n', begin), text.size());
-    const std::string_view line(&text[begin], end - begin);
-    ++number;
-    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
-    const Json row = Json::parse(line, path.string(), number);
+  for (const Json& row : options::read_launch_rows(run_folder)) {
     if (row.get_int("format_version") > kLaunchFormatVersion)
-      refuse("{} was written by a newer weft; use that release", path.string());
+      refuse("{} was written by a newer weft; use that release",
+             (run_folder / options::kLaunchesFile).string());
     Launch& launch = launches.emplace_back(Launch{.unix_seconds = row.get_int("time"),
                                                   .layout = row.get_string("layout"),
                                                   .device = row.get_string("device"),

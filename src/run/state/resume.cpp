@@ -37,7 +37,7 @@ void check_shape(const hf::ModelSource& saved, const hf::ModelSource& named) {
 Settings settings_of(options::Options options) {
   Settings settings;
   for (const options::Option& option : options::option_table(options)) {
-    if (options::affects_result(option.key))
+    if (option.on_resume.is_kept)
       settings[std::string(option.key)] = {option.given() ? option.text() : kNotGiven};
   }
   return settings;
@@ -64,8 +64,8 @@ void refuse_own_earlier_checkpoint(const options::Options& options, const io::Ch
     return;
   refuse(
       "model.from is a checkpoint of this very run, which would go on from step {2} whatever model.from "
-      "says. To go "
-      "back, leave model.from as it was and run:\n  weft rewind {0} --to {1}\nTo branch from there, give a "
+      "says. To go back, leave model.from as it was and run:\n  weft rewind {0} --to {1}\nTo branch from "
+      "there, give a "
       "new train.out.",
       options.train.out.string(), io::CheckpointReader(*named).step(), newest.step());
 }
@@ -138,8 +138,7 @@ std::vector<Change> accept_changes(const options::Options& options, const Settin
     }
     refuse(
         "{} holds a run with other settings:{}\nGive a new train.out to start afresh, or "
-        "train.allow_changes=true "
-        "to go on with the new values.{}",
+        "train.allow_changes=true to go on with the new values.{}",
         options.train.out.string(), list,
         has_new_origin
             ? " The weights would still be the run's newest; weft rewind goes back to earlier ones."

@@ -5,6 +5,7 @@
 #include "io/files.hpp"
 #include "options/run_file.hpp"
 #include "run/state/export_owner.hpp"
+#include "run/state/folder_checks.hpp"
 
 namespace weft::run {
 namespace {
@@ -36,12 +37,21 @@ void set_aside(const fs::path& metrics) {
 
 }  // namespace
 
-RunFolder::RunFolder(job::Job& job, const options::Options& options, int64_t steps_done,
-                     const std::vector<Change>& changes)
+RunFolder::RunFolder(job::Job& job, const options::Options& options, const std::vector<io::SavedStep>& seen)
     : options_(options), checkpoints_(options.train.out), saver_(job, checkpoints_) {
-  if (!job.leads()) return;
   const fs::path& out = options.train.out;
-  io::make_folders(out);
+  if (job.leads()) {
+    io::make_folders(out);
+    check_writable(options);
+    lock_.emplace(out);
+    if (checkpoints_.list() != seen)
+      fail("another job changed the checkpoints in {} while this one started; start it again", out.string());
+  }
+  job.barrier();
+}
+
+void RunFolder::begin(int64_t steps_done, const std::vector<Change>& changes) {
+  const fs::path& out = options_.train.out;
   checkpoints_.remove_leftovers();
   for (const char* name : {"run.toml", "metrics.jsonl"}) io::remove_partial_files(out / name);
   for (const io::SavedStep& saved : checkpoints_.list()) {
@@ -49,7 +59,7 @@ RunFolder::RunFolder(job::Job& job, const options::Options& options, int64_t ste
     log_line(fmt::format("the damaged checkpoint of step {} is now in {}", saved.step,
                          checkpoints_.set_aside(saved.step, "damaged").string()));
   }
-  io::write_atomically(out / "run.toml", options::format_run_file(options));
+  io::write_atomically(out / "run.toml", options::format_run_file(options_));
   record_changes(out / "changes.jsonl", steps_done, changes);
   if (steps_done == 0) set_aside(out / "metrics.jsonl");
   metrics_.emplace(out / "metrics.jsonl", steps_done);
@@ -59,10 +69,15 @@ void RunFolder::add_metrics(const Json& row) {
   if (metrics_) metrics_->append(row);
 }
 
+bool RunFolder::save_is_due(int64_t step, double seconds, bool is_last) const {
+  const options::Options::Checkpoint& rules = options_.checkpoint;
+  return rules.enabled &&
+         (is_last || (rules.every > 0 ? step % rules.every == 0 : seconds >= 60 * rules.every_minutes));
+}
+
 bool RunFolder::background_save_is_near(int64_t step, double seconds) const {
   const options::Options::Checkpoint& rules = options_.checkpoint;
-  const options::Options::Train& train = options_.train;
-  const int64_t last_step = train.stop_after > 0 ? std::min(train.stop_after, train.steps) : train.steps;
+  const int64_t last_step = options_.train.last_step();
   if (!rules.enabled || step >= last_step) return false;
   if (rules.every > 0) return round_up(step, rules.every) < last_step;
   constexpr double kNoticeSeconds = 120;

@@ -6,6 +6,7 @@
 
 #include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/metrics/metrics.hpp"
+#include "io/run_lock.hpp"
 #include "job/job.hpp"
 #include "options/options.hpp"
 #include "run/state/checkpoint_saver.hpp"
@@ -15,15 +16,19 @@ namespace weft::run {
 
 class RunFolder {
  public:
-  // Call it only once every rank has accepted all of its input. Checkpoints later than `steps_done` were
-  // passed over as damaged, and are moved aside.
-  RunFolder(job::Job& job, const options::Options& options, int64_t steps_done,
-            const std::vector<Change>& changes);
+  // Locks the folder, which must still hold the checkpoints that rank 0 has `seen`. Call it only once every
+  // rank has accepted all of its input.
+  RunFolder(job::Job& job, const options::Options& options, const std::vector<io::SavedStep>& seen);
 
+  // For rank 0 alone. Checkpoints later than `steps_done` were passed over as damaged, and are moved aside.
+  void begin(int64_t steps_done, const std::vector<Change>& changes);
+  // By `weft stop`. Only rank 0 knows. It fails if another job has taken over the folder.
+  bool stop_requested() { return lock_ && lock_->stop_requested(); }
   void add_metrics(const Json& row);
 
-  // Once after each step. Gets the memory for a save ready when the first one is near. All ranks give the
-  // same `seconds`, since the last save or the first step.
+  // All ranks give the same `seconds`, since the last save or the first step.
+  bool save_is_due(int64_t step, double seconds, bool is_last) const;
+  // Once after each step. Gets the memory for a save ready when the first one is near.
   void prepare(const engine::ModelState& model, int64_t step, double seconds);
   // Waits for an earlier save, and returns once the state is copied. If it `waits`, it makes no copy and
   // returns once the checkpoint is committed. A pinned checkpoint is never removed.
@@ -44,6 +49,7 @@ class RunFolder {
 
   options::Options options_;
   io::CheckpointFolder checkpoints_;
+  std::optional<io::RunLock> lock_;
   std::optional<io::MetricsWriter> metrics_;
   CheckpointSaver saver_;  // Last, because its thread uses the others.
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "run/skip_list.hpp"
 
 namespace weft::run {
 namespace {
@@ -32,14 +31,6 @@ std::vector<data::SourceState> read_source_states(const Json& list) {
 }
 
 }  // namespace
-
-void pass_over_skipped(const options::Options& options, Progress& progress) {
-  SkipList(options.data.skip, options.train.global_batch).pass_over(progress);
-}
-
-Progress advanced_to(int64_t step, const options::Options& options, Progress progress) {
-  return SkipList(options.data.skip, options.train.global_batch).advanced_to(step, std::move(progress));
-}
 
 Json json_of(const data::BlendState& blend) {
   return Json::object()

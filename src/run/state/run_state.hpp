@@ -21,10 +21,6 @@ struct Progress : engine::TrainerState {
   int64_t last_unmarked_step = 0;  // The last one saved by a release whose exports have no marker.
 };
 
-// As SkipList's, for a single use.
-void pass_over_skipped(const options::Options& options, Progress& progress);
-Progress advanced_to(int64_t step, const options::Options& options, Progress progress);
-
 Json json_of(const data::BlendState& blend);
 // Null, as earlier releases left it, gives a state with no sources.
 data::BlendState read_blend_state(const Json& json);

@@ -6,7 +6,6 @@
 #include "base/log.hpp"
 #include "base/strings.hpp"
 #include "job/memory_room.hpp"
-#include "job/node_sum.hpp"
 
 namespace weft::run {
 namespace {
@@ -21,7 +20,7 @@ std::unique_ptr<StateCopy> StateCopy::reserve(job::Job& job, const engine::Model
   // Every rank looks before any of them takes its share. A quarter stays free for the files being written,
   // and for whatever else grows.
   const int64_t room = job::memory_room_bytes() / 4 * 3;
-  const int64_t needed = job::sum_over_node(job, bytes);
+  const int64_t needed = job.sum_over_node(bytes);
   void* mapping = MAP_FAILED;
   if (needed <= room)
     mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

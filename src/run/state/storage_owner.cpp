@@ -93,8 +93,7 @@ void refuse_shared_checkpoints(const fs::path& run_folder) {
   if (has_left_file_system(run_folder, place) && mark.get_string("link_time") == time_of_link(root)) return;
   refuse(
       "{} is a link to the checkpoints of another run folder, last seen as {}; give a copy its own, as cp "
-      "-rL "
-      "does, or remove {} if that folder is no more",
+      "-rL does, or remove {} if that folder is no more",
       root.string(), place.string(), (root / kStorageMark).string());
 }
 

@@ -34,14 +34,13 @@ void ProgressDisplay::show(int64_t step, double loss, double tokens_per_second) 
   const double seconds = std::chrono::duration<double>(now - started_).count();
   const double left =
       seconds / static_cast<double>(step - first_step_ + 1) * static_cast<double>(last_step_ - step);
-  const std::string share =
+  const std::string mfu =
       peak_tokens_per_second_ > 0
-          ? fmt::format("  {:.0f}% of peak", 100 * tokens_per_second / peak_tokens_per_second_)
+          ? fmt::format("  {:.0f}% MFU", 100 * tokens_per_second / peak_tokens_per_second_)
           : "";
-  const std::string line =
-      fmt::format("step {}/{}  loss {:.4f}  {} tokens/s  {} {}{}", step, total_steps_, loss,
-                  format_count(std::llround(tokens_per_second)), format_duration(last ? seconds : left),
-                  last ? "in all" : "left", share);
+  const std::string line = fmt::format("step {}/{}  loss {:.4f}  {} tokens/s  {} {}{}", step, total_steps_,
+                                       loss, format_count(std::llround(tokens_per_second)),
+                                       format_duration(last ? seconds : left), last ? "in all" : "left", mfu);
   if (!live_ || last) return log_line(line);
   show_live_line(
       fmt::format("[{:.<{}}] {}", std::string(kBarWidth * step / total_steps_, '#'), kBarWidth, line));

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "base/activity.hpp"
@@ -45,33 +44,20 @@ bool lags(const std::vector<double>& own, const std::vector<double>& expected) {
   return behind + 1 >= kSamples;
 }
 
-// Ranks have equal work if they are in one pipeline stage and get equally many sequences.
-std::vector<std::vector<int>> ranks_by_work(const options::Options& options, int ranks) {
-  const int64_t per_stage = std::max<int64_t>(1, ranks / options.parallel.pp);
-  const int64_t per_replica = options.parallel.tp * options.parallel.cp;
-  const int64_t replicas = std::max<int64_t>(1, per_stage / per_replica);
-  std::map<std::pair<int64_t, int64_t>, std::vector<int>> by_work;
-  for (int rank = 0; rank < ranks; ++rank) {
-    const Range sequences = part_of(options.train.global_batch, replicas, rank % per_stage / per_replica);
-    by_work[{rank / per_stage, sequences.size()}].push_back(rank);
-  }
-  std::vector<std::vector<int>> classes;
-  classes.reserve(by_work.size());
-  for (auto& [work, members] : by_work) classes.push_back(std::move(members));
-  return classes;
-}
-
 }  // namespace
 
-SlowRanks::SlowRanks(job::Job& job, const options::Options& options)
+SlowRanks::SlowRanks(job::HostGroup& job)
     : job_(job), everyone_(job.split(0, job.rank())), first_ratios_(job.size()), reported_(job.size()) {
   everyone_->set_name("control");
-  set_layout(options);
 }
 
-void SlowRanks::set_layout(const options::Options& options) {
-  classes_ = ranks_by_work(options, job_.size());
-  spreads_experts_ = options.parallel.ep > 1;
+void SlowRanks::set_layout(const parallel::MeshShape& mesh, int64_t global_batch) {
+  classes_.clear();
+  for (int rank = 0; rank < job_.size(); ++rank) {
+    const parallel::MeshPlace place = parallel::place_of(rank, mesh);
+    classes_[{place.pp, part_of(global_batch, mesh.dp, place.dp).size()}].push_back(rank);
+  }
+  spreads_experts_ = mesh.ep > 1;
 }
 
 SlowRanks::~SlowRanks() noexcept(false) {
@@ -104,9 +90,9 @@ std::vector<std::string> SlowRanks::take_findings() {
 
 std::vector<std::string> SlowRanks::judge(const std::vector<std::vector<double>>& times) {
   std::vector<int> everyone;
-  for (const std::vector<int>& peers : classes_) everyone.insert(everyone.end(), peers.begin(), peers.end());
+  for (const auto& [work, peers] : classes_) everyone.insert(everyone.end(), peers.begin(), peers.end());
   std::vector<std::string> findings;
-  for (const std::vector<int>& peers : classes_) {
+  for (const auto& [work, peers] : classes_) {
     const bool alone = peers.size() == 1;
     std::vector<int> standard = alone ? everyone : peers;
     if (alone) std::erase(standard, peers[0]);

@@ -18,10 +18,9 @@ constexpr double kStretchDecay = 0.999;
 
 }  // namespace
 
-Supervisor::Supervisor(job::Job& job, const options::Options& options,
-                       std::function<void(const std::string&)> warn)
-    : job_(job), warn_(std::move(warn)), slow_ranks_(job, options) {
-  job.watchdog().watch(options.train.timeout_s);
+Supervisor::Supervisor(job::Job& job, double timeout_seconds, std::function<void(const std::string&)> warn)
+    : job_(job), warn_(std::move(warn)), slow_ranks_(job) {
+  job.watchdog().watch(timeout_seconds);
   if (job.leads()) time_limit_.emplace();
 }
 

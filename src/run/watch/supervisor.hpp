@@ -7,7 +7,6 @@
 #include <string>
 
 #include "job/job.hpp"
-#include "options/options.hpp"
 #include "run/watch/slow_ranks.hpp"
 #include "run/watch/time_limit.hpp"
 
@@ -30,12 +29,14 @@ struct Agreement {
 // Every call is made by all ranks together, and gives them all the same answer.
 class Supervisor {
  public:
-  // From here on, a wait of train.timeout_s without progress ends the job. Rank 0 calls `warn` with the text
+  // From here on, a wait of that long without progress ends the job. Rank 0 calls `warn` with the text
   // of a finding that does not end it.
-  Supervisor(job::Job& job, const options::Options& options, std::function<void(const std::string&)> warn);
+  Supervisor(job::Job& job, double timeout_seconds, std::function<void(const std::string&)> warn);
 
   // Before the first step, since parallel.auto chooses the layout only when the model has been opened.
-  void set_layout(const options::Options& options) { slow_ranks_.set_layout(options); }
+  void set_layout(const parallel::MeshShape& mesh, int64_t global_batch) {
+    slow_ranks_.set_layout(mesh, global_batch);
+  }
   // Once after each step, as it ends, with this rank's time for it. It waits for nobody.
   void note_step(double seconds);
   // The one collective of the hosts between two steps, or two rounds of a validation. `seen` is a reason that

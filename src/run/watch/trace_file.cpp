@@ -9,7 +9,7 @@ constexpr int kTracedSteps = 20;
 
 }  // namespace
 
-TraceFile::TraceFile(job::Job& job, Timeline& timeline, const parallel::MeshShape& shape,
+TraceFile::TraceFile(job::HostGroup& job, Timeline& timeline, const parallel::MeshShape& shape,
                      const std::filesystem::path& path)
     : job_(job), timeline_(timeline) {
   if (job.leads()) {

@@ -15,14 +15,14 @@ namespace weft::run {
 class TraceFile {
  public:
   // Starts the timeline.
-  TraceFile(job::Job& job, Timeline& timeline, const parallel::MeshShape& shape,
+  TraceFile(job::HostGroup& job, Timeline& timeline, const parallel::MeshShape& shape,
             const std::filesystem::path& path);
 
   // The file appears after the last step, or after a fixed number of them, beyond which it would only grow.
   void add_step(bool last);
 
  private:
-  job::Job& job_;
+  job::HostGroup& job_;
   Timeline& timeline_;
   std::optional<io::AtomicFile> file_;
   int steps_ = 0;

@@ -18,8 +18,9 @@ Evaluation evaluate(const options::Options& options, const engine::Machine& mach
     refuse("there are no weights to score: {} has no checkpoint, and model.from is not given",
            options.train.out.string());
   }
-  options::Options chosen = options;
-  const engine::Layout layout = plan::choose_layout(chosen, model.config(), machine, false);
+  engine::Layout layout = options::plan_layout(plan::choose_settings(options, model.config(), machine, false),
+                                               model.config(), job.rank_info().nodes, machine.device.hints());
+  layout.store.trains = false;
   io::TokenFileWatch token_files;
   const data::Dataset data = run::open_validation_data(options, model);
   if (job.leads()) {

@@ -10,6 +10,7 @@
 #include "options/run_file.hpp"
 #include "run/inputs.hpp"
 #include "run/run_setup.hpp"
+#include "run/skip_list.hpp"
 #include "run/state/launches.hpp"
 
 namespace weft::tools {
@@ -57,8 +58,9 @@ void check_step(int64_t step, const options::Options& options) {
 // `data` goes on from `from`.
 Json describe_batch(int64_t step, const options::Options& options, const run::Progress& from,
                     const data::Dataset& data, const hf::ModelSource& model) {
-  run::Progress progress = run::advanced_to(step - 1, options, from);
-  run::pass_over_skipped(options, progress);
+  const run::SkipList skips(options.data.skip, options.train.global_batch);
+  run::Progress progress = skips.advanced_to(step - 1, from);
+  skips.pass_over(progress);
   Json sequences = Json::array();
   for (int64_t number = progress.sequences_taken; sequences.size() < options.train.global_batch; ++number) {
     sequences.push(describe_sequence(data.place_of(number), model.tokenizer().get()));
@@ -93,7 +95,7 @@ Json describe_planned_step(options::Options options, int64_t step) {
   const hf::ModelSource model =
       own ? run::open_model(options, std::move(own)) : open_without_weights(options);
   data::Dataset data = run::open_training_data(options, model);
-  run::resolve_length(options, data);
+  options.train.steps = options::steps_of_run(options, [&] { return data.sequences_per_epoch(); });
   check_step(step, options);
   run::Progress from = continues && model.checkpoint() != nullptr
                            ? run::read_run_state(*model.checkpoint()).progress
@@ -106,7 +108,9 @@ Json describe_planned_step(options::Options options, int64_t step) {
   }
   from.blend = data.continue_from(from.blend, from.sequences_taken);
   for (const std::string& line :
-       run::describe_data(data, run::advanced_to(options.train.steps, options, from).sequences_taken))
+       run::describe_data(data, run::SkipList(options.data.skip, options.train.global_batch)
+                                    .advanced_to(options.train.steps, from)
+                                    .sequences_taken))
     log_line("data    " + line);
   if (run::has_validation(options)) {
     for (const std::string& line : run::describe_data(run::open_validation_data(options, model)))

@@ -54,11 +54,12 @@ void record(Deviation& worst, double error, int64_t step) {
 // The run on rank 0 alone. It takes one sequence at a time, which needs the least memory.
 class OneRank {
  public:
-  OneRank(options::Options options, const hf::ModelSource& model, Device& device)
+  OneRank(options::Options options, const hf::ModelSource& model, const engine::TrainerConfig& config,
+          Device& device)
       : options_(without_layout(std::move(options))),
         session_({*job_, device},
                  options::plan_layout(options_, model.config(), job_->rank_info().nodes, device.hints()),
-                 model, options::trainer_config(options_), {.skip = options_.data.skip}) {}
+                 model, config, {.skip = options_.data.skip}) {}
 
   run::Session& session() { return session_; }
   engine::StepResult step(const data::Dataset& data) { return session_.step(data, progress_); }
@@ -79,13 +80,13 @@ class OneRank {
 class Comparison {
  public:
   Comparison(const options::Options& options, const hf::ModelSource& model, const engine::Layout& layout,
-             const engine::Machine& machine, Verdict& verdict)
+             const engine::TrainerConfig& config, const engine::Machine& machine, Verdict& verdict)
       : options_(options),
         job_(machine.job),
         verdict_(verdict),
         limits_(limits_for(layout.store.compute_type)),
-        session_(machine, layout, model, options::trainer_config(options), {.skip = options.data.skip}) {
-    if (job_.leads()) alone_.emplace(options, model, machine.device);
+        session_(machine, layout, model, config, {.skip = options.data.skip}) {
+    if (job_.leads()) alone_.emplace(options, model, config, machine.device);
     const parallel::ParameterStore& store = session_.decoder().store();
     for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id)
       verdict_.gradients.push_back({store.spec(id).name, limits_.gradient});
@@ -181,23 +182,24 @@ class Comparison {
 
 Verdict verify(options::Options options, const VerifyOptions& request, const engine::Machine& machine) {
   run::check_complete(options);
-  options::resolve_loss_scale(options);
   options.monitor.trace = false;
   hf::ModelSource model = run::open_model(options, {});
-  plan::choose_layout(options, model.config(), machine);  // For the run as it is given, before any cut.
+  options =
+      plan::choose_settings(options, model.config(), machine);  // For the run as it is given, before any cut.
   Verdict verdict{.notes = fit_to_one_rank(options, model, machine, request.memory_bytes)};
   limit_learning_rate(options, verdict.notes);
   const engine::Layout layout =
       options::plan_layout(options, model.config(), machine.job.rank_info().nodes, machine.device.hints());
   const data::Dataset data = run::open_training_data(options, model);
-  run::resolve_length(options, data);
-  options.train.steps = std::max(options.train.steps, request.steps);
+  engine::TrainerConfig config = options::trainer_config(
+      options, layout, options::steps_of_run(options, [&] { return data.sequences_per_epoch(); }));
+  config.steps = std::max(config.steps, request.steps);
   verdict.subject = fmt::format(
       "{} against one rank, in {} on {}: {} with {}, {} x {} tokens a step", engine::describe(layout),
       options.train.precision, machine.device.description(), model.config().family,
       count_of(model.config().layers(), "layer"), options.train.global_batch, options.data.seq_len);
 
-  Comparison comparison(options, model, layout, machine, verdict);
+  Comparison comparison(options, model, layout, config, machine, verdict);
   for (int64_t step = 1; step <= request.steps && verdict.problem.empty(); ++step) {
     comparison.step(data);
     if (machine.job.leads()) log_line(fmt::format("compared step {} of {}", step, request.steps));

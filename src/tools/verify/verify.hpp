@@ -35,7 +35,7 @@ struct Verdict {
 };
 
 // Collective, and writes no file. It stops after the first step that disagrees. All ranks get the verdict's
-// `problem`, and only rank 0 its figures. The device's settings must be resolved, as for `train`.
+// `problem`, and only rank 0 its figures.
 Verdict verify(options::Options options, const VerifyOptions& request, const engine::Machine& machine);
 
 std::string format_verdict(const Verdict& verdict);

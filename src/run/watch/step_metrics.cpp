@@ -1,7 +1,9 @@
-#include "run/watch/layer_norms.hpp"
+#include "run/watch/step_metrics.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -24,9 +26,39 @@ void add_squares(Device& device, const Tensor& values, const Tensor& total) {
   }
 }
 
+// A sum over the layers can look even while one layer has collapsed, so the worst layer has its own figure.
+void add_expert_metrics(const engine::StepResult& result, int64_t experts, int64_t sequences, Json& row) {
+  const std::vector<double>& load = result.sums.at("expert_load");
+  const double total = std::max(1.0, std::reduce(load.begin(), load.end()));
+  std::vector<double> shares(experts);
+  double imbalance = 1;
+  for (auto layer = load.begin(); layer != load.end(); layer += experts) {
+    const double mean = std::reduce(layer, layer + experts) / static_cast<double>(experts);
+    if (mean > 0) imbalance = std::max(imbalance, *std::max_element(layer, layer + experts) / mean);
+    for (int64_t expert = 0; expert < experts; ++expert) shares[expert] += layer[expert];
+  }
+  for (double& share : shares) share /= total;
+  row.set("aux_loss", result.sums.at("aux_loss")[0] / static_cast<double>(sequences))
+      .set("expert_load", Json::array_of(shares))
+      .set("expert_imbalance", imbalance);
+}
+
 }  // namespace
 
-void add_layer_norms(job::Job& job, model::Decoder& decoder, double loss_scale, Json& row) {
+Json step_metrics(engine::Trainer& trainer, int64_t step, const engine::StepResult& result,
+                  double tokens_per_second, int64_t peak_bytes) {
+  Json row = Json::object().set("step", step).set("loss", result.loss).set("grad_norm", result.grad_norm);
+  row.set("lr", result.lr).set("scored_tokens", result.loss_tokens).set("tokens_per_s", tokens_per_second);
+  row.set("peak_memory_mib", static_cast<double>(peak_bytes) / (1 << 20));
+  if (const int64_t experts = trainer.decoder().config().experts(); experts > 0)
+    add_expert_metrics(result, experts, trainer.config().global_batch, row);
+  if (trainer.config().loss_scale) row.set("loss_scale", result.loss_scale);
+  if (result.overflows > 0) row.set("overflows", result.overflows);
+  if (result.skipped) row.set("skipped", true);
+  return row;
+}
+
+void add_layer_norms(job::HostGroup& job, model::Decoder& decoder, double loss_scale, Json& row) {
   parallel::ParameterStore& store = decoder.store();
   Device& device = decoder.device();
   // Every rank knows the whole model, so all number the layers alike.

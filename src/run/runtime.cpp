@@ -1,4 +1,4 @@
-#include "cli/runtime.hpp"
+#include "run/runtime.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -13,8 +13,9 @@
 #include "job/watchdog.hpp"
 #include "mpi/bootstrap.hpp"
 #include "mpi/nearest_gpu.hpp"
+#include "options/resolve_layout.hpp"
 
-namespace weft::cli {
+namespace weft::run {
 namespace {
 
 constexpr double kPeakSeconds = 0.01;
@@ -31,11 +32,11 @@ const char* slurm_gpu_grant() {
 
 // Training on the CPU by accident would waste a whole allocation, so `auto` does so only if no rank has a
 // GPU.
-bool decide_on_gpu(job::Job& job, const std::string& wanted, const GpuSurvey& survey) {
+bool decide_on_gpu(job::Job& job, bool required, const GpuSurvey& survey) {
   const bool has_gpu = !survey.gpus.empty();
   const int64_t with_gpu = job.sum(has_gpu ? 1 : 0);
   if (has_gpu) return true;
-  if (wanted == "cuda") refuse("train.device is \"cuda\", but {}; use train.device=cpu", survey.problem);
+  if (required) refuse("train.device is \"cuda\", but {}; use train.device=cpu", survey.problem);
   if (const char* grant = slurm_gpu_grant()) {
     refuse("Slurm granted GPUs ({} is set), but {}; mend that, or give train.device=cpu", grant,
            survey.problem);
@@ -63,11 +64,6 @@ bool nccl_can_join(job::Job& job, const GpuInfo& gpu) {
   return std::set(all.begin(), all.end()).size() == all.size();
 }
 
-Gemm parse_gemm(std::string_view name) {
-  if (name == "weft") return Gemm::weft;
-  return name == "cublas" ? Gemm::cublas : Gemm::automatic;
-}
-
 // Those that are wrong on any rank's card: all ranks must compute alike.
 std::set<HopperKernel> faulty_kernels(job::Job& job, const GpuInfo& gpu, const GpuOptions& options,
                                       DType dtype) {
@@ -92,6 +88,19 @@ std::set<HopperKernel> faulty_kernels(job::Job& job, const GpuInfo& gpu, const G
 
 }  // namespace
 
+MachineRequest machine_request(const options::Options::Train& settings) {
+  return {
+      .device = options::named<std::optional<DeviceKind>>(
+          settings.device, {{"auto", std::nullopt}, {"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}}),
+      .precision = settings.precision.empty() ? std::nullopt
+                                              : std::optional(options::parse_precision(settings.precision)),
+      .threads = static_cast<int>(settings.threads),
+      .gemm = options::named<Gemm>(
+          settings.gemm, {{"auto", Gemm::automatic}, {"weft", Gemm::weft}, {"cublas", Gemm::cublas}}),
+      .deterministic = settings.deterministic,
+      .timeout_seconds = settings.timeout_s};
+}
+
 Runtime::Runtime(bool catches_signals) : catches_signals_(catches_signals) {
   plug_closed_streams();
   // Streams that share one of CUDA's 8 default hardware queues lose their overlap. MPI may start the driver.
@@ -102,34 +111,38 @@ Runtime::Runtime(bool catches_signals) : catches_signals_(catches_signals) {
 
 Runtime::~Runtime() { job_->watchdog().watch_device(nullptr); }
 
-engine::Machine Runtime::open_machine(options::Options::Train& settings) {
+engine::Machine Runtime::open_machine(const MachineRequest& request) {
   check_launch(*job_);
-  if (settings.deterministic) {
+  if (request.deterministic) {
     setenv("NCCL_ALGO", "Ring", 1);
     setenv("NCCL_NVLS_ENABLE", "0", 1);
   }
   // Alone, the other commands may rightly wait for ever, such as for the reader of their output.
-  if (catches_signals_ || job_->size() > 1) job_->watchdog().watch(settings.timeout_s);
-  const GpuSurvey survey = settings.device == "cpu" ? GpuSurvey{} : survey_gpus();
-  const bool on_gpu = settings.device != "cpu" && decide_on_gpu(*job_, settings.device, survey);
-  settings.device = on_gpu ? "cuda" : "cpu";
-  if (settings.precision.empty()) settings.precision = on_gpu ? "bf16" : "fp32";
-  if (settings.threads == 0) settings.threads = job_->rank_info().cores;
-  if (on_gpu) return open_gpu(choose_gpu(*job_, survey.gpus), settings);
-
-  if (settings.gemm == "cublas" && job_->leads()) log_line("note: train.gemm=cublas applies only on a GPU");
-  device_ = make_cpu_device(static_cast<int>(settings.threads));
+  if (catches_signals_ || job_->size() > 1) job_->watchdog().watch(request.timeout_seconds);
+  const int threads = request.threads > 0 ? request.threads : job_->rank_info().cores;
+  if (request.device != DeviceKind::cpu) {
+    const GpuSurvey survey = survey_gpus();
+    if (decide_on_gpu(*job_, request.device.has_value(), survey))
+      return open_gpu(choose_gpu(*job_, survey.gpus), request.gemm, request.precision.value_or(DType::bf16),
+                      threads);
+  }
+  if (request.gemm == Gemm::cublas && job_->leads())
+    log_line("note: train.gemm=cublas applies only on a GPU");
+  device_ = make_cpu_device(threads);
   transport_ = "MPI";
-  const cpu::Peak peak = cpu::measure_peak(static_cast<int>(settings.threads),
-                                           options::parse_precision(settings.precision), kPeakSeconds);
-  return {*job_, *device_,
-          [this](int color, int key, const GroupUse& /*use*/) { return job_->split(color, key); },
-          peak.flops};
+  const DType precision = request.precision.value_or(DType::fp32);
+  return {
+      .job = *job_,
+      .device = *device_,
+      .make_group = [this](int color, int key, const GroupUse& /*use*/) { return job_->split(color, key); },
+      .precision = precision,
+      .threads = threads,
+      .peak_flops = cpu::measure_peak(threads, precision, kPeakSeconds).flops};
 }
 
-engine::Machine Runtime::open_gpu(const GpuInfo& chosen, const options::Options::Train& settings) {
-  GpuOptions options{.index = chosen.index, .gemm = parse_gemm(settings.gemm)};
-  options.without = faulty_kernels(*job_, chosen, options, options::parse_precision(settings.precision));
+engine::Machine Runtime::open_gpu(const GpuInfo& chosen, Gemm gemm, DType precision, int threads) {
+  GpuOptions options{.index = chosen.index, .gemm = gemm};
+  options.without = faulty_kernels(*job_, chosen, options, precision);
   std::unique_ptr<Gpu> gpu = make_gpu(options);
   gpu_ = gpu.get();
   device_ = std::move(gpu);
@@ -146,13 +159,17 @@ engine::Machine Runtime::open_gpu(const GpuInfo& chosen, const options::Options:
   const job::GpuSheet* sheet = job::find_gpu_sheet(chosen.name);
   const std::vector<std::string> uuids = job_->all_gather(chosen.uuid);
   const auto sharers = static_cast<double>(std::count(uuids.begin(), uuids.end(), chosen.uuid));
-  return {*job_, *device_,
-          [this, shared](int color, int key, const GroupUse& use) {
-            return shared ? stage_through_host(*device_, job_->split(color, key))
-                          : gpu_->make_nccl_group(*job_, color, key, use);
-          },
-          sheet == nullptr ? 0 : sheet->flops(options::parse_precision(settings.precision)) / sharers,
-          [this] { return gpu_->free_bytes() + gpu_->allocator().held_bytes(); }};
+  return {.job = *job_,
+          .device = *device_,
+          .make_group =
+              [this, shared](int color, int key, const GroupUse& use) {
+                return shared ? stage_through_host(*device_, job_->split(color, key))
+                              : gpu_->make_nccl_group(*job_, color, key, use);
+              },
+          .precision = precision,
+          .threads = threads,
+          .peak_flops = sheet == nullptr ? 0 : sheet->flops(precision) / sharers,
+          .gpu_free_bytes = [this] { return gpu_->free_bytes() + gpu_->allocator().held_bytes(); }};
 }
 
-}  // namespace weft::cli
+}  // namespace weft::run

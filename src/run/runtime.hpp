@@ -3,12 +3,25 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "cuda/gpu.hpp"
+#include "engine/machine.hpp"
 #include "options/options.hpp"
-#include "run/session.hpp"
 
-namespace weft::cli {
+namespace weft::run {
+
+// What is absent, or 0, is left to the machine.
+struct MachineRequest {
+  std::optional<DeviceKind> device{};
+  std::optional<DType> precision{};
+  int threads = 0;
+  Gemm gemm = Gemm::automatic;
+  bool deterministic = false;
+  double timeout_seconds = 600;
+};
+
+MachineRequest machine_request(const options::Options::Train& settings);
 
 class Runtime {
  public:
@@ -19,15 +32,15 @@ class Runtime {
   Runtime& operator=(const Runtime&) = delete;
 
   job::Job& job() const { return *job_; }
-  // Opens the device that the settings ask for, and fills in those that depend on it. Once per process.
-  engine::Machine open_machine(options::Options::Train& settings);
+  // Collective, and once per process.
+  engine::Machine open_machine(const MachineRequest& request);
   // Null on the CPU.
   Gpu* gpu() const { return gpu_; }
   // What the groups send through, for people.
   const std::string& transport() const { return transport_; }
 
  private:
-  engine::Machine open_gpu(const GpuInfo& chosen, const options::Options::Train& settings);
+  engine::Machine open_gpu(const GpuInfo& chosen, Gemm gemm, DType precision, int threads);
 
   bool catches_signals_;
   std::unique_ptr<job::Job> job_;
@@ -36,4 +49,4 @@ class Runtime {
   std::string transport_;
 };
 
-}  // namespace weft::cli
+}  // namespace weft::run
