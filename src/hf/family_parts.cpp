@@ -132,13 +132,18 @@ void read_layer_types(ConfigReader& config, int64_t full_layers, model::DecoderC
   }
 }
 
-model::MoESpec read_moe(ConfigReader& config, std::string_view count_key, model::MoESpec defaults) {
-  model::MoESpec moe = std::move(defaults);
+model::MoESpec read_moe(ConfigReader& config, const model::DecoderConfig& model, std::string_view count_key,
+                        int default_count, int default_top_k) {
+  model::MoESpec moe{
+      .router = "mlp.gate", .experts = "mlp.experts", .expert = model.blocks.front().one_mlp()};
+  moe.expert.gate = "gate_proj";
+  moe.expert.up = "up_proj";
+  moe.expert.down = "down_proj";
   const Json& json = config.accept(count_key);
   // `num_experts` wins in every family. A reader of its own keeps the other family's name from the record.
   moe.count = static_cast<int>(ConfigReader(json).size(
-      json.has("num_experts") ? "num_experts" : "num_local_experts", moe.count, kMaxExperts));
-  moe.top_k = static_cast<int>(config.size("num_experts_per_tok", moe.top_k, moe.count));
+      json.has("num_experts") ? "num_experts" : "num_local_experts", default_count, kMaxExperts));
+  moe.top_k = static_cast<int>(config.size("num_experts_per_tok", default_top_k, moe.count));
   moe.aux_loss_coefficient = config.number("router_aux_loss_coef", 0.001);
   if (moe.aux_loss_coefficient < 0) refuse("{} must not be negative", json["router_aux_loss_coef"].where());
   return moe;

@@ -36,8 +36,10 @@ void read_sliding_window(ConfigReader& config, int64_t fallback, model::DecoderC
 // Takes the window from the full layers: those that `layer_types` names, or else the first `full_layers`.
 void read_layer_types(ConfigReader& config, int64_t full_layers, model::DecoderConfig& model);
 
-// Completes `defaults`. Of the two names for the count of experts, `count_key` is the family's own.
-model::MoESpec read_moe(ConfigReader& config, std::string_view count_key, model::MoESpec defaults);
+// Experts like the first block's MLP, under Qwen's names. Of the two keys for their count, `count_key` is the
+// family's own.
+model::MoESpec read_moe(ConfigReader& config, const model::DecoderConfig& model, std::string_view count_key,
+                        int default_count, int default_top_k);
 // A MoE as `transformers` 5 holds it in `module`: gate_up_proj [E, 2I, h] and down_proj [E, h, I].
 TensorRules stacked_experts(const model::MoESpec& moe, const std::string& module);
 

@@ -100,9 +100,8 @@ fs::path locate(const fs::path& name, HubPart part) {
     refuse_missing(name, "give a path that does, or a Hub name that is in the Hugging Face cache");
   if (snapshot.empty()) {
     refuse(
-        "{0} does not exist: there is no such folder or file, so check the path. Nor is it in the Hugging "
-        "Face "
-        "cache ({1}); if it is a model on the Hub, get it with:\n  hf download {0}{2}",
+        "{0} does not exist: there is no such folder or file, so check the path. Nor is it in the "
+        "Hugging Face cache ({1}); if it is a model on the Hub, get it with:\n  hf download {0}{2}",
         name.string(), hub_cache_folder().string(), files);
   }
   if (const char* missing = missing_file(snapshot, part)) {

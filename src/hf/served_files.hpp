@@ -1,5 +1,4 @@
-// What an export holds beside its weights, such that the programs that serve it prompt and stop as training
-// did.
+// What an export holds beside its weights, so that whatever serves it prompts and stops as training did.
 #pragma once
 
 #include <string>

@@ -11,14 +11,12 @@
 namespace weft::hf {
 namespace {
 
-// A parameter's place in a stored tensor.
+// A parameter in a stored tensor.
 struct StoredPart {
+  size_t parameter = 0;
   int64_t expert = -1;  // -1 unless the tensor is a stack.
   size_t order = 0;     // Among its rule's parts.
-  size_t parameter = 0;
-  int64_t first_row = 0, first_col = 0;
-
-  auto operator<=>(const StoredPart&) const = default;
+  Box box;
 };
 
 struct StoredTensor {
@@ -51,61 +49,53 @@ std::vector<StoredTensor> apply_rules(const std::vector<io::TensorInfo>& paramet
   std::vector<StoredTensor> tensors;
   std::map<std::string, size_t> positions;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    StoredPart part{.parameter = i};
+    StoredPart part{.parameter = i, .box = parameters[i].whole()};
     const auto [entry, is_new] =
         positions.try_emplace(stored_name(parameters[i].name, rules, part), tensors.size());
     if (is_new) tensors.push_back({{entry->first}});
     tensors[entry->second].parts.push_back(part);
   }
   for (auto& [info, parts] : tensors) {
-    std::ranges::sort(parts);
+    std::ranges::sort(parts, {}, [](const StoredPart& part) { return std::pair(part.expert, part.order); });
     info.shape = parameters[parts[0].parameter].shape;
     for (size_t i = 1; i < parts.size() && parts[i].expert == parts[0].expert; ++i)
       info.shape[0] += parameters[parts[i].parameter].shape[0];
     if (parts[0].expert >= 0) info.shape.insert(info.shape.begin(), parts.back().expert + 1);
-    int64_t elements = 0;
-    const int64_t cols = std::max<int64_t>(1, info.cols());
-    for (StoredPart& part : parts) {
-      part.first_row = elements / cols;
-      part.first_col = elements % cols;
-      elements += parameters[part.parameter].size();
+    // Each part's elements follow those of the one before.
+    for (int64_t i = 1, elements = 0; i < std::ssize(parts); ++i) {
+      elements += parts[i - 1].box.size();
+      Box& box = parts[i].box;
+      box = {box.rows.shifted(elements / info.cols()), box.cols.shifted(elements % info.cols())};
     }
   }
   return tensors;
 }
 
-Box moved(const Box& box, int64_t rows, int64_t cols) {
-  return {box.rows.shifted(rows), box.cols.shifted(cols)};
-}
-
 // Tensors that are pieced together from those of another source.
-class MappedTensors final : public io::TensorSource {
- public:
+struct MappedTensors final : io::TensorSource {
   struct Piece {
     std::string from;
-    Box box;                       // Whole rows of the new tensor, or a part of one row.
-    int64_t row_shift, col_shift;  // From there to the source's tensor.
+    Box there;
+    Box here;  // Whole rows, or a part of one row.
   };
 
-  MappedTensors(const io::TensorSource& source, std::vector<io::TensorInfo> tensors,
-                std::vector<std::vector<Piece>> pieces)
-      : source_(source), tensors_(std::move(tensors)), pieces_(std::move(pieces)) {}
-
-  const std::vector<io::TensorInfo>& tensors() const override { return tensors_; }
+  explicit MappedTensors(const io::TensorSource& other) : source(other) {}
+  const std::vector<io::TensorInfo>& tensors() const override { return list; }
   void read(std::string_view name, const Box& box, float* dense_out) const override {
-    for (const Piece& piece : pieces_[&locate(name, box) - tensors_.data()]) {
-      const Box shared = box.overlap(piece.box);
-      if (shared.size() == 0) continue;
-      const Box within = moved(shared, -box.rows.begin, -box.cols.begin);
-      source_.read(piece.from, moved(shared, piece.row_shift, piece.col_shift),
-                   dense_out + within.rows.begin * box.cols.size() + within.cols.begin);
+    for (const auto& [from, there, here] : pieces[&locate(name, box) - list.data()]) {
+      const auto [rows, cols] = box.overlap(here);
+      if (rows.empty() || cols.empty()) continue;
+      source.read(
+          from,
+          {rows.shifted(there.rows.begin - here.rows.begin),
+           cols.shifted(there.cols.begin - here.cols.begin)},
+          dense_out + (rows.begin - box.rows.begin) * box.cols.size() + (cols.begin - box.cols.begin));
     }
   }
 
- private:
-  const io::TensorSource& source_;
-  std::vector<io::TensorInfo> tensors_;
-  std::vector<std::vector<Piece>> pieces_;
+  const io::TensorSource& source;
+  std::vector<io::TensorInfo> list;
+  std::vector<std::vector<Piece>> pieces;  // Of each tensor.
 };
 
 // Without the parts that torch.compile, DDP, FSDP and activation checkpointing add to a name, at any depth.
@@ -141,18 +131,16 @@ bool TensorMap::ignores(std::string_view name) const {
 }
 
 std::unique_ptr<io::TensorSource> export_tensors(const io::TensorSource& parameters, const TensorMap& map) {
-  std::vector<io::TensorInfo> tensors;
-  std::vector<std::vector<MappedTensors::Piece>> pieces;
+  auto view = std::make_unique<MappedTensors>(parameters);
   for (const auto& [info, parts] : apply_rules(parameters.tensors(), map.exported)) {
-    tensors.push_back(info);
-    pieces.emplace_back();
+    view->list.push_back(info);
+    view->pieces.emplace_back();
     for (const StoredPart& part : parts) {
       const io::TensorInfo& from = parameters.tensors()[part.parameter];
-      pieces.back().push_back(
-          {from.name, moved(from.whole(), part.first_row, part.first_col), -part.first_row, -part.first_col});
+      view->pieces.back().push_back({.from = from.name, .there = from.whole(), .here = part.box});
     }
   }
-  return std::make_unique<MappedTensors>(parameters, std::move(tensors), std::move(pieces));
+  return view;
 }
 
 ImportedTensors import_tensors(const io::TensorSource& stored, const std::string& origin,
@@ -175,10 +163,12 @@ ImportedTensors import_tensors(const io::TensorSource& stored, const std::string
   std::vector<TensorRules> ways = map.also_imported;
   ways.insert(ways.begin(), map.exported);
   if (!map.exported.empty()) ways.emplace_back();  // As a checkpoint has them.
-  std::vector<std::vector<MappedTensors::Piece>> pieces(parameters.size());
+  auto view = std::make_unique<MappedTensors>(stored);
+  view->list = parameters;
+  view->pieces.resize(parameters.size());
   for (const TensorRules& rules : ways) {
     for (const auto& [wanted, parts] : apply_rules(parameters, rules)) {
-      if (!pieces[parts[0].parameter].empty()) continue;
+      if (!view->pieces[parts[0].parameter].empty()) continue;
       const io::TensorInfo* own = take(wanted.name);
       const io::TensorInfo* twin = map.tied.contains(wanted.name) ? take(map.tied.at(wanted.name)) : nullptr;
       const io::TensorInfo* found = own != nullptr ? own : twin;
@@ -191,19 +181,18 @@ ImportedTensors import_tensors(const io::TensorSource& stored, const std::string
         refuse("{}: {} differs from {}, but the config ties them; set tie_word_embeddings to false", origin,
                twin->name, own->name);
       }
-      for (const StoredPart& part : parts)
-        pieces[part.parameter] = {
-            {found->name, parameters[part.parameter].whole(), part.first_row, part.first_col}};
+      for (const auto& [i, expert, order, box] : parts)
+        view->pieces[i] = {{.from = found->name, .there = box, .here = parameters[i].whole()}};
     }
   }
   for (size_t i = 0; i < parameters.size(); ++i) {
-    if (StoredPart part; pieces[i].empty()) {
+    if (StoredPart part; view->pieces[i].empty()) {
       refuse("{} lacks the tensor {}, which its config calls for", origin,
              stored_name(parameters[i].name, map.exported, part));
     }
   }
 
-  ImportedTensors result{std::make_unique<MappedTensors>(stored, parameters, std::move(pieces))};
+  ImportedTensors result{std::move(view)};
   for (const io::TensorInfo& tensor : stored.tensors()) {
     if (!used.contains(&tensor) && !map.ignores(unwrapped(tensor.name))) result.unused.push_back(tensor.name);
   }

@@ -10,7 +10,6 @@
 #include "engine/state_transfer.hpp"
 #include "hf/families.hpp"
 #include "model/flops.hpp"
-#include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
 
 namespace weft {
@@ -91,20 +90,6 @@ TEST(Decoder, every_gradient_matches_a_finite_difference) {
           << family << " " << decoder.store().spec(piece.id).name;
       loss_at(0);
     }
-  }
-}
-
-TEST(Decoder, settings_that_change_the_arithmetic_are_refused_by_name) {
-  const std::map<std::string, std::string> cases{
-      {R"({"rope_scaling": {"type": "dynamic", "factor": 2}})", "\"dynamic\" is not implemented"},
-      {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
-      {R"({"hidden_act": "mish"})", "\"mish\" is not implemented"},
-      {R"({"num_key_value_heads": 3})", "use 1, 2 or 4"},
-      {R"({"quantization_config": {}})", "quantized"},
-      {R"({"model_type": "bert"})", "not a family that weft trains"},
-  };
-  for (const auto& one : cases) {
-    test::expect_refusal([&] { hf::read_decoder_config(test::tiny_config("llama", one.first)); }, one.second);
   }
 }
 

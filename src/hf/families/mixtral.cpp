@@ -12,18 +12,12 @@ Architecture read_mixtral(ConfigReader& config) {
                                                  .norm_epsilon = 1e-5,
                                                  .rope_theta = 1e6});
   read_sliding_window(config, 0, result.decoder);
-  const model::MlpSpec& dense = result.decoder.blocks.front().one_mlp();
-  const model::MlpSpec expert{.gate = "w1",
-                              .up = "w3",
-                              .down = "w2",
-                              .intermediate_size = dense.intermediate_size,
-                              .activation = dense.activation};
-  const model::MoESpec moe = read_moe(config, "num_local_experts",
-                                      {.router = "block_sparse_moe.gate",
-                                       .experts = "block_sparse_moe.experts",
-                                       .expert = expert,
-                                       .count = 8,
-                                       .top_k = 2});
+  model::MoESpec moe = read_moe(config, result.decoder, "num_local_experts", 8, 2);
+  moe.router = "block_sparse_moe.gate";
+  moe.experts = "block_sparse_moe.experts";
+  moe.expert.gate = "w1";
+  moe.expert.up = "w3";
+  moe.expert.down = "w2";
   for (model::BlockSpec& block : result.decoder.blocks) block.mlp = moe;
   result.tensors.also_imported = {stacked_experts(moe, "mlp"), stacked_experts(moe, "block_sparse_moe")};
   return result;

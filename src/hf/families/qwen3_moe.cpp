@@ -16,15 +16,9 @@ Architecture read_qwen3_moe(ConfigReader& config) {
   read_attention_bias(config, model);
   add_qk_norms(model);
   read_sliding_window(config, 4096, model, config.flag("use_sliding_window", false));
-  const model::MlpSpec dense = model.blocks.front().one_mlp();
-  const model::MlpSpec expert{.gate = "gate_proj",
-                              .up = "up_proj",
-                              .down = "down_proj",
-                              .intermediate_size = config.size("moe_intermediate_size", 768, kMaxHiddenSize),
-                              .activation = dense.activation};
-  model::MoESpec moe =
-      read_moe(config, "num_experts",
-               {.router = "mlp.gate", .experts = "mlp.experts", .expert = expert, .count = 128, .top_k = 8});
+  model::MoESpec moe = read_moe(config, model, "num_experts", 128, 8);
+  const int64_t dense_size = moe.expert.intermediate_size;
+  moe.expert.intermediate_size = config.size("moe_intermediate_size", 768, kMaxHiddenSize);
   moe.normalizes = config.flag("norm_topk_prob", false);
   model.unused_moe = moe;
   const int64_t period = config.size("decoder_sparse_step", 1, kMaxLayers);
@@ -35,8 +29,8 @@ Architecture read_qwen3_moe(ConfigReader& config) {
   }
   result.tensors.also_imported = {stacked_experts(moe, "mlp")};
   // These are fixed even if no layer uses them, so that an override of one is refused rather than idle.
-  result.shape = fmt::format("; intermediate_size {}, moe_intermediate_size {}, num_experts {}",
-                             dense.intermediate_size, expert.intermediate_size, moe.count);
+  result.shape = fmt::format("; intermediate_size {}, moe_intermediate_size {}, num_experts {}", dense_size,
+                             moe.expert.intermediate_size, moe.count);
   return result;
 }
 

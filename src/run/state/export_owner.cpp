@@ -1,11 +1,12 @@
 #include "run/state/export_owner.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <fstream>
 
 #include "base/digest.hpp"
 #include "hf/model_source.hpp"
-#include "hf/weights_digest.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/files.hpp"
 #include "io/safetensors/safetensors.hpp"
@@ -63,6 +64,28 @@ Json read_digest_file(const fs::path& path) {
   }
 }
 
+// Covers each tensor's name, shape and place in the list, and its first and last 4 MiB as `dtype` would store
+// them. Export markers store it, so it must not change.
+std::string weights_digest(const io::TensorSource& weights, DType dtype) {
+  constexpr int64_t kSampleElements = int64_t{1} << 20;
+  Digest digest;
+  std::vector<float> values;
+  std::string bytes;
+  for (const io::TensorInfo& tensor : weights.tensors()) {
+    digest.add(fmt::format("{} {}:", tensor.name, fmt::join(tensor.shape, "x")));
+    std::vector<Box> samples = cut_into_pieces(tensor.whole(), kSampleElements);
+    if (samples.size() > 2) samples.erase(samples.begin() + 1, samples.end() - 1);
+    for (const Box& box : samples) {
+      values.resize(box.size());
+      bytes.resize(box.size() * size_of(dtype));
+      weights.read(tensor.name, box, values.data());
+      narrow(values.data(), bytes.data(), dtype, box.size());
+      digest.add(bytes);
+    }
+  }
+  return digest.hex();
+}
+
 struct StoredWeights {
   DType dtype;
   std::string digest;
@@ -71,15 +94,16 @@ struct StoredWeights {
 StoredWeights weights_in(const fs::path& folder) {
   const std::unique_ptr<io::TensorSource> weights = io::open_safetensors(folder);
   const DType dtype = weights->tensors().empty() ? DType::fp32 : weights->tensors().front().dtype;
-  return {dtype, hf::weights_digest(*weights, dtype)};
+  return {dtype, weights_digest(*weights, dtype)};
 }
 
 // `path` is a model folder or a checkpoint. One that cannot be read has other weights.
 bool has_weights(const fs::path& path, const StoredWeights& wanted) {
   try {
     const hf::ModelSource model = hf::ModelSource::open(path);
-    const auto exported = hf::export_tensors(*model.weights(), model.config_file.architecture.tensors);
-    return hf::weights_digest(*exported, wanted.dtype) == wanted.digest;
+    const hf::TensorMap map =
+        model.checkpoint() != nullptr ? model.config_file.architecture.tensors : hf::TensorMap();
+    return weights_digest(*hf::export_tensors(*model.weights(), map), wanted.dtype) == wanted.digest;
   } catch (const InputError&) {
     return false;
   }
@@ -154,7 +178,7 @@ void remember_weights(const fs::path& run_folder, int64_t step) try {
   const io::CheckpointReader reader(checkpoint);
   Json digests = Json::object();
   for (const io::SafetensorsFloat& type : io::kSafetensorsFloats)
-    digests.set(name_of(type.dtype), hf::weights_digest(reader.source(), type.dtype));
+    digests.set(name_of(type.dtype), weights_digest(reader.source(), type.dtype));
   if (steps.is_null()) steps = Json::object();
   steps.set(std::to_string(step), digests);
   const Json file = Json::object().set("format_version", kMarkerVersion).set("steps", steps);

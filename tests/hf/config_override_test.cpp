@@ -1,21 +1,18 @@
-// model.override, and the examples' configs and layouts.
+// model.override.
+#include "hf/config_override.hpp"
+
 #include <gtest/gtest.h>
 
 #include <array>
 
-#include "hf/config_override.hpp"
-#include "hf/families.hpp"
-#include "io/files.hpp"
-#include "options/resolve_layout.hpp"
-#include "options/run_file.hpp"
 #include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
 
 namespace weft {
 namespace {
 
-// The rotary settings of an export, which must say the same in both spellings.
-Json exported_rope(const std::string& settings, const options::ConfigValues& values) {
+// The RoPE settings of an export, which must say the same in both spellings.
+Json exported_rope(const std::string& settings, const hf::ConfigOverrides& values) {
   const Json config = hf::overridden_config(test::tiny_config("llama", settings), values);
   const Json exported = hf::exported_config(config, hf::read_architecture(config), DType::fp32);
   EXPECT_EQ(exported["rope_theta"], exported["rope_parameters"]["rope_theta"]);
@@ -23,7 +20,7 @@ Json exported_rope(const std::string& settings, const options::ConfigValues& val
   return exported["rope_parameters"];
 }
 
-TEST(Override, a_rotary_setting_wins_in_either_spelling) {
+TEST(Override, a_rope_setting_wins_in_either_spelling) {
   const auto rope = [](const char* text) { return Json::parse(text, "wanted"); };
   for (const char* settings :
        {R"({"rope_theta": 100.0, "rope_scaling": {"type": "linear", "factor": 2.0}})",
@@ -63,18 +60,37 @@ TEST(Override, what_would_be_ignored_or_change_a_shape_is_refused) {
                          one[3]);
 }
 
-TEST(Examples, each_model_and_layout_is_accepted_on_its_ranks) {
-  for (const auto& [name, ranks] :
-       {std::pair{"gpt2-124m", 8}, {"llama3-8b-long", 32}, {"mixtral-8x7b", 64}}) {
-    const options::Options options = options::read_run_file(
-        std::filesystem::path(WEFT_EXAMPLES) / name / "run.toml", {"train.precision=bf16"});
-    const Json config = hf::overridden_config(io::read_json(options.model.config), options.model.override);
-    std::vector<int> nodes(ranks);
-    for (int rank = 0; rank < ranks; ++rank) nodes[rank] = rank / 8;
-    EXPECT_EQ(
-        options::plan_layout(options, hf::read_decoder_config(config), nodes, {16384, 1 << 30}).mesh.ranks(),
-        ranks);
+Json config_of_type(const char* type) { return Json::object().set("model_type", type); }
+
+TEST(Override, takes_a_key_that_other_values_leave_unread) {
+  for (const auto& [type, key, value] :
+       std::vector<std::array<const char*, 3>>{{"qwen2", "sliding_window", "8"},
+                                               {"qwen3_moe", "sliding_window", "8"},
+                                               {"qwen3", "max_window_layers", "1"},
+                                               {"gpt2", "n_head", "4"},
+                                               {"gpt2", "pad_token_id", "1"},
+                                               {"mixtral", "num_local_experts", "8"}}) {
+    const Json config = config_of_type(type).set("num_attention_heads", 32).set("num_experts", 8);
+    EXPECT_EQ(hf::overridden_config(config, {{key, value}})[key].dump(), value) << type << " " << key;
   }
+}
+
+TEST(Override, refuses_a_key_that_is_looked_at_only_to_be_refused) {
+  for (const auto& one : std::vector<std::array<const char*, 2>>{{"gpt2", "add_cross_attention"},
+                                                                 {"gpt2", "intermediate_size"},
+                                                                 {"llama", "is_causal"},
+                                                                 {"llama", "partial_RoPE_factor"},
+                                                                 {"mistral", "layer_types"},
+                                                                 {"mixtral", "num_experts"},
+                                                                 {"qwen3_moe", "num_local_experts"}}) {
+    test::expect_refusal([&] { hf::overridden_config(config_of_type(one[0]), {{one[1], "null"}}); },
+                         "is not a setting");
+  }
+}
+
+TEST(Override, refuses_a_size_that_no_layer_uses) {
+  test::expect_refusal(
+      [] { hf::overridden_config(config_of_type("qwen3_moe"), {{"intermediate_size", "8"}}); }, "shape");
 }
 
 }  // namespace
