@@ -61,10 +61,11 @@ void refuse_in_any_family(const Json& config) {
 }
 
 // These name every member of a spec, so that a new one does not compile until it is described or left out.
-std::string describe_norm(const std::optional<model::NormSpec>& spec, std::string_view place) {
-  if (!spec) return "";
+std::string describe_norm(const std::optional<model::NormSpec>& spec, std::string_view place,
+                          bool usual = false) {
+  if (!spec) return usual ? fmt::format(", no norm {}", place) : "";
   const auto& [name, epsilon, layer_norm] = *spec;
-  return fmt::format(", {} {}", layer_norm ? "LayerNorm" : "RMSNorm", place);
+  return usual && !layer_norm ? "" : fmt::format(", {} {}", layer_norm ? "LayerNorm" : "RMSNorm", place);
 }
 
 std::string describe_attention(const model::AttentionSpec& spec) {
@@ -91,9 +92,9 @@ std::string describe_block(const model::BlockSpec& spec) {
   const auto& [attention, mlp, before_attention, after_attention, before_mlp, after_mlp, dropout] = spec;
   return describe_attention(attention) + ", " +
          std::visit([](const auto& kind) { return describe_mlp(kind); }, mlp) +
-         describe_norm(before_attention, "before attention") +
-         describe_norm(after_attention, "after attention") + describe_norm(before_mlp, "before the MLP") +
-         describe_norm(after_mlp, "after the MLP");
+         describe_norm(before_attention, "before attention", true) +
+         describe_norm(after_attention, "after attention") +
+         describe_norm(before_mlp, "before the MLP", true) + describe_norm(after_mlp, "after the MLP");
 }
 
 }  // namespace
@@ -129,7 +130,7 @@ std::string describe_shape(const model::DecoderConfig& model) {
                   model.hidden_size, model.vocab_size, model.tied_head ? ", tied head" : "");
   if (model.learned_positions()) shape += fmt::format(", {} positions", model.max_positions);
   if (model.input_major_weights) shape += ", matrices as [in, out]";
-  shape += describe_norm(model.final_norm, "at the end");
+  shape += describe_norm(model.final_norm, "at the end", true);
   std::map<std::string, std::string> layers_by_kind;
   for (int i = 0; i < model.layers(); ++i)
     layers_by_kind[describe_block(model.blocks[i])] += fmt::format(" {}", i);
