@@ -110,39 +110,6 @@ class ForwardPanel : public Panel {
   std::array<float, kTileCols> maximum_, sum_;
 };
 
-void attention(Workers& workers, const Attention& call) {
-  const PanelTasks tasks(call.in);
-  const int64_t d = call.in.head_dim, stride = padded(d);
-  const int64_t floats = (2 * kTileKeys + kTileCols) * stride + kTileKeys * kTileCols +
-                         tasks.most_panels() * ForwardPanel::floats(d);
-  workers.run(tasks.count(), floats, [&](int64_t index, float* scratch) {
-    const PanelTask task = tasks[index];
-    Prefetcher prefetcher;
-    float* k = carve(scratch, kTileKeys * stride);
-    float* v = carve(scratch, kTileKeys * stride);
-    float* scores = carve(scratch, kTileKeys * kTileCols);
-    float* rows = carve(scratch, kTileCols * stride);
-    std::array<ForwardPanel, kMostPanels> storage;
-    const std::span panels(storage.data(), task.panels.size());
-    for (int64_t i = 0; i < task.panels.size(); ++i) {
-      panels[i].start(call, task.place(i), prefetcher, carve(scratch, ForwardPanel::floats(d)), rows);
-    }
-    for (int64_t first = task.keys.begin; first < task.keys.end; first += kTileKeys) {
-      const Box tile = task.tile_at(first);
-      prefetcher = {};
-      for (const Tensor* next : {&call.in.v, &call.in.k}) prefetcher.add(*next, task.tile_at(tile.rows.end));
-      widen_box(call.in.k, tile, k, stride);
-      widen_box(call.in.v, tile, v, stride);
-      for (ForwardPanel& panel : panels) {
-        const Range keys = panel.keys().overlap(tile.rows);
-        const int64_t skipped = (keys.begin - first) * stride;
-        if (!keys.empty()) panel.extend(keys, k + skipped, v + skipped, scores);
-      }
-    }
-    for (ForwardPanel& panel : panels) panel.finish(call, rows);
-  });
-}
-
 // Rows of keys, values and their gradients, each [keys, padded d].
 struct KeyRows {
   float *k, *v, *dk, *dv;
@@ -239,10 +206,46 @@ struct alignas(64) Progress {
   std::atomic<int64_t> key;
 };
 
+}  // namespace
+
+void attention(Workers& workers, const Attention& call) {
+  const PanelTasks tasks(call.in);
+  const int64_t d = call.in.head_dim, stride = padded(d);
+  const int64_t floats = (2 * kTileKeys + kTileCols) * stride + kTileKeys * kTileCols +
+                         tasks.most_panels() * ForwardPanel::floats(d);
+  workers.run(tasks.count(), floats, [&](int64_t index, float* scratch) {
+    const PanelTask task = tasks[index];
+    Prefetcher prefetcher;
+    float* k = carve(scratch, kTileKeys * stride);
+    float* v = carve(scratch, kTileKeys * stride);
+    float* scores = carve(scratch, kTileKeys * kTileCols);
+    float* rows = carve(scratch, kTileCols * stride);
+    std::array<ForwardPanel, kMostPanels> storage;
+    const std::span panels(storage.data(), task.panels.size());
+    for (int64_t i = 0; i < task.panels.size(); ++i) {
+      panels[i].start(call, task.place(i), prefetcher, carve(scratch, ForwardPanel::floats(d)), rows);
+    }
+    for (int64_t first = task.keys.begin; first < task.keys.end; first += kTileKeys) {
+      const Box tile = task.tile_at(first);
+      prefetcher = {};
+      for (const Tensor* next : {&call.in.v, &call.in.k}) prefetcher.add(*next, task.tile_at(tile.rows.end));
+      widen_box(call.in.k, tile, k, stride);
+      widen_box(call.in.v, tile, v, stride);
+      for (ForwardPanel& panel : panels) {
+        const Range keys = panel.keys().overlap(tile.rows);
+        const int64_t skipped = (keys.begin - first) * stride;
+        if (!keys.empty()) panel.extend(keys, k + skipped, v + skipped, scores);
+      }
+    }
+    for (ForwardPanel& panel : panels) panel.finish(call, rows);
+  });
+}
+
+// dk and dv are fp32, and are added to.
 // A task owns its rows of dq, but shares those of dk and dv. To fix the order of the additions, it adds to a
 // tile of keys only after the previous task of its head has. Both walk the keys at the same pace, and the
 // previous one starts earlier and no further back, so there is seldom a wait.
-void add_attention_gradients(Workers& workers, const AttentionBackward& call) {
+void attention_backward(Workers& workers, const AttentionBackward& call) {
   const PanelTasks tasks(call.in);
   auto* progress = workers.partials<Progress>(tasks.count());
   for (int64_t i = 0; i < tasks.count(); ++i) std::construct_at(progress + i)->key = tasks[i].keys.begin;
@@ -284,18 +287,5 @@ void add_attention_gradients(Workers& workers, const AttentionBackward& call) {
   });
 }
 
-}  // namespace
-
-void install_attention(Kernels& kernels) {
-  kernels.attention = attention;
-  kernels.attention_backward = add_attention_gradients;
-}
-
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace weft::cpu {
-WEFT_EXPORT_KERNELS(install_attention)
-}  // namespace weft::cpu
-#endif

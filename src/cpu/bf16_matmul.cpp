@@ -215,11 +215,12 @@ void run_paired_task(const Bf16Unit& unit, const GemmTask& task, const GemmTask&
   unit.release();
 }
 
-void bf16_gemms(Workers& workers, const Bf16Unit& unit, const std::span<const Matmul>& calls) {
+}  // namespace
+
+void bf16_gemms(Workers& workers, const Bf16Unit& unit, std::span<const Matmul> calls) {
   const int64_t threads = workers.threads();
   const int64_t block_cols = block_cols_for(unit.block_pairs * int64_t{sizeof(Pair)});
-  std::vector<GemmTask> tasks;
-  cut_gemms(calls, {unit.tile_rows, unit.tile_cols, block_cols}, threads, tasks);
+  const auto tasks = cut_gemms(calls, {unit.tile_rows, unit.tile_cols, block_cols}, threads);
   int64_t scratch_floats = 0;
   for (const GemmTask& task : tasks)
     scratch_floats = std::max(scratch_floats, PairedBox::scratch_floats(unit, task));
@@ -229,15 +230,5 @@ void bf16_gemms(Workers& workers, const Bf16Unit& unit, const std::span<const Ma
   });
 }
 
-}  // namespace
-
-void install_bf16_matmul(Kernels& kernels) { kernels.bf16_gemms = bf16_gemms; }
-
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace weft::cpu {
-WEFT_EXPORT_KERNELS(install_bf16_matmul)
-}  // namespace weft::cpu
-#endif

@@ -8,11 +8,17 @@
 #define HWY_TARGET_INCLUDE "cpu/elementwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/bias_dropout_add-inl.hpp"
+#include "cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
+
+void add_row(Row from, Row to, int64_t count) {
+  for_lanes(count, [&](Lanes at) WEFT_INLINE { to.add(at, from[at]); });
+}
+
+}  // namespace
 
 void zero(Workers& workers, const Tensor& x) {
   workers.for_pieces(x.rows, x.cols, [&](int64_t row, Range cols) {
@@ -85,10 +91,6 @@ void rope(Workers& workers, const Rope& call) {
   });
 }
 
-void add_row(Row from, Row to, int64_t count) {
-  for_lanes(count, [&](Lanes at) WEFT_INLINE { to.add(at, from[at]); });
-}
-
 void lookup(Workers& workers, const Lookup& call) {
   const int64_t width = call.y.cols;
   workers.for_rows(call.y.rows, width, [&](int64_t token) {
@@ -117,24 +119,5 @@ void lookup_backward(Workers& workers, const LookupBackward& call) {
   });
 }
 
-}  // namespace
-
-void install_elementwise(Kernels& kernels) {
-  kernels.zero = zero;
-  kernels.copy = copy;
-  kernels.bias_dropout_add = bias_dropout_add;
-  kernels.activate = activate;
-  kernels.activate_backward = activate_backward;
-  kernels.rope = rope;
-  kernels.lookup = lookup;
-  kernels.lookup_backward = lookup_backward;
-}
-
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace weft::cpu {
-WEFT_EXPORT_KERNELS(install_elementwise)
-}  // namespace weft::cpu
-#endif

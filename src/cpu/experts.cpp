@@ -56,6 +56,29 @@ float sum_of_chosen(const float* probabilities, const int32_t* chosen, int64_t k
   return sum;
 }
 
+// Adds what comes through a token's weights to the gradient of its probabilities. Weights w = p / s, with s
+// the sum of the chosen p, pass on (dw − Σ w·dw) / s.
+void add_weight_gradients(const RouteBackward& call, int64_t token, float* gradient) {
+  const int64_t k = call.experts.cols;
+  const auto* chosen = row_of<int32_t>(call.experts, token);
+  const auto* probabilities = row_of<float>(call.probabilities, token);
+  const auto* dweights = row_of<float>(call.dweights, token);
+  float divisor = 1, mean = 0;
+  if (call.normalizes) {
+    divisor = sum_of_chosen(probabilities, chosen, k);
+    for (int64_t j = 0; j < k; ++j) mean += probabilities[chosen[j]] / divisor * dweights[j];
+  }
+  for (int64_t j = 0; j < k; ++j) gradient[chosen[j]] += (dweights[j] - mean) / divisor;
+}
+
+// The last one that starts at or before the token; any others that start there are empty.
+int64_t sequence_of(const Tensor& bounds, int64_t token) {
+  const auto* starts = bounds.as<int32_t>();
+  return std::upper_bound(starts, starts + bounds.rows, token) - starts - 1;
+}
+
+}  // namespace
+
 void route(Workers& workers, const Route& call) {
   const int64_t experts = call.logits.cols, k = call.experts.cols;
   WEFT_ASSERT(k <= experts && experts <= kMostExperts);
@@ -89,27 +112,6 @@ void route_sums(Workers& workers, const RouteSums& call) {
     std::transform(sums, sums + 2 * experts, row_of<float>(call.sums, sequence),
                    [](double sum) { return static_cast<float>(sum); });
   });
-}
-
-// Adds what comes through a token's weights to the gradient of its probabilities. Weights w = p / s, with s
-// the sum of the chosen p, pass on (dw − Σ w·dw) / s.
-void add_weight_gradients(const RouteBackward& call, int64_t token, float* gradient) {
-  const int64_t k = call.experts.cols;
-  const auto* chosen = row_of<int32_t>(call.experts, token);
-  const auto* probabilities = row_of<float>(call.probabilities, token);
-  const auto* dweights = row_of<float>(call.dweights, token);
-  float divisor = 1, mean = 0;
-  if (call.normalizes) {
-    divisor = sum_of_chosen(probabilities, chosen, k);
-    for (int64_t j = 0; j < k; ++j) mean += probabilities[chosen[j]] / divisor * dweights[j];
-  }
-  for (int64_t j = 0; j < k; ++j) gradient[chosen[j]] += (dweights[j] - mean) / divisor;
-}
-
-// The last one that starts at or before the token; any others that start there are empty.
-int64_t sequence_of(const Tensor& bounds, int64_t token) {
-  const auto* starts = bounds.as<int32_t>();
-  return std::upper_bound(starts, starts + bounds.rows, token) - starts - 1;
 }
 
 // With g the gradient of the probabilities p: dlogits = p·(g − Σ p·g).
@@ -176,21 +178,5 @@ void unpermute_backward(Workers& workers, const UnpermuteBackward& call) {
   });
 }
 
-}  // namespace
-
-void install_experts(Kernels& kernels) {
-  kernels.route = route;
-  kernels.route_sums = route_sums;
-  kernels.route_backward = route_backward;
-  kernels.unpermute = unpermute;
-  kernels.unpermute_backward = unpermute_backward;
-}
-
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace weft::cpu {
-WEFT_EXPORT_KERNELS(install_experts)
-}  // namespace weft::cpu
-#endif

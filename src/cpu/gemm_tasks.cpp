@@ -88,8 +88,7 @@ int64_t block_cols_for(int64_t column_bytes) {
 
 // Cutting a GEMM packs its operands more than once, so one is cut only as far as keeps the threads level.
 // The costliest go first, which leaves small ones to fill the gaps at the end.
-void cut_gemms(std::span<const Matmul> calls, const Tiling& tiling, int64_t threads,
-               std::vector<GemmTask>& tasks) {
+std::vector<GemmTask> cut_gemms(std::span<const Matmul> calls, const Tiling& tiling, int64_t threads) {
   std::vector<const Matmul*> order;
   int64_t remaining = 0;
   for (const Matmul& call : calls) {
@@ -98,12 +97,13 @@ void cut_gemms(std::span<const Matmul> calls, const Tiling& tiling, int64_t thre
   }
   std::ranges::sort(order, std::greater(), [](const Matmul* call) { return cost_of(*call); });
 
-  tasks.clear();
+  std::vector<GemmTask> tasks;
   for (const Matmul* call : order) {
     // Aims at tasks of half a thread's share of what remains.
     cut_gemm(*call, tiling, std::min(threads, ceil_div(2 * threads * cost_of(*call), remaining)), tasks);
     remaining -= cost_of(*call);
   }
+  return tasks;
 }
 
 }  // namespace weft::cpu

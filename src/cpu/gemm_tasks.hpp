@@ -42,8 +42,7 @@ struct DepthBlocks {
   BoxOfB b_after(const GemmTask& task, int64_t block, const GemmTask& next) const;
 };
 
-// Overwrites `tasks`, in the order in which they should start.
-void cut_gemms(std::span<const Matmul> calls, const Tiling& tiling, int64_t threads,
-               std::vector<GemmTask>& tasks);
+// In the order in which they should start.
+std::vector<GemmTask> cut_gemms(std::span<const Matmul> calls, const Tiling& tiling, int64_t threads);
 
 }  // namespace weft::cpu

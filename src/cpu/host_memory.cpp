@@ -51,8 +51,7 @@ std::span<std::byte> unclaimed_addresses(int64_t bytes) {
   const intptr_t middle =
       (reinterpret_cast<intptr_t>(sbrk(0)) + reinterpret_cast<intptr_t>(probe.data())) / 2;
   const intptr_t start = round_up(middle, kHugePage) + taken_bytes.fetch_add(2 * bytes);
-  return {reinterpret_cast<std::byte*>(start),
-          static_cast<size_t>(bytes)};  // NOLINT(performance-no-int-to-ptr)
+  return {reinterpret_cast<std::byte*>(start), static_cast<size_t>(bytes)};
 }
 
 }  // namespace

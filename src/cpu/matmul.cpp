@@ -20,8 +20,8 @@ namespace {
 
 constexpr int64_t kBlockDepth = 384;
 constexpr DepthBlocks kDepthBlocks{kBlockDepth, 16};
-constexpr int64_t kBandRows =
-    8 * kTileRows;  // Rows of a that are packed at once; whole cache lines if transposed.
+// Rows of a that are packed at once; whole cache lines if transposed.
+constexpr int64_t kBandRows = 8 * kTileRows;
 constexpr int64_t kStagedRows = 8 * kBandRows;
 
 // Its sums are needed only after the multiplications.
@@ -223,19 +223,6 @@ void run_task(const GemmTask& task, const GemmTask& next, float* scratch) {
   }
 }
 
-void gemms(Workers& workers, const std::span<const Matmul>& calls) {
-  const int64_t threads = workers.threads();
-  std::vector<GemmTask> tasks;
-  cut_gemms(calls, {kTileRows, kTileCols, block_cols_for(kBlockDepth * sizeof(float))}, threads, tasks);
-  int64_t scratch_floats = 0;
-  for (const auto& [call, box] : tasks)
-    scratch_floats = std::max(scratch_floats, BoxGemm::scratch_floats(*call, box));
-  workers.run(std::ssize(tasks), scratch_floats, [&](int64_t index, float* scratch) {
-    const int64_t next = index + threads;
-    run_task(tasks[index], next < std::ssize(tasks) ? tasks[next] : GemmTask{}, scratch);
-  });
-}
-
 template <int... kShapes>
 constexpr auto tile_shapes(std::integer_sequence<int, kShapes...> /*shapes*/) {
   return std::array{&multiply_registers<kShapes / kTileVectors + 1, kShapes % kTileVectors + 1>...};
@@ -248,13 +235,18 @@ void multiply_tile(const Product& product, int64_t rows, int64_t cols) {
   kShapes[(rows - 1) * kTileVectors + (cols - 1) / kLanes](product);
 }
 
-void install_matmul(Kernels& kernels) { kernels.gemms = gemms; }
+void gemms(Workers& workers, std::span<const Matmul> calls) {
+  const int64_t threads = workers.threads();
+  const auto tasks =
+      cut_gemms(calls, {kTileRows, kTileCols, block_cols_for(kBlockDepth * sizeof(float))}, threads);
+  int64_t scratch_floats = 0;
+  for (const auto& [call, box] : tasks)
+    scratch_floats = std::max(scratch_floats, BoxGemm::scratch_floats(*call, box));
+  workers.run(std::ssize(tasks), scratch_floats, [&](int64_t index, float* scratch) {
+    const int64_t next = index + threads;
+    run_task(tasks[index], next < std::ssize(tasks) ? tasks[next] : GemmTask{}, scratch);
+  });
+}
 
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace weft::cpu {
-WEFT_EXPORT_KERNELS(install_matmul)
-}  // namespace weft::cpu
-#endif

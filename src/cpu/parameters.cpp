@@ -23,22 +23,6 @@ HWY_INLINE Floats top_bits(Words words) {
   return hn::ConvertTo(kF32, hn::BitCast(kI32, hn::ShiftRight<8>(words)));
 }
 
-// As random_normal.
-void fill_normal(Workers& workers, const FillNormal& call) {
-  workers.for_pieces(call.x.rows, call.x.cols, [&](int64_t row, Range cols) {
-    const uint64_t key = subkey(call.key, call.first_row + row);
-    const Row x(call.x, row, cols.begin);
-    for_lanes(cols.size(), [&](Lanes at) WEFT_INLINE {
-      const Words even = hn::ShiftLeft<1>(counting_from(call.first_col + cols.begin + at.first));
-      const Words odd = hn::Add(even, hn::Set(kU32, 1));
-      const Floats radius = hn::Mul(hn::Add(top_bits(random_words(key, even)), splat(1)), splat(0x1p-24F));
-      const Floats angle = hn::Mul(top_bits(random_words(key, odd)), splat(6.2831853F * 0x1p-24F));
-      const Floats length = hn::Sqrt(hn::Mul(splat(-2), hn::Log(kF32, radius)));
-      x.set(at, hn::Mul(splat(call.init_std), hn::Mul(length, hn::Cos(kF32, angle))));
-    });
-  });
-}
-
 // In fp64, where no square of an fp32 value overflows.
 double sum_of_squares(const float* x, int64_t count) {
   constexpr hn::ScalableTag<double> kF64;
@@ -61,6 +45,34 @@ double sum_of_squares(const float* x, int64_t count) {
   return sum;
 }
 
+}  // namespace
+
+// As random_normal.
+void fill_normal(Workers& workers, const FillNormal& call) {
+  workers.for_pieces(call.x.rows, call.x.cols, [&](int64_t row, Range cols) {
+    const uint64_t key = subkey(call.key, call.first_row + row);
+    const Row x(call.x, row, cols.begin);
+    for_lanes(cols.size(), [&](Lanes at) WEFT_INLINE {
+      const Words even = hn::ShiftLeft<1>(counting_from(call.first_col + cols.begin + at.first));
+      const Words odd = hn::Add(even, hn::Set(kU32, 1));
+      const Floats radius = hn::Mul(hn::Add(top_bits(random_words(key, even)), splat(1)), splat(0x1p-24F));
+      const Floats angle = hn::Mul(top_bits(random_words(key, odd)), splat(6.2831853F * 0x1p-24F));
+      const Floats length = hn::Sqrt(hn::Mul(splat(-2), hn::Log(kF32, radius)));
+      x.set(at, hn::Mul(splat(call.init_std), hn::Mul(length, hn::Cos(kF32, angle))));
+    });
+  });
+}
+
+void add_squares(Workers& workers, const SumSquares& call) {
+  const Tensor& x = call.x;
+  const int64_t pieces = ceil_div(x.cols, kTaskElements) * x.rows;
+  auto* sums = workers.partials<double>(pieces);
+  workers.for_pieces(x.rows, x.cols, [&](int64_t /*row*/, Range cols) {
+    sums[cols.begin / kTaskElements] = sum_of_squares(x.as<float>() + cols.begin, cols.size());
+  });
+  *call.total.as<double>() += std::accumulate(sums, sums + pieces, 0.0);
+}
+
 void gradient_factor(Workers& /*workers*/, const GradientFactor& call) {
   const double squares = *call.squares.as<double>();
   const double norm = std::sqrt(squares) / call.loss_scale;
@@ -68,16 +80,6 @@ void gradient_factor(Workers& /*workers*/, const GradientFactor& call) {
   const bool finite = std::isfinite(squares) && std::isfinite(*call.loss.as<double>());
   *call.factor.as<float>() =
       finite ? static_cast<float>(clip / call.loss_scale) : std::numeric_limits<float>::quiet_NaN();
-}
-
-void add_squares(Workers& workers, const SumSquares& call) {
-  const Tensor &x = call.x, &total = call.total;
-  const int64_t pieces = ceil_div(x.cols, kTaskElements) * x.rows;
-  auto* sums = workers.partials<double>(pieces);
-  workers.for_pieces(x.rows, x.cols, [&](int64_t /*row*/, Range cols) {
-    sums[cols.begin / kTaskElements] = sum_of_squares(x.as<float>() + cols.begin, cols.size());
-  });
-  *total.as<double>() += std::accumulate(sums, sums + pieces, 0.0);
 }
 
 void adamw(Workers& workers, const AdamW& call) {
@@ -110,20 +112,5 @@ void adamw(Workers& workers, const AdamW& call) {
   });
 }
 
-}  // namespace
-
-void install_parameters(Kernels& kernels) {
-  kernels.fill_normal = fill_normal;
-  kernels.add_squares = add_squares;
-  kernels.gradient_factor = gradient_factor;
-  kernels.adamw = adamw;
-}
-
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace weft::cpu {
-WEFT_EXPORT_KERNELS(install_parameters)
-}  // namespace weft::cpu
-#endif

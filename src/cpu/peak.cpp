@@ -1,9 +1,11 @@
 #include "cpu/peak.hpp"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <numeric>
 
+#include "cpu/bf16_units.hpp"
 #include "cpu/dispatch.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -67,11 +69,11 @@ double median_rate(double (*spin)(int64_t), double seconds) {
 }  // namespace
 
 Peak measure_peak(int threads, DType dtype, double seconds) {
-  const bool native = dtype == DType::bf16 && !cpu::bf16_units().empty();
-  const cpu::Bf16Unit unit = native ? cpu::bf16_units().front() : cpu::Bf16Unit{.spin = spin_fp32};
+  const bool native = dtype == DType::bf16 && !bf16_units().empty();
+  const Bf16Unit unit = native ? bf16_units().front() : Bf16Unit{.spin = spin_fp32};
   std::vector<double> rates(threads);
   // All at once, since threads may share a core or a limit on power.
-  cpu::Workers(threads).run(threads, 0, [&](int64_t task, float* /*scratch*/) {
+  Workers(threads).run(threads, 0, [&](int64_t task, float* /*scratch*/) {
     unit.acquire();
     rates[task] = median_rate(unit.spin, seconds);
     unit.release();

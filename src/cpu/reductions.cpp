@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "cpu/reductions.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/bias_dropout_add-inl.hpp"
+#include "cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
@@ -64,16 +64,6 @@ class ColumnAccumulator {
 
 HWY_INLINE void add_into(float* sums, Floats values) { store(hn::Add(load(sums), values), sums); }
 
-void add_column_sums(Workers& workers, const ColumnSums& call) {
-  const Tensor& x = call.x;
-  const ColumnAccumulator columns(workers, x, 1, x.cols);
-  columns.gather([&](int64_t row, float* sums) {
-    const Row values(x, row);
-    for_lanes(x.cols, [&](Lanes at) WEFT_INLINE { add_into(sums + at.first, values[at]); });
-  });
-  columns.add_to(0, call.sums);
-}
-
 void norm_run(const Norm& call, int64_t row, int64_t group) {
   const int64_t width = call.weight.cols;
   const int64_t index = row * call.rstd.cols + group;
@@ -96,13 +86,6 @@ void norm_run(const Norm& call, int64_t row, int64_t group) {
   for_lanes(width, [&](Lanes at) WEFT_INLINE {
     const Floats normal = hn::Mul(hn::Sub(x[at], mean), splat(rstd));
     y.set(at, hn::MulAdd(normal, weight[at], bias ? bias[at] : splat(0)));
-  });
-}
-
-void norm(Workers& workers, const Norm& call) {
-  workers.for_rows(call.x.rows, call.x.cols, [&](int64_t row) {
-    if (call.sum.x) bias_dropout_add_row(call.sum, row, {0, call.x.cols});
-    for (int64_t group = 0; group * call.weight.cols < call.x.cols; ++group) norm_run(call, row, group);
   });
 }
 
@@ -130,31 +113,6 @@ void norm_backward_run(const NormBackward& call, int64_t row, int64_t group, flo
     const Floats normal = hn::Mul(hn::Sub(x[at], mean), rstd);
     const Floats inner = hn::NegMulAdd(normal, mean_dot, hn::MulSub(dy[at], weight[at], mean_g));
     dx.set(at, hn::MulAdd(inner, rstd, addend ? addend[at] : splat(0)));
-  });
-}
-
-void norm_backward(Workers& workers, const NormBackward& call) {
-  const ColumnAccumulator columns(workers, call.x, call.dbias ? 2 : 1, call.weight.cols);
-  columns.gather([&](int64_t row, float* sums) {
-    for (int64_t group = 0; group * call.weight.cols < call.x.cols; ++group) {
-      norm_backward_run(call, row, group, sums, call.dbias ? sums + columns.stride() : nullptr);
-    }
-  });
-  columns.add_to(0, call.dweight);
-  if (call.dbias) columns.add_to(1, call.dbias);
-}
-
-void attention_delta(Workers& workers, const AttentionDelta& call) {
-  const int64_t heads = call.delta.cols;
-  if (heads == 0) return;
-  const int64_t head_dim = call.out.cols / heads;
-  workers.for_rows(call.out.rows, call.out.cols, [&](int64_t row) {
-    for (int64_t head = 0; head < heads; ++head) {
-      const Row out(call.out, row, head * head_dim), dout(call.dout, row, head * head_dim);
-      Floats sum = splat(0);
-      for_lanes(head_dim, [&](Lanes at) WEFT_INLINE { sum = hn::MulAdd(out[at], dout[at], sum); });
-      call.delta.as<float>()[row * heads + head] = sum_of(sum);
-    }
   });
 }
 
@@ -217,17 +175,6 @@ RowStats stats_of_shards(const Tensor& shards, int64_t tokens, int64_t row) {
   return stats;
 }
 
-void softmax_stats(Workers& workers, const SoftmaxStats& call) {
-  workers.for_rows(call.logits.rows, call.logits.cols, [&](int64_t row) {
-    const RowStats stats =
-        stats_of_row(call.logits, row, call.targets.as<int32_t>()[row] - call.first_id, nullptr);
-    float* out = call.stats.as<float>() + 3 * row;
-    out[0] = stats.maximum;
-    out[1] = static_cast<float>(stats.sum);
-    out[2] = stats.target;
-  });
-}
-
 // Returns the row's loss. The row comes from memory once; the later passes find it in the cache.
 double cross_entropy_row(const CrossEntropy& call, int64_t row) {
   const int64_t count = call.logits.cols;
@@ -257,6 +204,61 @@ double cross_entropy_row(const CrossEntropy& call, int64_t row) {
   return loss;
 }
 
+}  // namespace
+
+void add_column_sums(Workers& workers, const ColumnSums& call) {
+  const Tensor& x = call.x;
+  const ColumnAccumulator columns(workers, x, 1, x.cols);
+  columns.gather([&](int64_t row, float* sums) {
+    const Row values(x, row);
+    for_lanes(x.cols, [&](Lanes at) WEFT_INLINE { add_into(sums + at.first, values[at]); });
+  });
+  columns.add_to(0, call.sums);
+}
+
+void norm(Workers& workers, const Norm& call) {
+  workers.for_rows(call.x.rows, call.x.cols, [&](int64_t row) {
+    if (call.sum.x) bias_dropout_add_row(call.sum, row, {0, call.x.cols});
+    for (int64_t group = 0; group * call.weight.cols < call.x.cols; ++group) norm_run(call, row, group);
+  });
+}
+
+void norm_backward(Workers& workers, const NormBackward& call) {
+  const ColumnAccumulator columns(workers, call.x, call.dbias ? 2 : 1, call.weight.cols);
+  columns.gather([&](int64_t row, float* sums) {
+    for (int64_t group = 0; group * call.weight.cols < call.x.cols; ++group) {
+      norm_backward_run(call, row, group, sums, call.dbias ? sums + columns.stride() : nullptr);
+    }
+  });
+  columns.add_to(0, call.dweight);
+  if (call.dbias) columns.add_to(1, call.dbias);
+}
+
+void attention_delta(Workers& workers, const AttentionDelta& call) {
+  const int64_t heads = call.delta.cols;
+  if (heads == 0) return;
+  const int64_t head_dim = call.out.cols / heads;
+  workers.for_rows(call.out.rows, call.out.cols, [&](int64_t row) {
+    for (int64_t head = 0; head < heads; ++head) {
+      const Row out(call.out, row, head * head_dim), dout(call.dout, row, head * head_dim);
+      Floats sum = splat(0);
+      for_lanes(head_dim, [&](Lanes at) WEFT_INLINE { sum = hn::MulAdd(out[at], dout[at], sum); });
+      call.delta.as<float>()[row * heads + head] = sum_of(sum);
+    }
+  });
+}
+
+void softmax_stats(Workers& workers, const SoftmaxStats& call) {
+  workers.for_rows(call.logits.rows, call.logits.cols, [&](int64_t row) {
+    const RowStats stats =
+        stats_of_row(call.logits, row, call.targets.as<int32_t>()[row] - call.first_id, nullptr);
+    float* out = call.stats.as<float>() + 3 * row;
+    out[0] = stats.maximum;
+    out[1] = static_cast<float>(stats.sum);
+    out[2] = stats.target;
+  });
+}
+
 void cross_entropy(Workers& workers, const CrossEntropy& call) {
   const int64_t rows = call.logits.rows;
   auto* losses = workers.partials<double>(rows);
@@ -264,22 +266,5 @@ void cross_entropy(Workers& workers, const CrossEntropy& call) {
   *call.loss.as<double>() += std::accumulate(losses, losses + rows, 0.0);
 }
 
-}  // namespace
-
-void install_reductions(Kernels& kernels) {
-  kernels.add_column_sums = add_column_sums;
-  kernels.norm = norm;
-  kernels.norm_backward = norm_backward;
-  kernels.attention_delta = attention_delta;
-  kernels.softmax_stats = softmax_stats;
-  kernels.cross_entropy = cross_entropy;
-}
-
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace weft::cpu {
-WEFT_EXPORT_KERNELS(install_reductions)
-}  // namespace weft::cpu
-#endif
