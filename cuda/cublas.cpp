@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -116,11 +117,15 @@ Matmul part_of_gemm(const Matmul& call, Range m, Range n, Range k) {
           .addend = call.addend ? call.addend.slice({m, n}) : Tensor{}};
 }
 
-}  // namespace
-
-class Cublas::Planner {
+class Cublas {
  public:
-  const Plan& plan(const Queue& queue, const Matmul& call) {
+  void gemm_of_whole_rows(const Queue& queue, const Matmul& call) {
+    const Plan& plan = plan_for(queue, call);
+    plan.choice ? launch(queue, plan, call) : sm80::gemm(queue, call);
+  }
+
+ private:
+  const Plan& plan_for(const Queue& queue, const Matmul& call) {
     const Problem problem{.a = Matrix(call.a),
                           .b = Matrix(call.b),
                           .addend = Matrix(addend_or_c(call)),
@@ -155,7 +160,6 @@ class Cublas::Planner {
             "a GEMM");
   }
 
- private:
   template <class Value>
   void set(const Owned<cublasLtMatmulDesc_t>& operation, cublasLtMatmulDescAttributes_t attribute,
            Value value) const {
@@ -212,25 +216,13 @@ class Cublas::Planner {
   std::map<Problem, Plan> plans_;
 };
 
-Cublas::Cublas() : planner_(std::make_unique<Planner>()) {}
-Cublas::~Cublas() = default;
-
-bool Cublas::supports(const Matmul& call) {
-  const auto [m, n, k] = aligned_sizes(call);
-  const auto is_aligned = [](const Tensor& x) { return x.has_aligned_rows(); };
-  // The library's bias has the type of c.
-  return m > 0 && n > 0 && k > 0 && (!call.bias || call.c.dtype == call.a.dtype) && is_aligned(call.a) &&
-         is_aligned(call.b) && is_aligned(call.c) && is_aligned(call.addend) &&
-         reinterpret_cast<uintptr_t>(call.bias.data) % kAlignment == 0;
-}
-
-void Cublas::gemm(const Queue& queue, const Matmul& call) {
+void cublas_gemm(Cublas& cublas, const Queue& queue, const Matmul& call) {
   const auto [m, n, k] = aligned_sizes(call);
   const Range all_k{0, call.depth()};
   sm80::gemm(queue, part_of_gemm(call, {m, call.c.rows}, {0, call.c.cols}, all_k));
   sm80::gemm(queue, part_of_gemm(call, {0, m}, {n, call.c.cols}, all_k));
   Matmul main = part_of_gemm(call, {0, m}, {0, n}, {0, k});
-  if (k == call.depth()) return gemm_of_whole_rows(queue, main);
+  if (k == call.depth()) return cublas.gemm_of_whole_rows(queue, main);
 
   // The two parts of the sum meet in fp32, so that it is rounded once.
   const Tensor c = main.c;
@@ -243,13 +235,26 @@ void Cublas::gemm(const Queue& queue, const Matmul& call) {
   tail.c = main.c = main.addend = sum;
   main.bias = {};
   sm80::gemm(queue, tail);
-  gemm_of_whole_rows(queue, main);
+  cublas.gemm_of_whole_rows(queue, main);
   if (c.dtype != DType::fp32) queue.device.copy(sum, c);
 }
 
-void Cublas::gemm_of_whole_rows(const Queue& queue, const Matmul& call) {
-  const Plan& plan = planner_->plan(queue, call);
-  plan.choice ? planner_->launch(queue, plan, call) : sm80::gemm(queue, call);
+}  // namespace
+
+bool cublas_supports(const Matmul& call) {
+  const auto [m, n, k] = aligned_sizes(call);
+  const auto is_aligned = [](const Tensor& x) { return x.has_aligned_rows(); };
+  // The library's bias has the type of c.
+  return m > 0 && n > 0 && k > 0 && (!call.bias || call.c.dtype == call.a.dtype) && is_aligned(call.a) &&
+         is_aligned(call.b) && is_aligned(call.c) && is_aligned(call.addend) &&
+         reinterpret_cast<uintptr_t>(call.bias.data) % kAlignment == 0;
+}
+
+std::function<void(const Queue&, const Matmul&)> make_cublas_gemm() {
+  return [cublas = std::shared_ptr<Cublas>()](const Queue& queue, const Matmul& call) mutable {
+    if (!cublas) cublas = std::make_shared<Cublas>();
+    cublas_gemm(*cublas, queue, call);
+  };
 }
 
 }  // namespace weft::cuda

@@ -5,7 +5,7 @@
 #include "base/strings.hpp"
 #include "cuda/kernels/common/launchers.hpp"
 #include "cuda/memory.hpp"
-#include "cuda/nccl_group.hpp"
+#include "cuda/nccl_calls.hpp"
 #include "cuda/ops.hpp"
 
 namespace weft {
@@ -15,8 +15,8 @@ using cuda::check;
 
 constexpr int kOldestArchitecture = 80;
 constexpr int64_t kCounters = 3;
-constexpr int64_t kWarmUpBytes = int64_t{32}
-                                 << 20;  // A bucket. The simulator has one algorithm for all sizes.
+// A bucket. The simulator has one algorithm for all sizes.
+constexpr int64_t kWarmUpBytes = int64_t{32} << 20;
 
 GpuInfo read_info(int index) {
   cudaDeviceProp properties{};
@@ -43,11 +43,7 @@ class StreamEvent final : public Event {
  public:
   explicit StreamEvent(cudaStream_t stream) : event_(cuda::record_event(stream, cudaEventDefault)) {}
   double seconds_after(const Event& earlier) const override {
-    float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, static_cast<const StreamEvent&>(earlier).event_.get(),
-                               event_.get()),
-          "cudaEventElapsedTime");
-    return milliseconds / 1e3;
+    return cuda::seconds_between(static_cast<const StreamEvent&>(earlier).event_, event_);
   }
 
  private:
@@ -99,7 +95,7 @@ class CudaDevice final : public Gpu {
     calls_.settle();
   }
   void synchronize() override {
-    wait_on_host(cuda::record_event(stream_.get()));
+    cuda::wait_on_host(cuda::record_event(stream_.get()));
     calls_.settle();
   }
   std::unique_ptr<Event> record_event() override { return std::make_unique<StreamEvent>(stream_.get()); }
@@ -115,16 +111,11 @@ class CudaDevice final : public Gpu {
 #undef WEFT_DEFINE
 
  private:
-  static void wait_on_host(const cuda::Event& event) {
-    const Waiting waiting(cuda::kOwnGpu, nullptr);
-    check(cudaEventSynchronize(event.get()), "a kernel");
-  }
-
   GpuInfo info_;
   cuda::Stream stream_ = cuda::make_stream(false);
   cuda::Queue queue_{*this, stream_.get(), info_.multiprocessors, info_.architecture, info_.shared_bytes};
   cuda::NcclCalls calls_{info_.index, stream_.get()};
-  cuda::Uploader uploader_{stream_.get(), wait_on_host};
+  cuda::Uploader uploader_{stream_.get()};
   std::shared_ptr<void> counters_ = cuda::allocate_apart(kCounters * sizeof(unsigned));
   cuda::Ops ops_;
 };

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "base/activity.hpp"
 #include "cuda/queue.hpp"
 
 namespace weft::cuda {
@@ -32,6 +33,19 @@ inline Event record_event(cudaStream_t stream, unsigned flags = cudaEventDisable
 
 inline void wait_for(cudaStream_t stream, const Event& event) {
   check(cudaStreamWaitEvent(stream, event.get(), 0), "cudaStreamWaitEvent");
+}
+
+constexpr const char* kOwnGpu = "a wait for its own GPU";
+
+inline void wait_on_host(const Event& event) {
+  const Waiting waiting(kOwnGpu, nullptr);
+  check(cudaEventSynchronize(event.get()), "a kernel");
+}
+
+inline double seconds_between(const Event& earlier, const Event& later) {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, earlier.get(), later.get()), "cudaEventElapsedTime");
+  return milliseconds / 1e3;
 }
 
 }  // namespace weft::cuda

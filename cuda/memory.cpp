@@ -79,15 +79,15 @@ void zero_bytes(cudaStream_t stream, const Tensor& x) {
         "cudaMemsetAsync");
 }
 
-Uploader::Uploader(cudaStream_t stream, std::function<void(const Event&)> wait)
-    : stream_(stream), wait_(std::move(wait)), pinned_(allocate_pinned(2 * kHalfBytes), cudaFreeHost) {}
+Uploader::Uploader(cudaStream_t stream)
+    : stream_(stream), pinned_(allocate_pinned(2 * kHalfBytes), cudaFreeHost) {}
 
 std::byte* Uploader::reserve(int64_t bytes) {
   if (used_ + bytes > kHalfBytes) {
     drained_.at(half_) = record_event(stream_);
     half_ = 1 - half_;
     used_ = 0;
-    if (drained_.at(half_)) wait_(*drained_.at(half_));
+    if (drained_.at(half_)) wait_on_host(*drained_.at(half_));
   }
   std::byte* place = static_cast<std::byte*>(pinned_.get()) + half_ * kHalfBytes + used_;
   used_ += round_up(bytes, 256);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <memory>
 #include <optional>
 
@@ -21,7 +20,7 @@ void zero_bytes(cudaStream_t stream, const Tensor& x);
 // Uploads through pinned memory. A copy from ordinary memory may make the host wait for the stream.
 class Uploader {
  public:
-  Uploader(cudaStream_t stream, std::function<void(const Event&)> wait);
+  explicit Uploader(cudaStream_t stream);
 
   void upload(const std::byte* host, const Tensor& to);
 
@@ -29,7 +28,6 @@ class Uploader {
   std::byte* reserve(int64_t bytes);
 
   cudaStream_t stream_;
-  std::function<void(const Event&)> wait_;
   // Two halves: one is filled while the copies from the other drain.
   std::unique_ptr<void, decltype(&cudaFreeHost)> pinned_;
   std::array<std::optional<Event>, 2> drained_;

@@ -56,11 +56,7 @@ void NcclCalls::settle() {
     calls_.erase(awaited.begin(), awaited.end());
   }
   for (const std::shared_ptr<Call>& call : over) {
-    const std::optional<Event>&stalled = call->stalled, &resumed = call->resumed;
-    if (!stalled || !resumed) continue;
-    float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, stalled->get(), resumed->get()), "cudaEventElapsedTime");
-    record_wait(milliseconds / 1e3);
+    if (call->stalled && call->resumed) record_wait(seconds_between(*call->stalled, *call->resumed));
   }
 }
 

@@ -15,8 +15,6 @@
 
 namespace weft::cuda {
 
-constexpr const char* kOwnGpu = "a wait for its own GPU";
-
 class NcclCalls final : public DeviceProbe {
  public:
   struct Call {
@@ -51,5 +49,10 @@ class NcclCalls final : public DeviceProbe {
   std::vector<std::shared_ptr<Call>> calls_;
   std::shared_ptr<Call> last_holdup_;
 };
+
+// A group with its own communicator and stream, whose collectives are connected by calls of up to
+// `warm_up_bytes`. Collective over `members`, a group in host memory with the same ranks.
+std::unique_ptr<Group> make_nccl_group(Group& members, const GroupUse& use, NcclCalls& calls,
+                                       int64_t warm_up_bytes);
 
 }  // namespace weft::cuda

@@ -1,5 +1,4 @@
-#include "cuda/nccl_group.hpp"
-
+// The Group between GPUs.
 #include <nccl.h>
 
 #include <array>
@@ -8,6 +7,7 @@
 #include "base/error.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/memory.hpp"
+#include "cuda/nccl_calls.hpp"
 #include "cuda/shared_library.hpp"
 
 namespace weft {

@@ -42,8 +42,6 @@ Ops::Ops(const GpuOptions& options, int architecture) {
 #undef WEFT_ADD
 }
 
-Ops::~Ops() = default;
-
 void Ops::add_gemms(Gemm choice, bool on_hopper) {
   if (on_hopper && choice != Gemm::cublas) {
     matmul.add(kOnHopper, sm90::gemm);
@@ -62,12 +60,7 @@ void Ops::add_gemms(Gemm choice, bool on_hopper) {
                      queue.device.run_activation_of(call.all);
                    });
 
-  if (choice != Gemm::weft) {
-    matmul.add(Cublas::supports, [this](const Queue& queue, const Matmul& call) {
-      if (!cublas_) cublas_ = std::make_unique<Cublas>();
-      cublas_->gemm(queue, call);
-    });
-  }
+  if (choice != Gemm::weft) matmul.add(cublas_supports, make_cublas_gemm());
 
   // One launch for all experts beats the library's one for each, so only a request for it gets that.
   matmul_group.add([choice](const GroupedMatmul& /*call*/) { return choice == Gemm::cublas; },

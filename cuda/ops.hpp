@@ -3,7 +3,7 @@
 #pragma once
 
 #include <functional>
-#include <memory>
+#include <utility>
 #include <vector>
 
 #include "base/error.hpp"
@@ -12,29 +12,23 @@
 
 namespace weft::cuda {
 
-class Cublas;
-
 template <class Call>
 class Implementations {
  public:
   using Supports = std::function<bool(const Call&)>;
   using Run = std::function<void(const Queue&, const Call&)>;
 
-  void add(Supports supports, Run run) { implementations_.push_back({std::move(supports), std::move(run)}); }
+  void add(Supports supports, Run run) { implementations_.emplace_back(std::move(supports), std::move(run)); }
 
   void operator()(const Queue& queue, const Call& call) const {
-    const auto chosen = std::ranges::find_if(
-        implementations_, [&](const Implementation& candidate) { return candidate.supports(call); });
+    const auto chosen =
+        std::ranges::find_if(implementations_, [&](const auto& each) { return each.first(call); });
     WEFT_ASSERT(chosen != implementations_.end());
-    chosen->run(queue, call);
+    chosen->second(queue, call);
   }
 
  private:
-  struct Implementation {
-    Supports supports;
-    Run run;
-  };
-  std::vector<Implementation> implementations_;
+  std::vector<std::pair<Supports, Run>> implementations_;
 };
 
 class Ops {
@@ -42,7 +36,6 @@ class Ops {
   Ops(const GpuOptions& options, int architecture);
   Ops(const Ops&) = delete;
   Ops& operator=(const Ops&) = delete;
-  ~Ops();
 
 #define WEFT_DECLARE(Op, name) Implementations<Op> name;
   WEFT_OPS(WEFT_DECLARE)
@@ -50,8 +43,6 @@ class Ops {
 
  private:
   void add_gemms(Gemm choice, bool on_hopper);
-
-  std::unique_ptr<Cublas> cublas_;  // Loaded by the first GEMM that needs it.
 };
 
 }  // namespace weft::cuda

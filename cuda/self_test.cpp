@@ -111,16 +111,16 @@ SelfTestCase attention_case(DType dtype, int head_dim, bool backward) {
                              .group = 2,
                              .scale = 1 / std::sqrt(static_cast<float>(head_dim))};
     const Tensor out = device.allocate_like(in.q), lse = device.allocate(DType::fp32, kTokens, 2);
-    device.attention({in, out, lse});
+    device.attention({.in = in, .out = out, .lse = lse});
     if (!backward) return {out, lse};
-    const AttentionBackward call{in,
-                                 random_matrix(device, dtype, kTokens, in.q.cols, 4),
-                                 lse,
-                                 device.allocate_like(lse),
-                                 device.allocate_like(in.q),
-                                 device.allocate_like(in.k),
-                                 device.allocate_like(in.v)};
-    device.attention_delta({out, call.dout, call.delta});
+    const AttentionBackward call{.in = in,
+                                 .dout = random_matrix(device, dtype, kTokens, in.q.cols, 4),
+                                 .lse = lse,
+                                 .delta = device.allocate_like(lse),
+                                 .dq = device.allocate_like(in.q),
+                                 .dk = device.allocate_like(in.k),
+                                 .dv = device.allocate_like(in.v)};
+    device.attention_delta({.out = out, .dout = call.dout, .delta = call.delta});
     device.attention_backward(call);
     return {call.dq, call.dk, call.dv};
   };

@@ -2,23 +2,31 @@
 // should neither pay for nor need to have installed.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <string>
+
+#include "base/error.hpp"
 
 namespace weft::cuda {
 
 class SharedLibrary {
  public:
   // Refuses if the loader cannot find it. It stays loaded until the process ends.
-  explicit SharedLibrary(std::string soname);
+  explicit SharedLibrary(std::string soname)
+      : soname_(std::move(soname)), handle_(dlopen(soname_.c_str(), RTLD_NOW)) {
+    if (handle_ == nullptr)
+      refuse("{} is needed, but: {}. Add its folder to LD_LIBRARY_PATH", soname_, dlerror());
+  }
 
   template <class Function>
   Function* find(const char* name) const {
-    return reinterpret_cast<Function*>(address_of(name));
+    void* address = dlsym(handle_, name);
+    if (address == nullptr) refuse("{} lacks {}; a newer release of it is needed", soname_, name);
+    return reinterpret_cast<Function*>(address);
   }
 
  private:
-  void* address_of(const char* name) const;
-
   std::string soname_;
   void* handle_;
 };
