@@ -25,29 +25,37 @@ Range documents(int64_t query) {
   return {begin, query + 1};
 }
 
+struct Heads {
+  int q = 1;
+  int kv = 1;
+  int group = 1;
+  int offset = 0;
+};
+
+struct Scores {
+  float dropout = 0;
+  double query_spread = 3;  // They then have a deviation of about 1.
+  double shift = 0;
+};
+
 struct Scene {
   const char* name = "";
   int64_t queries = 0;
   int64_t keys = 0;
   int head_dim = 0;
   Mask mask = causal;
-  int heads = 1;
-  int kv_heads = 1;
-  int group = 1;
-  int head_offset = 0;
-  float dropout_rate = 0;
-  double query_spread = 3;  // Scores then have a deviation of about 1.
-  double score_shift = 0;
+  Heads heads;
+  Scores scores;
 };
 
 constexpr std::array<Scene, 32> kScenes{{
     {"no queries", 0, 5, 64},
     {"no keys", 5, 0, 64},
-    {.name = "no query heads", .queries = 5, .keys = 5, .head_dim = 8, .heads = 0},
+    {"no query heads", 5, 5, 8, causal, {.q = 0}},
     {"no visible keys", 5, 7, 64, nothing},
     {"one token", 1, 1, 64},
     {"causal", 261, 261, 8},
-    {.name = "causal", .queries = 67, .keys = 67, .head_dim = 20, .heads = 3, .kv_heads = 3},
+    {"causal", 67, 67, 20, causal, {.q = 3, .kv = 3}},
     {"causal", 128, 128, 64},
     {"causal", 70, 70, 80},
     {"causal", 131, 131, 128},
@@ -59,61 +67,20 @@ constexpr std::array<Scene, 32> kScenes{{
     {"documents", 200, 200, 64, documents},
     {"window", 270, 270, 32, sliding_window},
     {"window", 400, 400, 64, sliding_window},
-    {.name = "window",
-     .queries = 270,
-     .keys = 270,
-     .head_dim = 128,
-     .mask = sliding_window,
-     .heads = 2,
-     .group = 2},
+    {"window", 270, 270, 128, sliding_window, {.q = 2, .group = 2}},
     {"three tiles of keys for each query", 70, 300, 128, everything},
     {"queries without keys", 200, 40, 128, passing_window},
     {"keys without queries", 40, 280, 64, two_islands},
-    {.name = "grouped", .queries = 67, .keys = 67, .head_dim = 64, .heads = 4, .kv_heads = 2, .group = 2},
-    {.name = "groups cut at both ends",
-     .queries = 35,
-     .keys = 35,
-     .head_dim = 20,
-     .heads = 5,
-     .kv_heads = 3,
-     .group = 3,
-     .head_offset = 2},
-    {.name = "unread key heads",
-     .queries = 35,
-     .keys = 35,
-     .head_dim = 128,
-     .heads = 2,
-     .kv_heads = 4,
-     .group = 2,
-     .head_offset = 3},
-    {.name = "dropout",
-     .queries = 135,
-     .keys = 135,
-     .head_dim = 64,
-     .mask = documents,
-     .heads = 2,
-     .group = 2,
-     .dropout_rate = 0.3F},
-    {.name = "dropout",
-     .queries = 35,
-     .keys = 135,
-     .head_dim = 20,
-     .mask = after_a_prefix,
-     .heads = 2,
-     .kv_heads = 2,
-     .group = 2,
-     .head_offset = 1,
-     .dropout_rate = 0.1F},
-    {.name = "dropout", .queries = 40, .keys = 40, .head_dim = 128, .dropout_rate = 0.5F},
-    {.name = "dropout", .queries = 20, .keys = 70, .head_dim = 200, .mask = everything, .dropout_rate = 0.2F},
-    {.name = "odd heads", .queries = 19, .keys = 19, .head_dim = 13, .heads = 2, .kv_heads = 2},
-    {.name = "huge scores",
-     .queries = 70,
-     .keys = 170,
-     .head_dim = 64,
-     .mask = after_a_prefix,
-     .query_spread = 300},
-    {.name = "all scores far below zero", .queries = 70, .keys = 70, .head_dim = 64, .score_shift = -200},
+    {"grouped", 67, 67, 64, causal, {.q = 4, .kv = 2, .group = 2}},
+    {"groups cut at both ends", 35, 35, 20, causal, {.q = 5, .kv = 3, .group = 3, .offset = 2}},
+    {"unread key heads", 35, 35, 128, causal, {.q = 2, .kv = 4, .group = 2, .offset = 3}},
+    {"dropout", 135, 135, 64, documents, {.q = 2, .group = 2}, {.dropout = 0.3F}},
+    {"dropout", 35, 135, 20, after_a_prefix, {.q = 2, .kv = 2, .group = 2, .offset = 1}, {.dropout = 0.1F}},
+    {"dropout", 40, 40, 128, causal, {}, {.dropout = 0.5F}},
+    {"dropout", 20, 70, 200, everything, {}, {.dropout = 0.2F}},
+    {"odd heads", 19, 19, 13, causal, {.q = 2, .kv = 2}},
+    {"huge scores", 70, 170, 64, after_a_prefix, {}, {.query_spread = 300}},
+    {"all scores far below zero", 70, 70, 64, causal, {}, {.shift = -200}},
 }};
 
 // A scene's inputs on the device, and the formulas that both passes share.
@@ -124,17 +91,17 @@ struct Inputs {
     // A shift comes from a first feature that all queries and all keys have in common.
     const auto with_first_feature = [&](const Fill& rest, double first) {
       return [&, rest, first](int64_t row, int64_t col) {
-        return scene.score_shift != 0 && col % d == 0 ? first : rest(row, col);
+        return scene.scores.shift != 0 && col % d == 0 ? first : rest(row, col);
       };
     };
-    q = trial.matrix(trial.type(), scene.queries, scene.heads * d,
-                     with_first_feature(trial.noise(scene.query_spread), scene.score_shift / scale));
-    k = trial.matrix(trial.type(), scene.keys, scene.kv_heads * d, with_first_feature(trial.noise(), 1));
+    q = trial.matrix(trial.type(), scene.queries, scene.heads.q * d,
+                     with_first_feature(trial.noise(scene.scores.query_spread), scene.scores.shift / scale));
+    k = trial.matrix(trial.type(), scene.keys, scene.heads.kv * d, with_first_feature(trial.noise(), 1));
     v = trial.input(k.rows, k.cols);
     visible = trial.dense(DType::i32, q.rows, 2, [&](int64_t query, int64_t col) {
       return std::clamp<int64_t>(col == 0 ? scene.mask(query).begin : scene.mask(query).end, 0, k.rows);
     });
-    if (scene.dropout_rate > 0) {
+    if (scene.scores.dropout > 0) {
       query_places = trial.places(q.rows, 111);
       key_places = trial.places(k.rows, 13);
     }
@@ -143,10 +110,10 @@ struct Inputs {
             .v = v,
             .visible = visible,
             .head_dim = scene.head_dim,
-            .group = scene.group,
-            .head_offset = scene.head_offset,
+            .group = scene.heads.group,
+            .head_offset = scene.heads.offset,
             .scale = static_cast<float>(scale),
-            .dropout = {.rate = scene.dropout_rate, .key = 0x0123456789abcdef},
+            .dropout = {.rate = scene.scores.dropout, .key = 0x0123456789abcdef},
             .first_global_head = 5,
             .query_places = query_places,
             .key_places = key_places};
@@ -160,9 +127,7 @@ struct Inputs {
   Estimate dot(const Operand& left, int64_t query, const Operand& right, int64_t key, int64_t head) const {
     const double* a = &left.values[query * left.cols + query_col(head)];
     const double* b = &right.values[key * right.cols + key_col(head)];
-    Sum sum;
-    for (int i = 0; i < call.head_dim; ++i) sum.add(a[i] * b[i]);
-    return sum.total();
+    return sum_over({0, call.head_dim}, [&](int64_t i) { return a[i] * b[i]; });
   }
 
   // For keys_of(query), in order.
@@ -190,15 +155,13 @@ Estimate log_sum_exp(const std::vector<Estimate>& scores, double earlier) {
   double peak = earlier;
   for (const Estimate score : scores) peak = std::max(peak, score.value);
   if (peak == -kInfinity) return peak;
-  Sum sum;
-  sum.add(exp(Estimate(earlier) - peak));
-  for (const Estimate score : scores) sum.add(exp(score - peak));
-  return peak + log(sum.total());
+  const auto term = [&](int64_t i) { return exp(scores[i] - peak); };
+  return peak + log(sum_over({0, std::ssize(scores)}, term, exp(Estimate(earlier) - peak)));
 }
 
 // Every fourth query saw no key in the earlier blocks.
 Fill earlier_lse(Trial& trial, const Scene& scene) {
-  return [noise = trial.noise(4, 2 + scene.score_shift)](int64_t query, int64_t head) {
+  return [noise = trial.noise(4, 2 + scene.scores.shift)](int64_t query, int64_t head) {
     return query % 4 == 1 ? -kInfinity : noise(query, head);
   };
 }
@@ -206,7 +169,11 @@ Fill earlier_lse(Trial& trial, const Scene& scene) {
 // The sums behind the elements of an output.
 class SumMatrix {
  public:
-  explicit SumMatrix(const Tensor& shape) : cols_(shape.cols), sums_(shape.size()) {}
+  // With `is_added_to`, the sums start from what the output held.
+  explicit SumMatrix(const Operand& output, bool is_added_to = false)
+      : cols_(output.cols), sums_(output.size()) {
+    for (int64_t row = 0; is_added_to && row < output.rows; ++row) add(row, 0, 1, output, row, 0, cols_);
+  }
 
   // Adds factor · from[from_row, from_col + i] to element [row, col + i], for i below `count`.
   void add(int64_t row, int64_t col, Estimate factor, const Operand& from, int64_t from_row, int64_t from_col,
@@ -215,9 +182,6 @@ class SumMatrix {
       const double value = from.at(from_row, from_col + i);
       sums_[row * cols_ + col + i].add({factor.value * value, factor.error * std::abs(value)});
     }
-  }
-  void start_from(const Operand& earlier) {
-    for (int64_t row = 0; row < earlier.rows; ++row) add(row, 0, 1, earlier, row, 0, cols_);
   }
   Estimate operator()(int64_t row, int64_t col) const { return sums_[row * cols_ + col].total(); }
 
@@ -234,7 +198,7 @@ void check_forward(Trial& trial, const Scene& scene, Result result) {
   const bool merge = result == Result::extend;
   const int64_t d = scene.head_dim;
   const Operand lse =
-      trial.dense(DType::fp32, in.q.rows, scene.heads, merge ? earlier_lse(trial, scene) : Fill{});
+      trial.dense(DType::fp32, in.q.rows, scene.heads.q, merge ? earlier_lse(trial, scene) : Fill{});
   const Fill earlier_out = [&, noise = trial.noise()](int64_t query, int64_t col) {
     return lse.at(query, col / d) == -kInfinity ? 0 : noise(query, col);
   };
@@ -246,7 +210,7 @@ void check_forward(Trial& trial, const Scene& scene, Result result) {
   std::vector<Estimate> totals;
   for (int64_t query = 0; query < in.q.rows; ++query) {
     const Range keys = in.keys_of(query);
-    for (int64_t head = 0; head < scene.heads; ++head) {
+    for (int64_t head = 0; head < scene.heads.q; ++head) {
       const std::vector<Estimate> scores = in.scores(query, head);
       const double earlier = merge ? lse.at(query, head) : -kInfinity;
       const Estimate total = totals.emplace_back(log_sum_exp(scores, earlier));
@@ -259,7 +223,7 @@ void check_forward(Trial& trial, const Scene& scene, Result result) {
       }
     }
   }
-  trial.expect("lse", lse, [&](int64_t query, int64_t head) { return totals[query * scene.heads + head]; });
+  trial.expect("lse", lse, [&](int64_t query, int64_t head) { return totals[query * scene.heads.q + head]; });
   trial.expect("out", out, std::cref(outputs));
 }
 
@@ -269,11 +233,11 @@ void check_backward(Trial& trial, const Scene& scene, Result result) {
   const int64_t d = scene.head_dim;
   const Operand dout = trial.input(in.q.rows, in.q.cols);
   const Fill earlier = earlier_lse(trial, scene);
-  const Operand lse = trial.dense(DType::fp32, in.q.rows, scene.heads, [&](int64_t query, int64_t head) {
+  const Operand lse = trial.dense(DType::fp32, in.q.rows, scene.heads.q, [&](int64_t query, int64_t head) {
     return log_sum_exp(in.scores(query, head), accumulate ? earlier(query, head) : -kInfinity).value;
   });
   // Other key blocks can make it anything.
-  const Operand delta = trial.dense(DType::fp32, in.q.rows, scene.heads, trial.noise());
+  const Operand delta = trial.dense(DType::fp32, in.q.rows, scene.heads.q, trial.noise());
   const auto gradient_of = [&](const Tensor& input) {
     return trial.matrix(result == Result::compute_type ? trial.type() : DType::fp32, input.rows, input.cols,
                         accumulate ? trial.noise() : Fill{});
@@ -288,15 +252,10 @@ void check_backward(Trial& trial, const Scene& scene, Result result) {
                                           .dv = dv,
                                           .accumulate = accumulate});
 
-  SumMatrix dq_sums(dq), dk_sums(dk), dv_sums(dv);
-  if (accumulate) {
-    dq_sums.start_from(dq);
-    dk_sums.start_from(dk);
-    dv_sums.start_from(dv);
-  }
+  SumMatrix dq_sums(dq, accumulate), dk_sums(dk, accumulate), dv_sums(dv, accumulate);
   for (int64_t query = 0; query < in.q.rows; ++query) {
     const Range keys = in.keys_of(query);
-    for (int64_t head = 0; head < scene.heads; ++head) {
+    for (int64_t head = 0; head < scene.heads.q; ++head) {
       const std::vector<Estimate> scores = in.scores(query, head);
       const int64_t query_col = in.query_col(head), key_col = in.key_col(head);
       for (int64_t key = keys.begin; key < keys.end; ++key) {
@@ -322,10 +281,8 @@ void check_delta(Trial& trial, int64_t queries, int64_t heads, int64_t head_dim)
   const Operand delta = trial.dense(DType::fp32, queries, heads);
   trial.run(&Device::attention_delta, {.out = out, .dout = dout, .delta = delta});
   trial.expect("delta", delta, [&](int64_t query, int64_t head) {
-    Sum sum;
-    for (int64_t col = head * head_dim; col < (head + 1) * head_dim; ++col)
-      sum.add(out(query, col) * dout(query, col));
-    return sum.total();
+    return sum_over({head * head_dim, (head + 1) * head_dim},
+                    [&](int64_t col) { return out(query, col) * dout(query, col); });
   });
 }
 
@@ -343,9 +300,9 @@ void add_scenes(CaseList& list, const char* kernel, const char* extending,
       list.add(kernel,
                fmt::format("{}, {} by {}, heads of {}{}", scene.name, scene.queries, scene.keys,
                            scene.head_dim, ending),
-               variants, [=](Trial& trial) { body(trial, scene, result); });
+               variants, body, scene, result);
     };
-    if (scene.queries * scene.keys * scene.heads * scene.head_dim > most_multiplies) {
+    if (scene.queries * scene.keys * scene.heads.q * scene.head_dim > most_multiplies) {
       add("", large, Result::compute_type);
       add(extending, large_extended, Result::extend);
       continue;
@@ -361,11 +318,11 @@ void add_scenes(CaseList& list, const char* kernel, const char* extending,
 void add_attention_cases(CaseList& list) {
   add_scenes(list, "attention", ", merged", check_forward);
   for (const int64_t head_dim : {8, 20, 64, 80, 128, 256}) {
-    list.add("attention_delta", fmt::format("heads of {}", head_dim), kEveryVariant,
-             [=](Trial& trial) { check_delta(trial, 19, 3, head_dim); });
+    list.add("attention_delta", fmt::format("heads of {}", head_dim), kEveryVariant, check_delta, 19, 3,
+             head_dim);
   }
-  list.add("attention_delta", "no queries", kMainVariants, [](Trial& trial) { check_delta(trial, 0, 2, 8); });
-  list.add("attention_delta", "no heads", kMainVariants, [](Trial& trial) { check_delta(trial, 3, 0, 8); });
+  list.add("attention_delta", "no queries", kMainVariants, check_delta, 0, 2, 8);
+  list.add("attention_delta", "no heads", kMainVariants, check_delta, 3, 0, 8);
   add_scenes(list, "attention_backward", ", accumulated", check_backward);
 }
 

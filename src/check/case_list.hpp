@@ -50,14 +50,23 @@ struct Shape {
 inline constexpr std::array<Shape, 7> kShapes{
     {{0, 8}, {3, 0}, {1, 1}, {5, 7}, {16, 128}, {261, 19}, {3, 1031}}};
 
+// An optional operand that may share the memory of another.
+enum class Optional : uint8_t { none, separate, in_place };
+enum class Output : uint8_t { separate, over_input, over_addend };
+
 class CaseList {
  public:
-  using Body = std::function<void(Trial&)>;
-
-  void add(const std::string& kernel, const std::string& name, Variants variants, const Body& body);
+  // One case for each variant, which calls check(trial, arguments...).
+  void add(const std::string& kernel, const std::string& name, Variants variants, auto check,
+           auto... arguments) {
+    insert(kernel, name, variants, [=](Trial& trial) { check(trial, arguments...); });
+  }
   const std::vector<KernelCase>& cases() const { return cases_; }
 
  private:
+  using Body = std::function<void(Trial&)>;
+  void insert(const std::string& kernel, const std::string& name, Variants variants, const Body& body);
+
   std::vector<KernelCase> cases_;
 };
 

@@ -7,7 +7,9 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <optional>
 
+#include "base/range.hpp"
 #include "core/dtype.hpp"
 
 namespace weft::check {
@@ -99,5 +101,13 @@ class Sum {
   double magnitude_ = 0;
   int64_t count_ = 0;
 };
+
+// `first`, if there is one, and then term(i) for each i of the range.
+Estimate sum_over(Range range, const auto& term, std::optional<Estimate> first = {}) {
+  Sum sum;
+  if (first) sum.add(*first);
+  for (int64_t i = range.begin; i < range.end; ++i) sum.add(term(i));
+  return sum.total();
+}
 
 }  // namespace weft::check

@@ -140,11 +140,8 @@ void check_route(Trial& trial, const Routing& routing, const RouteOptions& optio
     for (int64_t token = 0; token < routing.tokens; ++token) expect_likeliest(chosen, token, softmax[token]);
   }
   trial.expect("weights", call.weights, [&](int64_t token, int64_t j) {
-    const Estimate weight = softmax[token][chosen.index(token, j)];
-    if (!normalizes) return weight;
-    Sum sum;
-    for (int64_t i = 0; i < routing.k; ++i) sum.add(softmax[token][chosen.index(token, i)]);
-    return weight / sum.total();
+    const auto term = [&](int64_t i) { return softmax[token][chosen.index(token, i)]; };
+    return normalizes ? term(j) / sum_over({0, routing.k}, term) : term(j);
   });
 }
 
@@ -172,38 +169,32 @@ struct Routed {
 void check_route_sums(Trial& trial, const Routing& routing, bool one_sequence) {
   const Routed in(trial, routing, one_sequence);
   const Operand sums = trial.dense(DType::fp32, in.sequences(), 2 * routing.experts);
-  trial.run(&Device::route_sums, {in.probabilities, in.experts, in.bounds, sums});
-  trial.expect_exactly("counts", sums.slice_cols({0, routing.experts}),
-                       [&](int64_t sequence, int64_t expert) {
-                         const Range tokens = in.sequence(sequence);
-                         const auto chosen = in.experts.values.begin();
-                         return std::count(chosen + tokens.begin * routing.k, chosen + tokens.end * routing.k,
-                                           static_cast<double>(expert));
-                       });
-  trial.expect("probabilities", sums.slice_cols({routing.experts, sums.cols}),
-               [&](int64_t sequence, int64_t expert) {
-                 const Range tokens = in.sequence(sequence);
-                 Sum sum;
-                 for (int64_t token = tokens.begin; token < tokens.end; ++token)
-                   sum.add(in.probabilities(token, expert));
-                 return sum.total();
-               });
+  trial.run(&Device::route_sums,
+            {.probabilities = in.probabilities, .experts = in.experts, .bounds = in.bounds, .sums = sums});
+  const Tensor counts = sums.slice_cols({0, routing.experts});
+  trial.expect_exactly("counts", counts, [&](int64_t sequence, int64_t expert) {
+    const Range tokens = in.sequence(sequence);
+    const auto chosen = in.experts.values.begin();
+    return std::count(chosen + tokens.begin * routing.k, chosen + tokens.end * routing.k,
+                      static_cast<double>(expert));
+  });
+  const Tensor probabilities = sums.slice_cols({routing.experts, sums.cols});
+  trial.expect("probabilities", probabilities, [&](int64_t sequence, int64_t expert) {
+    return sum_over(in.sequence(sequence), [&](int64_t token) { return in.probabilities(token, expert); });
+  });
 }
 
 // The gradient of one token's probabilities that comes through its weights.
 std::vector<Estimate> through_weights(const Routed& in, const Operand& dweights, int64_t token,
                                       bool normalizes) {
-  Sum total, weighted;
-  for (int64_t j = 0; j < dweights.cols; ++j) {
-    const Estimate probability = in.probabilities(token, in.experts.index(token, j));
-    total.add(probability);
-    weighted.add(probability * dweights(token, j));
-  }
+  const auto chosen = [&](int64_t j) { return in.probabilities(token, in.experts.index(token, j)); };
+  const Estimate total = sum_over({0, dweights.cols}, chosen);
+  const Estimate mean =
+      sum_over({0, dweights.cols}, [&](int64_t j) { return chosen(j) * dweights(token, j); }) / total;
   std::vector<Estimate> gradient(in.probabilities.cols);
   for (int64_t j = 0; j < dweights.cols; ++j) {
     gradient[in.experts.index(token, j)] =
-        normalizes ? (dweights(token, j) - weighted.total() / total.total()) / total.total()
-                   : dweights(token, j);
+        normalizes ? (dweights(token, j) - mean) / total : dweights(token, j);
   }
   return gradient;
 }
@@ -267,22 +258,21 @@ struct Mixed {
                         [&](int64_t token, int64_t j) { return order[token * mixing.k + j]; });
   }
 
+  Estimate row(int64_t token, int64_t j, int64_t col) const { return rows(slots.index(token, j), col); }
+
   Operand rows, weights, slots;
 };
 
-enum class MixAddend : uint8_t { none, separate, in_place };
-
-void check_unpermute(Trial& trial, const Mixing& mixing, bool weighted, MixAddend kind) {
+void check_unpermute(Trial& trial, const Mixing& mixing, bool weighted, Optional kind) {
   const Mixed in(trial, mixing);
-  const Operand addend = kind == MixAddend::none ? Operand{} : trial.input(mixing.tokens, mixing.width);
-  const Operand y = kind == MixAddend::in_place ? addend : trial.output(mixing.tokens, mixing.width);
-  trial.run(&Device::unpermute, {in.rows, in.slots, weighted ? in.weights : Operand{}, addend, y});
+  const Operand addend = kind == Optional::none ? Operand{} : trial.input(mixing.tokens, mixing.width);
+  const Operand y = kind == Optional::in_place ? addend : trial.output(mixing.tokens, mixing.width);
+  const Operand weights = weighted ? in.weights : Operand{};
+  trial.run(&Device::unpermute,
+            {.rows = in.rows, .slots = in.slots, .weights = weights, .addend = addend, .y = y});
   trial.expect("y", y, [&](int64_t token, int64_t col) {
-    Sum sum;
-    sum.add(addend.or_zero(token, col));
-    for (int64_t j = 0; j < mixing.k; ++j)
-      sum.add((weighted ? in.weights(token, j) : 1) * in.rows(in.slots.index(token, j), col));
-    return sum.total();
+    const auto term = [&](int64_t j) { return (weighted ? weights(token, j) : 1) * in.row(token, j, col); };
+    return sum_over({0, mixing.k}, term, addend.or_zero(token, col));
   });
 }
 
@@ -291,12 +281,14 @@ void check_unpermute_backward(Trial& trial, const Mixing& mixing, bool in_place)
   const Operand dy = trial.input(mixing.tokens, mixing.width);
   const Operand drows = in_place ? in.rows : trial.output(in.rows.rows, mixing.width);
   const Operand dweights = trial.dense(DType::fp32, mixing.tokens, mixing.k);
-  trial.run(&Device::unpermute_backward, {in.rows, in.slots, in.weights, dy, drows, dweights});
+  trial.run(&Device::unpermute_backward, {.rows = in.rows,
+                                          .slots = in.slots,
+                                          .weights = in.weights,
+                                          .dy = dy,
+                                          .drows = drows,
+                                          .dweights = dweights});
   trial.expect("dweights", dweights, [&](int64_t token, int64_t j) {
-    Sum sum;
-    for (int64_t col = 0; col < mixing.width; ++col)
-      sum.add(dy(token, col) * in.rows(in.slots.index(token, j), col));
-    return sum.total();
+    return sum_over({0, mixing.width}, [&](int64_t col) { return dy(token, col) * in.row(token, j, col); });
   });
   const std::vector<int32_t> owners =
       ranked(drows.rows, [&](int32_t a, int32_t b) { return in.slots.values[a] < in.slots.values[b]; });
@@ -309,32 +301,30 @@ void add_routing_cases(CaseList& list, const Routing& routing) {
   for (const bool normalizes : {false, true}) {
     const std::string name = routing.name() + (normalizes ? ", normalized" : "");
     for (const RouteOptions& options : kRouteOptions) {
-      list.add("route", name + options.name, kDenseVariants,
-               [=](Trial& trial) { check_route(trial, routing, options, normalizes); });
+      list.add("route", name + options.name, kDenseVariants, check_route, routing, options, normalizes);
     }
     for (const bool slopes : {false, true}) {
-      list.add("route_backward", name + (slopes ? ", slopes" : ""), kMainVariants,
-               [=](Trial& trial) { check_route_backward(trial, routing, normalizes, slopes); });
+      list.add("route_backward", name + (slopes ? ", slopes" : ""), kMainVariants, check_route_backward,
+               routing, normalizes, slopes);
     }
   }
   for (const bool one_sequence : {false, true}) {
     list.add("route_sums", routing.name() + (one_sequence ? ", one sequence" : ""), kDenseVariants,
-             [=](Trial& trial) { check_route_sums(trial, routing, one_sequence); });
+             check_route_sums, routing, one_sequence);
   }
 }
 
 void add_mixing_cases(CaseList& list, const Mixing& mixing) {
-  const auto add = [&](const char* ending, bool weighted, MixAddend addend) {
-    list.add("mix_rows", mixing.name() + ending, kMainVariants,
-             [=](Trial& trial) { check_unpermute(trial, mixing, weighted, addend); });
+  const auto add = [&](const char* ending, bool weighted, Optional addend) {
+    list.add("mix_rows", mixing.name() + ending, kMainVariants, check_unpermute, mixing, weighted, addend);
   };
-  add("", false, MixAddend::none);
-  add(", in place", false, MixAddend::in_place);
-  add(", weighted", true, MixAddend::none);
-  add(", weighted, addend", true, MixAddend::separate);
+  add("", false, Optional::none);
+  add(", in place", false, Optional::in_place);
+  add(", weighted", true, Optional::none);
+  add(", weighted, addend", true, Optional::separate);
   for (const bool in_place : {false, true}) {
     list.add("mix_rows_backward", mixing.name() + (in_place ? ", in place" : ""), kMainVariants,
-             [=](Trial& trial) { check_unpermute_backward(trial, mixing, in_place); });
+             check_unpermute_backward, mixing, in_place);
   }
 }
 

@@ -4,13 +4,13 @@
 #include <array>
 #include <exception>
 
-#include "base/error.hpp"
 #include "check/case_list.hpp"
 
 namespace weft {
 namespace check {
 
-void CaseList::add(const std::string& kernel, const std::string& name, Variants variants, const Body& body) {
+void CaseList::insert(const std::string& kernel, const std::string& name, Variants variants,
+                      const Body& body) {
   constexpr std::array<const char*, 3> layout_names{"dense", "padded", "misaligned"};
   for (const Variant variant : variants) {
     const auto run = [variant, body](Device& device, Latitude latitude) -> std::string {

@@ -16,7 +16,7 @@ struct Latitude {
 };
 
 struct KernelCase {
-  std::string kernel;  // The method of Device under test.
+  std::string kernel;  // As `weft doctor --kernel` spells the method of Device under test.
   std::string name;
   std::function<std::string(Device&, Latitude)> body;
 

@@ -56,7 +56,7 @@ void add_shards(CaseList& list, const char* kernel, void (*body)(Trial&, Shape, 
   for (const Range shard : {Range{0, kVocabulary}, {7, 15}, {9, 9}}) {
     for (const Shape shape : kShapes) {
       list.add(kernel, fmt::format("{}, ids {} up to {}", shape.name(), shard.begin, shard.end),
-               kMainVariants, [=](Trial& trial) { body(trial, shape, shard); });
+               kMainVariants, body, shape, shard);
     }
   }
 }
@@ -67,8 +67,8 @@ void add_lookup_cases(CaseList& list) {
   add_shards(list, "lookup", check_lookup);
   add_shards(list, "lookup_backward", check_lookup_backward);
   // A GPU takes four passes, and carries the commonest token's sum through all of them.
-  list.add("lookup_backward", "many tokens", kMainVariants,
-           [](Trial& trial) { check_lookup_backward(trial, {13'000, 8}, {0, kVocabulary}); });
+  list.add("lookup_backward", "many tokens", kMainVariants, check_lookup_backward, Shape{13'000, 8},
+           Range{0, kVocabulary});
 }
 
 }  // namespace weft::check

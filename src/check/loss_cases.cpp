@@ -55,16 +55,9 @@ struct LossInputs {
   RowStats stats(int64_t token, Range ids) const {
     RowStats row;
     for (int64_t id = ids.begin; id < ids.end; ++id) row.peak = std::fmax(row.peak, logits.at(token, id));
-    Sum sum;
-    for (int64_t id = ids.begin; id < ids.end; ++id) sum.add(exp(logits(token, id) - row.peak));
-    row.sum = sum.total();
+    row.sum = sum_over(ids, [&](int64_t id) { return exp(logits(token, id) - row.peak); });
     if (ids.contains(targets.index(token))) row.target_logit = logits.at(token, targets.index(token));
     return row;
-  }
-
-  Estimate statistic(int64_t token, Range ids, int64_t col) const {
-    const RowStats row = stats(token, ids);
-    return std::array<Estimate, 3>{row.peak, row.sum, row.target_logit}.at(col);
   }
 
   Operand logits, targets;
@@ -92,18 +85,17 @@ Operand run_softmax_stats(Trial& trial, const LossInputs& in) {
 void check_softmax_stats(Trial& trial, const Logits& kind) {
   const LossInputs in(trial, kind);
   trial.expect("stats", run_softmax_stats(trial, in), [&](int64_t row, int64_t col) {
-    return in.statistic(row % kind.tokens, shards_of(kind.ids).at(row / kind.tokens), col);
+    const RowStats stats = in.stats(row % kind.tokens, shards_of(kind.ids).at(row / kind.tokens));
+    return std::array<Estimate, 3>{stats.peak, stats.sum, stats.target_logit}.at(col);
   });
 }
 
-enum class Gradient : uint8_t { none, separate, in_place };
-
-void check_shard(Trial& trial, const LossInputs& in, Range ids, const Tensor& stats, Gradient gradient) {
+void check_shard(Trial& trial, const LossInputs& in, Range ids, const Tensor& stats, Optional gradient) {
   const Operand logits = in.shard(trial, ids);
   const Operand loss = trial.matrix(DType::fp64, 1, 1, trial.noise());
   Tensor dlogits;
-  if (gradient != Gradient::none)
-    dlogits = gradient == Gradient::in_place ? logits : trial.output(logits.rows, logits.cols);
+  if (gradient != Optional::none)
+    dlogits = gradient == Optional::in_place ? logits : trial.output(logits.rows, logits.cols);
   trial.run(&Device::cross_entropy, {.logits = logits,
                                      .targets = in.targets,
                                      .first_id = ids.begin,
@@ -129,7 +121,7 @@ void check_shard(Trial& trial, const LossInputs& in, Range ids, const Tensor& st
   });
 }
 
-void check_cross_entropy(Trial& trial, const Logits& kind, bool sharded, Gradient gradient) {
+void check_cross_entropy(Trial& trial, const Logits& kind, bool sharded, Optional gradient) {
   const LossInputs in(trial, kind);
   if (!sharded) return check_shard(trial, in, {0, kind.ids}, {}, gradient);
   const Operand stats = run_softmax_stats(trial, in);
@@ -142,26 +134,25 @@ void add_loss_cases(CaseList& list) {
   for (const Logits& kind : kLogits) {
     // The maximum of a row with a NaN is not specified.
     if (kind.poisoned) continue;
-    list.add("softmax_stats", kind.name, kFp32Variants,
-             [=](Trial& trial) { check_softmax_stats(trial, kind); });
+    list.add("softmax_stats", kind.name, kFp32Variants, check_softmax_stats, kind);
   }
   for (const Logits& kind : kLogits) {
     for (const bool sharded : {false, true}) {
-      const auto add = [&](const char* ending, Variants variants, Gradient gradient) {
+      const auto add = [&](const char* ending, Variants variants, Optional gradient) {
         list.add("cross_entropy", fmt::format("{}{}{}", kind.name, sharded ? ", sharded" : "", ending),
-                 variants, [=](Trial& trial) { check_cross_entropy(trial, kind, sharded, gradient); });
+                 variants, check_cross_entropy, kind, sharded, gradient);
       };
-      add(", loss alone", kFp32Variants, Gradient::none);
+      add(", loss alone", kFp32Variants, Optional::none);
       if (kind.poisoned) continue;
-      add("", kMainVariants, Gradient::separate);
-      add(", in place", kFp32Variants, Gradient::in_place);
+      add("", kMainVariants, Optional::separate);
+      add(", in place", kFp32Variants, Optional::in_place);
     }
   }
   // A GPU holds the first of these in registers, the next partly in shared memory, and reads the last twice.
   for (const Logits& kind :
        {Logits{"20,001 ids", 5, 20'001}, {"50,257 ids", 10, 50'257}, {"100,003 ids", 6, 100'003}}) {
-    list.add("cross_entropy", kind.name, kAlignedVariants,
-             [=](Trial& trial) { check_cross_entropy(trial, kind, false, Gradient::separate); });
+    list.add("cross_entropy", kind.name, kAlignedVariants, check_cross_entropy, kind, false,
+             Optional::separate);
   }
 }
 

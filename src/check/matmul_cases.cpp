@@ -6,14 +6,12 @@
 namespace weft::check {
 namespace {
 
-enum class Addend : uint8_t { none, separate, in_place };
-
 enum class Follows : uint8_t { nothing, activation, activation_backward };
 
 struct Epilogue {
   const char* name = "plain";
   bool bias = false;
-  Addend addend = Addend::none;
+  Optional addend = Optional::none;
   bool fp32_output = false;
   Follows follows = Follows::nothing;
   Activation activation = Activation::gelu_tanh;
@@ -29,10 +27,10 @@ struct GemmCase {
 };
 
 constexpr Epilogue kPlain;
-constexpr Epilogue kAccumulate{.name = "added to fp32", .addend = Addend::in_place, .fp32_output = true};
-constexpr Epilogue kResidual{.name = "bias and addend", .bias = true, .addend = Addend::separate};
+constexpr Epilogue kAccumulate{.name = "added to fp32", .addend = Optional::in_place, .fp32_output = true};
+constexpr Epilogue kResidual{.name = "bias and addend", .bias = true, .addend = Optional::separate};
 constexpr Epilogue kGelu{.name = "bias and gelu_tanh", .bias = true, .follows = Follows::activation};
-constexpr Epilogue kInPlace{.name = "in place", .addend = Addend::in_place};
+constexpr Epilogue kInPlace{.name = "in place", .addend = Optional::in_place};
 constexpr Epilogue kIntoFp32{.name = "into fp32", .fp32_output = true};
 constexpr Epilogue kGeluBackward{.name = "gelu_tanh backward", .follows = Follows::activation_backward};
 constexpr Epilogue kSwiglu{
@@ -51,14 +49,14 @@ constexpr std::array<Epilogue, 13> kEpilogues{{
     kIntoFp32,
     kGeluBackward,
     kSwigluBackward,
-    {.name = "bias and addend into fp32", .bias = true, .addend = Addend::separate, .fp32_output = true},
+    {.name = "bias and addend into fp32", .bias = true, .addend = Optional::separate, .fp32_output = true},
     {.name = "gelu_erf", .follows = Follows::activation, .activation = Activation::gelu_erf},
     {.name = "addend and silu",
-     .addend = Addend::separate,
+     .addend = Optional::separate,
      .follows = Follows::activation,
      .activation = Activation::silu},
     {.name = "in place and relu",
-     .addend = Addend::in_place,
+     .addend = Optional::in_place,
      .follows = Follows::activation,
      .activation = Activation::relu},
 }};
@@ -85,9 +83,9 @@ Sum product_at(const GemmCase& gemm, const Operand& a, const Operand& b, int64_t
 // Recomputation relies on the fused activation having the bits of the separate one.
 void check_activation(Trial& trial, const Matmul& call) {
   trial.read(call.activated);
-  const Activate apart{call.activation, call.c, trial.output(call.activated.rows, call.activated.cols)};
-  trial.run(&Device::activate, apart);
-  trial.expect_same("activated", call.activated, apart.y);
+  const Tensor y = trial.output(call.activated.rows, call.activated.cols);
+  trial.run(&Device::activate, {.activation = call.activation, .x = call.c, .y = y});
+  trial.expect_same("activated", call.activated, y);
 }
 
 // `call` has stored its c. The fused call must give what the separate kernel makes of that.
@@ -95,12 +93,13 @@ void check_activation_backward(Trial& trial, Matmul call, bool gated,
                                const std::function<void(const Matmul&)>& multiply) {
   const int64_t cols = call.c.cols * (gated ? 2 : 1);
   call.preactivation = trial.input(call.c.rows, cols);
-  const ActivateBackward apart{call.activation, call.preactivation, call.c, trial.output(call.c.rows, cols)};
-  trial.run(&Device::activate_backward, apart);
-  trial.read(apart.dx);
+  const Tensor dx = trial.output(call.c.rows, cols);
+  trial.run(&Device::activate_backward,
+            {.activation = call.activation, .x = call.preactivation, .dy = call.c, .dx = dx});
+  trial.read(dx);
   multiply(call);
   trial.read(call.c);
-  trial.expect_same("the preactivation's gradient", call.preactivation, apart.dx);
+  trial.expect_same("the preactivation's gradient", call.preactivation, dx);
 }
 
 void check_matmul(Trial& trial, const GemmCase& gemm) {
@@ -113,11 +112,11 @@ void check_matmul(Trial& trial, const GemmCase& gemm) {
   const Operand b = gemm.transpose_b ? trial.input(weights * n, k) : trial.input(weights * k, n);
   const Operand bias = epilogue.bias ? trial.input(1, n) : Operand{};
   const Operand addend =
-      epilogue.addend == Addend::none ? Operand{} : trial.matrix(c_type, rows, n, trial.noise());
+      epilogue.addend == Optional::none ? Operand{} : trial.matrix(c_type, rows, n, trial.noise());
   const bool activates = epilogue.follows == Follows::activation;
   const Matmul call{.a = a,
                     .b = b,
-                    .c = epilogue.addend == Addend::in_place ? addend : trial.matrix(c_type, rows, n),
+                    .c = epilogue.addend == Optional::in_place ? addend : trial.matrix(c_type, rows, n),
                     .transpose_a = gemm.transpose_a,
                     .transpose_b = gemm.transpose_b,
                     .bias = bias,
@@ -148,29 +147,29 @@ std::string layout_of(const GemmCase& gemm) {
   return {gemm.transpose_a ? 'T' : 'N', gemm.transpose_b ? 'T' : 'N'};
 }
 
-void add_product(CaseList& list, const GemmCase& gemm, Variants variants = kMainVariants) {
+void add_gemm(CaseList& list, const GemmCase& gemm, Variants variants = kMainVariants) {
   list.add("matmul",
            fmt::format("{} m={} n={} k={}, {}", layout_of(gemm), gemm.m, gemm.n, gemm.k, gemm.epilogue.name),
-           variants, [=](Trial& trial) { check_matmul(trial, gemm); });
+           variants, check_matmul, gemm);
 }
 
 // On a Hopper card with four multiprocessors, each of these widths has a kernel of its own for each ending.
 void add_hopper_tiles(CaseList& list) {
   for (const int64_t n : {121, 187, 251}) {
-    add_product(list, {260, n, 70, true, false, kAccumulate}, kAlignedVariants);
+    add_gemm(list, {260, n, 70, true, false, kAccumulate}, kAlignedVariants);
     for (const bool transpose_b : {false, true}) {
       for (const Epilogue& epilogue : {kPlain, kResidual, kIntoFp32})
-        add_product(list, {260, n, 70, false, transpose_b, epilogue}, kAlignedVariants);
+        add_gemm(list, {260, n, 70, false, transpose_b, epilogue}, kAlignedVariants);
     }
   }
   // Several tiles for each block, whose epilogues run inside the next tile's loop.
-  add_product(list, {520, 272, 72, false, false, kGelu}, kAlignedVariants);
-  add_product(list, {520, 272, 72, false, true, kGeluBackward}, kAlignedVariants);
-  add_product(list, {520, 272, 72, false, true, kSwiglu}, kAlignedVariants);
-  add_product(list, {520, 272, 72, false, false, kSwigluBackward}, kAlignedVariants);
+  add_gemm(list, {520, 272, 72, false, false, kGelu}, kAlignedVariants);
+  add_gemm(list, {520, 272, 72, false, true, kGeluBackward}, kAlignedVariants);
+  add_gemm(list, {520, 272, 72, false, true, kSwiglu}, kAlignedVariants);
+  add_gemm(list, {520, 272, 72, false, false, kSwigluBackward}, kAlignedVariants);
   // Sums that are split.
   for (const Epilogue& epilogue : {kResidual, kAccumulate})
-    add_product(list, {9, 21, 4100, false, true, epilogue}, kAlignedVariants);
+    add_gemm(list, {9, 21, 4100, false, true, epilogue}, kAlignedVariants);
 }
 
 struct ExpertLayer {
@@ -189,7 +188,7 @@ void add_expert_layer(CaseList& list, const ExpertLayer& layer, const std::vecto
     for (const Epilogue& epilogue : epilogues) {
       const GemmCase gemm{m, n, k, transpose_a, transpose_b, epilogue, offsets};
       list.add("matmul_group", fmt::format("{} {}, {}", layout_of(gemm), layer.name, epilogue.name),
-               kMainVariants, [=](Trial& trial) { check_matmul(trial, gemm); });
+               kMainVariants, check_matmul, gemm);
     }
   };
   add(offsets.back(), layer.outputs, layer.inputs, false, true, forward);
@@ -226,34 +225,34 @@ void add_matmul_cases(CaseList& list) {
   for (const bool transpose_a : {false, true}) {
     for (const bool transpose_b : {false, true}) {
       for (const Epilogue& epilogue : kEpilogues) {
-        add_product(list, {19, 37, 23, transpose_a, transpose_b, epilogue});
-        add_product(list, {24, 40, 32, transpose_a, transpose_b, epilogue});
-        add_product(list, {5, 9, 0, transpose_a, transpose_b, epilogue});
+        add_gemm(list, {19, 37, 23, transpose_a, transpose_b, epilogue});
+        add_gemm(list, {24, 40, 32, transpose_a, transpose_b, epilogue});
+        add_gemm(list, {5, 9, 0, transpose_a, transpose_b, epilogue});
       }
-      add_product(list, {19, 38, 23, transpose_a, transpose_b, kSwiglu});
-      add_product(list, {24, 48, 32, transpose_a, transpose_b, kSwiglu});
-      add_product(list, {0, 8, 8, transpose_a, transpose_b, kGelu});
-      add_product(list, {8, 0, 8, transpose_a, transpose_b, kResidual});
-      add_product(list, {1, 1, 1, transpose_a, transpose_b, kPlain}, kEveryVariant);
-      add_product(list, {1, 1100, 65, transpose_a, transpose_b, kResidual});
-      add_product(list, {530, 1, 65, transpose_a, transpose_b, kPlain});
+      add_gemm(list, {19, 38, 23, transpose_a, transpose_b, kSwiglu});
+      add_gemm(list, {24, 48, 32, transpose_a, transpose_b, kSwiglu});
+      add_gemm(list, {0, 8, 8, transpose_a, transpose_b, kGelu});
+      add_gemm(list, {8, 0, 8, transpose_a, transpose_b, kResidual});
+      add_gemm(list, {1, 1, 1, transpose_a, transpose_b, kPlain}, kEveryVariant);
+      add_gemm(list, {1, 1100, 65, transpose_a, transpose_b, kResidual});
+      add_gemm(list, {530, 1, 65, transpose_a, transpose_b, kPlain});
       // Past tiles of 64, 128 and 256 on both sides.
-      add_product(list, {259, 261, 17, transpose_a, transpose_b, kResidual});
+      add_gemm(list, {259, 261, 17, transpose_a, transpose_b, kResidual});
       // Deep enough to be summed in several blocks, between which a 16-bit c must not be rounded.
-      add_product(list, {33, 35, 1043, transpose_a, transpose_b, kGelu});
+      add_gemm(list, {33, 35, 1043, transpose_a, transpose_b, kGelu});
       // A whole tile of 128, deep enough for a pipelined loop to go round, with a ragged last step.
-      add_product(list, {128, 128, 203, transpose_a, transpose_b, kPlain});
+      add_gemm(list, {128, 128, 203, transpose_a, transpose_b, kPlain});
     }
   }
   // A layer's three GEMMs, in multiples of 8 as fast paths want them, over whole and partial tiles.
-  add_product(list, {136, 264, 200, false, true, kGelu});
-  add_product(list, {264, 136, 136, false, false, kPlain});
-  add_product(list, {136, 72, 520, true, false, kAccumulate});
-  add_product(list, {128, 256, 64, false, true, kResidual});
+  add_gemm(list, {136, 264, 200, false, true, kGelu});
+  add_gemm(list, {264, 136, 136, false, false, kPlain});
+  add_gemm(list, {136, 72, 520, true, false, kAccumulate});
+  add_gemm(list, {128, 256, 64, false, true, kResidual});
   // A small layer's wgrad over many tokens, for which a GPU splits the sum.
-  add_product(list, {130, 20, 1600, true, false, kAccumulate});
+  add_gemm(list, {130, 20, 1600, true, false, kAccumulate});
   // Tiles that are visited in bands: one whole band, and a short one.
-  add_product(list, {1160, 136, 8, false, true, kPlain});
+  add_gemm(list, {1160, 136, 8, false, true, kPlain});
   add_hopper_tiles(list);
   add_grouped_cases(list);
 }

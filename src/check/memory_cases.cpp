@@ -77,18 +77,15 @@ void check_wide_copies(Trial& trial) {
 void check_column_sums(Trial& trial, Shape shape) {
   const Operand x = trial.input(shape.rows, shape.cols);
   const Operand sums = trial.matrix(DType::fp32, 1, shape.cols, trial.noise());
-  trial.run([&] { trial.device().add_column_sums({x, sums}); });
+  trial.run(&Device::add_column_sums, {.x = x, .sums = sums});
   trial.expect("sums", sums, [&](int64_t, int64_t col) {
-    Sum sum;
-    sum.add(sums(0, col));
-    for (int64_t row = 0; row < x.rows; ++row) sum.add(x(row, col));
-    return sum.total();
+    return sum_over({0, x.rows}, [&](int64_t row) { return x(row, col); }, sums(0, col));
   });
 }
 
 Operand run_add_squares(Trial& trial, const Tensor& x) {
   Operand total = trial.matrix(DType::fp64, 1, 1, [](int64_t, int64_t) { return 2.5; });
-  trial.run([&] { trial.device().add_squares({x, total}); });
+  trial.run(&Device::add_squares, {.x = x, .total = total});
   return total;
 }
 
@@ -97,10 +94,8 @@ void check_squares(Trial& trial, int64_t count, double last) {
   const Fill fill = [&](int64_t, int64_t i) { return i == count - 1 ? last : noise(0, i); };
   const Operand x = trial.matrix(DType::fp32, 1, count, fill);
   const Operand total = run_add_squares(trial, x);
-  Sum sum;
-  sum.add(total(0, 0));
-  for (int64_t i = 0; i < count; ++i) sum.add(x(0, i) * x(0, i));
-  trial.expect("total", total, [&](int64_t, int64_t) { return sum.total(); });
+  const Estimate sum = sum_over({0, count}, [&](int64_t i) { return x(0, i) * x(0, i); }, total(0, 0));
+  trial.expect("total", total, [&](int64_t, int64_t) { return sum; });
 
   const Operand moved =
       trial.matrix(DType::fp32, 1, count + 1, [&](int64_t, int64_t i) { return fill(0, i - 1); });
@@ -136,9 +131,7 @@ void check_fill_normal(Trial& trial, Shape shape) {
 }
 
 void add_shapes(CaseList& list, const char* kernel, Variants variants, void (*body)(Trial&, Shape)) {
-  for (const Shape shape : kShapes) {
-    list.add(kernel, shape.name(), variants, [=](Trial& trial) { body(trial, shape); });
-  }
+  for (const Shape shape : kShapes) list.add(kernel, shape.name(), variants, body, shape);
 }
 
 }  // namespace
@@ -149,17 +142,15 @@ void add_memory_cases(CaseList& list) {
   add_shapes(list, "zero", kMainVariants, check_zero);
   add_shapes(list, "copy", kEveryVariant,
              [](Trial& trial, Shape shape) { check_conversions(trial, shape, trial.noise()); });
-  list.add("copy", "rounds ties to even", kEveryVariant,
-           [](Trial& trial) { check_conversions(trial, {2, 47}, hard_to_round); });
+  list.add("copy", "rounds ties to even", kEveryVariant, check_conversions, Shape{2, 47}, hard_to_round);
   list.add("copy", "fp64 and i32", kFp32Variants, check_wide_copies);
   add_shapes(list, "add_column_sums", kEveryVariant, check_column_sums);
   for (const int64_t count : {0, 1, 7, 1024, 70001}) {
-    list.add("add_squares", fmt::format("{} values", count), kFp32Variants,
-             [=](Trial& trial) { check_squares(trial, count, 3); });
+    list.add("add_squares", fmt::format("{} values", count), kFp32Variants, check_squares, count, 3);
   }
   for (const double last : {kNaN, -kInfinity}) {
-    list.add("add_squares", fmt::format("{} reaches the total", last), kFp32Variants,
-             [=](Trial& trial) { check_squares(trial, 1031, last); });
+    list.add("add_squares", fmt::format("{} reaches the total", last), kFp32Variants, check_squares, 1031,
+             last);
   }
   add_shapes(list, "fill_normal", kFp32Variants, check_fill_normal);
 }

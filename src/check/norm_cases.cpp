@@ -6,14 +6,12 @@ namespace {
 
 constexpr float kNormEpsilon = 1e-3F;  // Large enough to show in every type's rstd.
 
-enum class NormOutput : uint8_t { separate, over_input, over_addend };
-
 struct NormKind {
   const char* name = "";
   bool centred = false;
   bool bias = false;
   bool addend = false;  // Backward only.
-  NormOutput output = NormOutput::separate;
+  Output output = Output::separate;
 };
 
 struct NormShape {
@@ -26,11 +24,11 @@ constexpr std::array<NormKind, 6> kKinds{{
      .centred = true,
      .bias = true,
      .addend = true,
-     .output = NormOutput::over_input},
+     .output = Output::over_input},
     {.name = "LayerNorm without bias", .centred = true, .addend = true},
     {.name = "RMSNorm"},
-    {.name = "RMSNorm in place", .output = NormOutput::over_input},
-    {.name = "RMSNorm with bias", .bias = true, .addend = true, .output = NormOutput::over_addend},
+    {.name = "RMSNorm in place", .output = Output::over_input},
+    {.name = "RMSNorm with bias", .bias = true, .addend = true, .output = Output::over_addend},
 }};
 constexpr std::array<NormShape, 14> kNormShapes{{{0, 1, 8},
                                                  {3, 0, 8},
@@ -56,12 +54,10 @@ struct Moments {
 std::vector<Moments> moments_of(const Operand& x, int64_t width, bool centred) {
   std::vector<Moments> moments;
   for (int64_t first = 0; first < x.size(); first += width) {
-    Sum sum, squares;
-    for (int64_t i = 0; centred && i < width; ++i) sum.add(x.values[first + i]);
-    const Estimate mean = sum.total() / width;
-    for (int64_t i = 0; i < width; ++i)
-      squares.add((x.values[first + i] - mean) * (x.values[first + i] - mean));
-    moments.push_back({mean, 1 / sqrt(squares.total() / width + kNormEpsilon)});
+    const Range run{first, first + width};
+    const Estimate mean = sum_over(centred ? run : Range{}, [&](int64_t i) { return x.values[i]; }) / width;
+    const auto square = [&](int64_t i) { return (x.values[i] - mean) * (x.values[i] - mean); };
+    moments.push_back({mean, 1 / sqrt(sum_over(run, square) / width + kNormEpsilon)});
   }
   return moments;
 }
@@ -74,7 +70,7 @@ void check_norm(Trial& trial, NormShape shape, const NormKind& kind, double cent
   const Norm call{.x = x,
                   .weight = weight,
                   .bias = bias,
-                  .y = kind.output == NormOutput::over_input ? x : trial.output(x.rows, x.cols),
+                  .y = kind.output == Output::over_input ? x : trial.output(x.rows, x.cols),
                   .mean = kind.centred ? trial.dense(DType::fp32, tokens, groups) : Operand{},
                   .rstd = trial.dense(DType::fp32, tokens, groups),
                   .epsilon = kNormEpsilon};
@@ -93,23 +89,23 @@ void check_norm(Trial& trial, NormShape shape, const NormKind& kind, double cent
 // Recomputation repeats the norm alone, and must arrive at the same bits.
 void check_norm_after_sum(Trial& trial, NormShape shape, bool centred, bool bias, float dropout_rate) {
   const int64_t tokens = shape.tokens, width = shape.width;
-  const Operand product = trial.input(tokens, width);
-  const BiasDropoutAdd sum{.x = product,
-                           .y = product,
+  const Operand x = trial.input(tokens, width);
+  const BiasDropoutAdd sum{.x = x,
+                           .y = x,
                            .bias = bias ? trial.input(1, width) : Operand{},
                            .addend = trial.input(tokens, width),
                            .dropout = {.rate = dropout_rate, .key = 0x0123456789abcdef},
                            .places = dropout_rate > 0 ? trial.places(tokens, 11) : Operand{}};
   const Operand weight = trial.input(1, width);
-  const auto norm_of = [&](const Tensor& x) {
-    return Norm{.x = x,
+  const auto norm_of = [&](const Tensor& input) {
+    return Norm{.x = input,
                 .weight = weight,
                 .y = trial.output(tokens, width),
                 .mean = centred ? trial.dense(DType::fp32, tokens, 1) : Operand{},
                 .rstd = trial.dense(DType::fp32, tokens, 1),
                 .epsilon = kNormEpsilon};
   };
-  Norm fused = norm_of(product);
+  Norm fused = norm_of(x);
   fused.sum = sum;
   BiasDropoutAdd sum_alone = sum;
   sum_alone.y = trial.output(tokens, width);
@@ -140,8 +136,8 @@ void check_norm_backward(Trial& trial, NormShape shape, const NormKind& kind) {
   const Operand addend = kind.addend ? trial.input(x.rows, x.cols) : Operand{};
   const Operand dweight = trial.matrix(DType::fp32, 1, width, trial.noise());
   const Operand dbias = kind.bias ? trial.matrix(DType::fp32, 1, width, trial.noise()) : Operand{};
-  Tensor dx = kind.output == NormOutput::over_input ? dy : addend;
-  if (kind.output == NormOutput::separate) dx = trial.output(x.rows, x.cols);
+  Tensor dx = kind.output == Output::over_input ? dy : addend;
+  if (kind.output == Output::separate) dx = trial.output(x.rows, x.cols);
   trial.run(&Device::norm_backward, {.x = x,
                                      .weight = weight,
                                      .mean = mean,
@@ -180,13 +176,13 @@ void check_norm_backward(Trial& trial, NormShape shape, const NormKind& kind) {
   if (dbias) expect_added("dbias", dbias, dbiases);
 }
 
-void add_kinds(CaseList& list, const char* kernel, void (*body)(Trial&, NormShape, const NormKind&)) {
+void add_kinds(CaseList& list, const char* kernel, auto check, auto... arguments) {
   for (const NormKind& kind : kKinds) {
     for (const NormShape shape : kNormShapes) {
       list.add(
           kernel,
           fmt::format("{}, {} tokens, {} runs of {}", kind.name, shape.tokens, shape.groups, shape.width),
-          kMainVariants, [=](Trial& trial) { body(trial, shape, kind); });
+          kMainVariants, check, shape, kind, arguments...);
     }
   }
 }
@@ -194,22 +190,21 @@ void add_kinds(CaseList& list, const char* kernel, void (*body)(Trial&, NormShap
 }  // namespace
 
 void add_norm_cases(CaseList& list) {
-  add_kinds(list, "norm",
-            [](Trial& trial, NormShape shape, const NormKind& kind) { check_norm(trial, shape, kind, 0.5); });
+  add_kinds(list, "norm", check_norm, 0.5);
   // The mean square less the squared mean would lose the variance here.
-  list.add("norm", "LayerNorm far from zero", kFp32Variants,
-           [](Trial& trial) { check_norm(trial, {9, 1, 72}, kKinds[0], 2000); });
+  list.add("norm", "LayerNorm far from zero", kFp32Variants, check_norm, NormShape{9, 1, 72}, kKinds[0],
+           2000);
   for (const NormShape shape : {NormShape{0, 1, 8}, {5, 1, 7}, {61, 1, 24}, {3, 1, 1031}, {3, 1, 1024}}) {
     const std::string size = fmt::format("{} tokens of {}", shape.tokens, shape.width);
     list.add("norm", fmt::format("LayerNorm after bias, dropout and residual, {}", size), kMainVariants,
-             [=](Trial& trial) { check_norm_after_sum(trial, shape, true, true, 0.1F); });
-    list.add("norm", fmt::format("RMSNorm after a residual, {}", size), kMainVariants,
-             [=](Trial& trial) { check_norm_after_sum(trial, shape, false, false, 0); });
+             check_norm_after_sum, shape, true, true, 0.1F);
+    list.add("norm", fmt::format("RMSNorm after a residual, {}", size), kMainVariants, check_norm_after_sum,
+             shape, false, false, 0.0F);
   }
   add_kinds(list, "norm_backward", check_norm_backward);
   // More lines than a GPU's blocks take in two turns.
   list.add("norm_backward", "LayerNorm, many tokens", Variants(kAlignedVariants).first(1),
-           [](Trial& trial) { check_norm_backward(trial, {1100, 1, 768}, kKinds[0]); });
+           check_norm_backward, NormShape{1100, 1, 768}, kKinds[0]);
 }
 
 }  // namespace weft::check

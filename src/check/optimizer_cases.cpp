@@ -132,13 +132,12 @@ void check_cuts(Trial& trial) {
 
 void add_optimizer_cases(CaseList& list) {
   for (const Clipping& clipping : kClippings) {
-    list.add("gradient_factor", clipping.name, kFp32Variants.first(1),
-             [=](Trial& trial) { check_gradient_factor(trial, clipping); });
+    list.add("gradient_factor", clipping.name, kFp32Variants.first(1), check_gradient_factor, clipping);
   }
   for (const int64_t count : {0, 1, 7, 1024, 20011}) {
     for (const int updates : {1, 7}) {
-      list.add("adamw", fmt::format("update {} of {} values", updates, count), kMainVariants,
-               [=](Trial& trial) { check_adamw(trial, count, updates); });
+      list.add("adamw", fmt::format("update {} of {} values", updates, count), kMainVariants, check_adamw,
+               count, updates);
     }
   }
   list.add("adamw", "a NaN factor writes nothing", kMainVariants, check_skip);

@@ -6,8 +6,6 @@
 namespace weft::check {
 namespace {
 
-enum class Output : uint8_t { separate, over_x, over_addend };
-
 struct Combination {
   const char* name = "";
   bool bias = false;
@@ -18,7 +16,7 @@ struct Combination {
 
 constexpr std::array<Combination, 7> kCombinations{{
     {.name = "x alone"},
-    {.name = "bias over x", .bias = true, .output = Output::over_x},
+    {.name = "bias over x", .bias = true, .output = Output::over_input},
     {.name = "addend", .addend = true},
     {.name = "dropout", .dropout_rate = 0.5F},
     {.name = "all terms", .bias = true, .addend = true, .dropout_rate = 0.1F},
@@ -26,7 +24,7 @@ constexpr std::array<Combination, 7> kCombinations{{
      .bias = true,
      .addend = true,
      .dropout_rate = 0.9F,
-     .output = Output::over_x},
+     .output = Output::over_input},
     {.name = "bias over addend", .bias = true, .addend = true, .output = Output::over_addend},
 }};
 
@@ -36,7 +34,7 @@ void check_bias_dropout_add(Trial& trial, Shape shape, const Combination& terms)
   const Operand addend = terms.addend ? trial.input(shape.rows, shape.cols) : Operand{};
   const Operand places = terms.dropout_rate > 0 ? trial.places(shape.rows, 11) : Operand{};
   const Dropout dropout{.rate = terms.dropout_rate, .key = 0xfedcba9876543210};
-  Tensor y = terms.output == Output::over_x ? x : addend;
+  Tensor y = terms.output == Output::over_input ? x : addend;
   if (terms.output == Output::separate) y = trial.output(shape.rows, shape.cols);
   trial.run(&Device::bias_dropout_add,
             {.x = x, .y = y, .bias = bias, .addend = addend, .dropout = dropout, .places = places});
@@ -110,7 +108,7 @@ void add_activations(CaseList& list, const char* kernel, void (*body)(Trial&, Sh
     for (const bool gated : {false, true}) {
       for (const Shape shape : kShapes) {
         list.add(kernel, fmt::format("{}{}, {}", gated ? "gated " : "", names.at(i), shape.name()),
-                 kMainVariants, [=](Trial& trial) { body(trial, shape, static_cast<Activation>(i), gated); });
+                 kMainVariants, body, shape, static_cast<Activation>(i), gated);
       }
     }
   }
@@ -137,23 +135,22 @@ void add_pointwise_cases(CaseList& list) {
   for (const Combination& terms : kCombinations) {
     for (const Shape shape : kShapes) {
       list.add("combine", fmt::format("{}, {}", terms.name, shape.name()), kMainVariants,
-               [=](Trial& trial) { check_bias_dropout_add(trial, shape, terms); });
+               check_bias_dropout_add, shape, terms);
     }
   }
   add_activations(list, "activate", check_activate);
   add_activations(list, "activate_backward", check_activate_backward);
 
-  struct Heads {
+  struct RopeShape {
     int64_t tokens, count, dim;
   };
-  for (const Heads heads :
-       {Heads{0, 2, 8}, {3, 0, 8}, {5, 1, 2}, {67, 3, 20}, {9, 4, 64}, {7, 2, 80}, {5, 5, 256}}) {
+  for (const RopeShape heads :
+       {RopeShape{0, 2, 8}, {3, 0, 8}, {5, 1, 2}, {67, 3, 20}, {9, 4, 64}, {7, 2, 80}, {5, 5, 256}}) {
     for (const bool inverse : {false, true}) {
       list.add("rotary",
                fmt::format("{} tokens, {} heads of {}{}", heads.tokens, heads.count, heads.dim,
                            inverse ? ", inverse" : ""),
-               kEveryVariant,
-               [=](Trial& trial) { check_rope(trial, heads.tokens, heads.count, heads.dim, inverse); });
+               kEveryVariant, check_rope, heads.tokens, heads.count, heads.dim, inverse);
     }
   }
 }

@@ -146,13 +146,12 @@ void check_kernels(Report& report, const std::vector<Cases>& kernels, Device& de
                          {.rounds_product = gemm == Gemm::cublas});
       });
     };
-    if (gpu == nullptr) {
-      report.check({kernel, scope, [&] { return run_cases(cases, device); }});
-    } else if (kernel == "matmul") {
+    if (gpu != nullptr && kernel == "matmul") {
       report.check({"matmul by weft", scope, [&] { return on_gpu(Gemm::weft); }});
       report.check({"matmul by cuBLAS", scope, [&] { return on_gpu(Gemm::cublas); }});
     } else {
-      report.check({kernel, scope, [&] { return on_gpu(Gemm::weft); }});
+      report.check(
+          {kernel, scope, [&] { return gpu != nullptr ? on_gpu(Gemm::weft) : run_cases(cases, device); }});
     }
   }
 }
