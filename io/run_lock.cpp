@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <chrono>
 #include <condition_variable>
 #include <csignal>
 #include <cstdlib>
@@ -25,7 +24,6 @@
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/strings.hpp"
-#include "io/files.hpp"
 
 namespace weft::io {
 namespace {
@@ -256,8 +254,10 @@ void clear_dead_holders(const fs::path& folder) {
   }
 }
 
+}  // namespace
+
 // One's own record, with its heartbeat.
-class Claim {
+class RunLock::Claim {
  public:
   Claim(const fs::path& folder, const Identity& own) : identity_(format_identity(own)) {
     std::random_device random;
@@ -298,28 +298,20 @@ class Claim {
   std::jthread heart_;
 };
 
-}  // namespace
-
-struct RunLock::State {
-  std::optional<Claim> claim;
-  Clock::time_point looked_at;
-  bool requested = false;
-};
-
-RunLock::RunLock(const fs::path& run_folder, const std::string& command) : state_(std::make_unique<State>()) {
+RunLock::RunLock(const fs::path& run_folder, const std::string& command) {
   Identity own = own_identity();
   own.command = command;
   own.folder = folder_id(run_folder);
   // Each writes its record before it looks for others, so of two that start together at least one sees both.
   while (true) {
     clear_dead_holders(run_folder);
-    const fs::path& record = state_->claim.emplace(run_folder, own).record();
-    if (files_named(run_folder, kRecordPrefix) == std::vector{record}) break;
-    state_->claim.reset();
+    claim_ = std::make_unique<Claim>(run_folder, own);
+    if (files_named(run_folder, kRecordPrefix) == std::vector{claim_->record()}) break;
+    claim_.reset();
     std::this_thread::sleep_for(std::chrono::milliseconds(std::random_device()() % 500));
   }
   for (const fs::path& request : files_named(run_folder, kRequestPrefix)) {
-    if (request != request_for(state_->claim->record())) ::unlink(request.c_str());
+    if (request != request_for(claim_->record())) ::unlink(request.c_str());
   }
   if (command != "train") return;
   if (own.slurm_job > 0) {
@@ -331,22 +323,22 @@ RunLock::RunLock(const fs::path& run_folder, const std::string& command) : state
 
 // A request that was never seen stays, which tells wait_for_end so.
 RunLock::~RunLock() {
-  if (state_->requested) ::unlink(request_for(state_->claim->record()).c_str());
+  if (requested_) ::unlink(request_for(claim_->record()).c_str());
 }
 
 bool RunLock::stop_requested() {
   const Clock::time_point now = Clock::now();
-  if (now - state_->looked_at < kLookEvery) return state_->requested;
-  const fs::path& record = state_->claim->record();
+  if (now - looked_at_ < kLookEvery) return requested_;
+  const fs::path& record = claim_->record();
   if (!is_listed(record, kRecordPrefix)) {
     fail(
         "this job no longer holds {}: its lock was removed, as another job does when this one has been "
         "silent for {}. It ends without saving",
         record.parent_path().string(), format_duration(kSilence.count()));
   }
-  state_->requested = state_->requested || is_listed(request_for(record), kRequestPrefix);
-  state_->looked_at = now;
-  return state_->requested;
+  requested_ = requested_ || is_listed(request_for(record), kRequestPrefix);
+  looked_at_ = now;
+  return requested_;
 }
 
 void refuse_if_held(const fs::path& run_folder) {

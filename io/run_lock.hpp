@@ -5,6 +5,7 @@
 // a new holder, and a request, RUN/.stop-NAME, cannot reach a later job.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -26,8 +27,10 @@ class RunLock {
   bool stop_requested();
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  class Claim;
+  std::unique_ptr<Claim> claim_;
+  std::chrono::steady_clock::time_point looked_at_;
+  bool requested_ = false;
 };
 
 // Refuses as RunLock does, but changes nothing. The folder need not exist.

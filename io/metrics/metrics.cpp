@@ -7,6 +7,7 @@
 
 #include "base/activity.hpp"
 #include "base/error.hpp"
+#include "base/strings.hpp"
 
 namespace weft::io {
 namespace {
@@ -30,8 +31,7 @@ void for_each_row(const fs::path& path, const RowVisitor& visit) {
   int64_t number = 0;
   for (std::string line; std::getline(*lines, line);) {
     ++number;
-    if (line.find_first_not_of(" \t\r") == std::string::npos || line.find('\0') != std::string::npos)
-      continue;
+    if (trimmed(line).empty() || contains(line, '\0')) continue;
     Json row;
     try {
       row = Json::parse(line, name, number);

@@ -9,7 +9,6 @@
 #include "base/activity.hpp"
 #include "base/error.hpp"
 #include "base/json.hpp"
-#include "io/files.hpp"
 
 namespace weft::io {
 namespace {

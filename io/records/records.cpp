@@ -4,7 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include "base/error.hpp"
 #include "base/python_json.hpp"
 #include "base/strings.hpp"
 #include "io/wide_text.hpp"

@@ -1,4 +1,5 @@
-#include "io/tokens/joined_corpus.hpp"
+// Many token files as one stream.
+#include "io/tokens/formats.hpp"
 
 #include <algorithm>
 

@@ -2,7 +2,6 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
-#include "io/files.hpp"
 
 namespace weft::io {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "base/error.hpp"
 #include "cli/command.hpp"
-#include "data/tokenize/tokenize_inputs.hpp"
+#include "data/tokenize/tokenize_job.hpp"
 #include "hf/hub_cache.hpp"
 #include "job/watchdog.hpp"
 #include "mpi/bootstrap.hpp"

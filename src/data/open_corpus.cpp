@@ -51,8 +51,7 @@ std::unique_ptr<io::Corpus> open_raw_data(const fs::path& path, io::Listing list
                                           const CorpusOptions& options) {
   const std::shared_ptr<const text::Tokenizer> tokenizer = options.tokenizer ? options.tokenizer() : nullptr;
   if (tokenizer && options.keeps_first_rules) {
-    if (std::unique_ptr<io::Corpus> old = open_first_rules_cache(listing.files, *tokenizer, options))
-      return old;
+    if (auto old = open_first_rules_cache(listing.files, *tokenizer, options)) return old;
   }
   if (io::is_file(path)) {
     check_raw_file(path);

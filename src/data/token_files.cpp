@@ -7,7 +7,6 @@
 #include "base/strings.hpp"
 #include "data/tokenizer_fit.hpp"
 #include "io/tokens/formats.hpp"
-#include "io/tokens/joined_corpus.hpp"
 
 namespace weft::data {
 namespace {

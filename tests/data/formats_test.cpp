@@ -11,7 +11,6 @@
 #include "data/open_corpus.hpp"
 #include "data/tokenizer_fit.hpp"
 #include "io/tokens/formats.hpp"
-#include "io/tokens/joined_corpus.hpp"
 #include "support/scratch.hpp"
 #include "support/token_files.hpp"
 #include "support/toy_tokenizer.hpp"

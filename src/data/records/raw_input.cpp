@@ -1,7 +1,6 @@
 #include "data/records/raw_input.hpp"
 
 #include "base/error.hpp"
-#include "io/records/records.hpp"
 
 namespace weft::data {
 

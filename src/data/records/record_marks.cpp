@@ -1,7 +1,6 @@
 #include "data/records/record_marks.hpp"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "base/error.hpp"
@@ -11,31 +10,11 @@
 namespace weft::data {
 namespace {
 
-struct RecordMark {
-  std::string_view key;
-  bool unwanted_if;
-  bool judges_answer;  // Beside a plain text such a key is its class, as in sentiment data.
-};
-
-constexpr auto kRecordMarks = std::to_array<RecordMark>({{"label", false, true},
-                                                         {"kto_tag", false, true},
-                                                         {"desirable", false, true},
-                                                         {"accepted", false, true},
-                                                         {"correct", false, true},
-                                                         {"is_correct", false, true},
-                                                         {"chosen", false, true},
-                                                         {"rejected", true, true},
-                                                         {"weight", false, false},
-                                                         {"train", false, false},
-                                                         {"training", false, false},
-                                                         {"skip", true, false},
-                                                         {"ignore", true, false},
-                                                         {"exclude", true, false}});
-
-const RecordMark* mark_named(std::string_view key) {
-  const auto* mark = std::ranges::find(kRecordMarks, folded(key), &RecordMark::key);
-  return mark == kRecordMarks.end() ? nullptr : mark;
-}
+// Beside a plain text such a key is its class, as in sentiment data.
+constexpr std::string_view kAnswerMarks[] = {"label",   "kto_tag",    "desirable", "accepted",
+                                             "correct", "is_correct", "chosen",    "rejected"};
+constexpr std::string_view kRecordMarks[] = {"weight", "train", "training", "skip", "ignore", "exclude"};
+constexpr std::string_view kUnwantedIfTrue[] = {"rejected", "skip", "ignore", "exclude"};
 
 // A CSV file has only strings.
 std::optional<bool> truth_of(const Json& value) {
@@ -106,12 +85,12 @@ bool is_side_of_pair(const Json& record, const std::string& key) {
 
 std::string obey_marks(Json& record, bool is_conversation) {
   for (const std::string& key : record.keys()) {
-    const RecordMark* mark = mark_named(key);
-    if (mark == nullptr || is_side_of_pair(record, key)) continue;
-    if (mark->judges_answer && !is_conversation && !has_exchange(record)) continue;
+    if (!is_mark_key(key) || is_side_of_pair(record, key)) continue;
+    const std::string mark = folded(key);
+    if (is_among(mark, kAnswerMarks) && !is_conversation && !has_exchange(record)) continue;
     const std::optional<bool> truth = truth_of(record[key]);
-    if (truth == mark->unwanted_if) {
-      return fmt::format("left out, since \"{}\" is {}{}", mark->key, *truth,
+    if (truth == is_among(mark, kUnwantedIfTrue)) {
+      return fmt::format("left out, since \"{}\" is {}{}", mark, *truth,
                          key == "label" && !record[key].is_bool()
                              ? "; if that is a class, set data.columns or --columns to label=none"
                              : "");
@@ -121,6 +100,9 @@ std::string obey_marks(Json& record, bool is_conversation) {
   return is_conversation ? obey_preference(record) : "";
 }
 
-bool is_mark_key(std::string_view key) { return mark_named(key) != nullptr; }
+bool is_mark_key(std::string_view key) {
+  const std::string mark = folded(key);
+  return is_among(mark, kAnswerMarks) || is_among(mark, kRecordMarks);
+}
 
 }  // namespace weft::data

@@ -12,7 +12,6 @@
 #include "base/activity.hpp"
 #include "base/digest.hpp"
 #include "base/error.hpp"
-#include "io/files.hpp"
 
 namespace weft::data {
 namespace {

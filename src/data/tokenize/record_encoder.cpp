@@ -3,11 +3,12 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "data/records/record_marks.hpp"
 #include "data/tokenizer_fit.hpp"
 #include "io/tokens/megatron_writer.hpp"
 #include "io/wide_text.hpp"
-#include "text/chat/valid_text.hpp"
+#include "text/chat/message.hpp"
 
 namespace weft::data {
 namespace {
@@ -21,14 +22,13 @@ void add_remarks(std::vector<std::string>& remarks, io::RecordPlace place, Token
 
 std::string_view advice_on(const io::RawFile& file, const io::Record& record, std::string_view message) {
   const bool has_header = file.format() == io::RawFormat::csv || file.format() == io::RawFormat::tsv;
-  if (has_header && message.find("(its keys: ") != std::string_view::npos) {
+  if (has_header && contains(message, "(its keys: ")) {
     return "\nThe keys are the file's first row, so remove any title above the columns' names.";
   }
-  if (message.find("is an object") != std::string_view::npos &&
-      record.json.find(R"({"0":)") != std::string::npos) {
+  if (contains(message, "is an object") && contains(record.json, R"({"0":)")) {
     return "\nIf pandas wrote it, use to_json(orient=\"records\").";
   }
-  if (record.json.find("}\r{") != std::string::npos) return "\nIts lines end with CR alone; save it with LF.";
+  if (contains(record.json, "}\r{")) return "\nIts lines end with CR alone; save it with LF.";
   // A fault in the very first record is more likely one of the whole file.
   if (record.line + record.counted_from + record.item <= 2) return "";
   return "\ndata.bad_records = \"skip\", or weft tokenize --bad-records skip, counts such records and goes "

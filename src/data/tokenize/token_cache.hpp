@@ -6,7 +6,6 @@
 
 #include "data/open_corpus.hpp"
 #include "io/files.hpp"
-#include "io/records/raw_files.hpp"
 
 namespace weft::data {
 

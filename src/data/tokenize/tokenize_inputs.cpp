@@ -1,4 +1,5 @@
-#include "data/tokenize/tokenize_inputs.hpp"
+// The job of `weft tokenize`: from the names that were typed to a token file.
+#include "data/tokenize/tokenize_job.hpp"
 
 #include <unistd.h>
 
@@ -12,7 +13,6 @@
 #include "base/log.hpp"
 #include "base/strings.hpp"
 #include "data/records/file_choice.hpp"
-#include "data/tokenize/tokenize_job.hpp"
 #include "data/tokenize/tokenize_phase.hpp"
 #include "io/files.hpp"
 

@@ -35,4 +35,17 @@ std::vector<std::string> describe_remarks(const io::Remarks& remarks, const std:
 TokenizeTotals tokenize_files(job::Job& job, RawInput& input, const RecordEncoder& encoder,
                               const TokenizeOutput& output);
 
+// The job of `weft tokenize`.
+struct TokenizeRequest {
+  std::vector<std::string> inputs;  // Files, folders, globs, or "-" for standard input.
+  fs::path prefix;
+  std::string tokenizer_name;  // For PREFIX.info.
+  EncodingSettings encoding;
+  int threads = 1;
+  std::function<void(RecordShape::Kind)> check_kind;  // May refuse what the input begins with.
+};
+
+// All ranks call it, and all throw the same error. Rank 0 logs what was written.
+void tokenize_inputs(job::Job& job, const text::Tokenizer& tokenizer, const TokenizeRequest& request);
+
 }  // namespace weft::data

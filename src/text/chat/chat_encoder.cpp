@@ -7,8 +7,8 @@
 #include "base/error.hpp"
 #include "text/chat/chat_format.hpp"
 #include "text/chat/loss_marks.hpp"
+#include "text/chat/message.hpp"
 #include "text/chat/template_source.hpp"
-#include "text/chat/valid_text.hpp"
 #include "text/jinja/print.hpp"
 
 namespace weft::text {
@@ -74,7 +74,7 @@ MaskedIds encode_completion(const Json& record, const Tokenizer& tokenizer) {
   const std::string prompt = (system.empty() ? "" : system + "\n\n") + record.get_string("prompt");
   const std::string whole = prompt + record.get_string("completion");
   require_valid_text(whole, record.where());
-  if (whole.size() == prompt.size()) io::add_remark(result.remarks, io::kEmptyAnswerRemark);
+  if (whole.size() == prompt.size()) add_remark(result.remarks, io::kEmptyAnswerRemark);
   result.ids = tokenizer.encode(whole, record.where());
   // A token that joins the prompt's last bytes to the completion's first is scored.
   const std::vector<int32_t> prompt_ids = tokenizer.encode(prompt, record.where());
@@ -98,7 +98,7 @@ ChatEncoder::ChatEncoder(const Tokenizer& tokenizer, std::string_view setting)
   Digest digest;
   digest.add(kChatRulesVersion);
   TemplateSource source;
-  jinja::Dict special_tokens;
+  Dict special_tokens;
   // The model's own template may be of no use to the records at hand.
   const auto attempt = [&](Format& format, const std::function<void()>& work) {
     try {
@@ -147,9 +147,9 @@ MaskedIds ChatEncoder::encode(const Json& record) const {
       !record["completion"].is_array()) {
     return encode_completion(record, *tokenizer_);
   }
-  io::RecordRemarks remarks;
+  RecordRemarks remarks;
   Conversation conversation = read_conversation(record, remarks);
-  const Format& chat = conversation.variables.find("tools") != nullptr ? with_tools_ : plain_;
+  const Format& chat = conversation.variables.has("tools") ? with_tools_ : plain_;
   try {
     return chat.get().encode(std::move(conversation), std::move(remarks));
   } catch (const InputError& error) {
@@ -160,7 +160,7 @@ MaskedIds ChatEncoder::encode(const Json& record) const {
 std::vector<int32_t> ChatEncoder::encode_prompt(const Json& messages) const {
   const ChatFormat& chat = plain_.get();
   Conversation conversation;
-  io::RecordRemarks unheard;
+  RecordRemarks unheard;
   conversation.add_messages(messages, false, unheard);
   return tokenizer_->encode_bare(chat.write_prompt(std::move(conversation)), "the prompt");
 }

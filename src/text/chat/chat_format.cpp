@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "text/chat/fitting.hpp"
 #include "text/chat/message.hpp"
-#include "text/chat/omissions.hpp"
-#include "text/chat/tool_results.hpp"
+#include "text/chat/turn_shape.hpp"
 #include "text/jinja/strings.hpp"
 
 namespace weft::text {
@@ -21,7 +21,7 @@ class TokenMarks {
         loss_mask_(tokens_.ids.size(), 0) {}
 
   // Sets the mark of each token that has a byte in `span`.
-  void set(jinja::Span span, bool scored) {
+  void set(Span span, bool scored) {
     if (span.end <= span.begin) return;
     const size_t end = std::min(token_at(span.end - 1) + 1, loss_mask_.size());
     for (size_t at = token_at(span.begin); at < end; ++at) loss_mask_[at] = scored ? 1 : 0;
@@ -35,7 +35,7 @@ class TokenMarks {
     return is_marker_token(token_at(next)) ? std::optional(next + 1) : std::nullopt;
   }
 
-  MaskedIds finish(io::RecordRemarks remarks) && {
+  MaskedIds finish(RecordRemarks remarks) && {
     return {std::move(tokens_.ids), std::move(loss_mask_), std::move(remarks)};
   }
 
@@ -54,14 +54,13 @@ class TokenMarks {
 };
 
 // Some templates make one turn of the answers that stand in a row.
-std::optional<jinja::Span> joined_turn(const ChatTemplate& chat, const FittedConversation& fitted,
-                                       size_t message) {
+std::optional<Span> joined_turn(const ChatTemplate& chat, const FittedConversation& fitted, size_t message) {
   const Conversation& conversation = fitted.conversation;
   const auto is_answer = [&](size_t at) { return role_of(conversation.message(at)) == "assistant"; };
   size_t first = message, end = message + 1;
   while (first > 0 && is_answer(first - 1)) --first;
   while (end < conversation.messages.size() && is_answer(end)) ++end;
-  const std::optional<jinja::Span> turn = added_by(chat, conversation, fitted.whole, first, end);
+  const std::optional<Span> turn = added_by(chat, conversation, fitted.whole, first, end);
   for (size_t at = first; turn && at < end; ++at) {
     if (!std::ranges::binary_search(conversation.answers, at))
       refuse(
@@ -79,10 +78,9 @@ bool opens_conversation(const Conversation& conversation, size_t message) {
   return true;
 }
 
-jinja::Span turn_of(const ChatTemplate& chat, const FittedConversation& fitted, size_t message) {
-  if (const std::optional<jinja::Span> turn = find_turn(chat, fitted.conversation, fitted.whole, message))
-    return *turn;
-  if (const std::optional<jinja::Span> turn = joined_turn(chat, fitted, message)) return *turn;
+Span turn_of(const ChatTemplate& chat, const FittedConversation& fitted, size_t message) {
+  if (const auto turn = find_turn(chat, fitted.conversation, fitted.whole, message)) return *turn;
+  if (const auto turn = joined_turn(chat, fitted, message)) return *turn;
   if (fitted.conversation.messages.size() > kMaxMessagesWithoutLoop) {
     chat.refuse_because(
         fmt::format("it does not write each turn in a loop over the messages, which limits a "
@@ -95,11 +93,11 @@ jinja::Span turn_of(const ChatTemplate& chat, const FittedConversation& fitted, 
 
 // Where in its turn the assistant begins to speak.
 size_t answer_begin(const ChatTemplate& chat, const TurnShape& shape, const FittedConversation& fitted,
-                    size_t message, jinja::Span span) {
+                    size_t message, Span span) {
   const auto& [conversation, whole] = fitted;
   const std::string_view turn = text_of(whole.text, span);
   // A first turn may have the start token before its header, and a tool call may have a header of its own.
-  const jinja::Value* start = chat.special_tokens().find("bos_token");
+  const Value* start = chat.special_tokens().find("bos_token");
   const size_t at = turn.substr(0, shape.header.size() + (start != nullptr ? start->as_text().size() : 0))
                         .find(shape.header);
   const size_t begin = span.begin + (at != std::string_view::npos ? at + shape.header.size()
@@ -117,11 +115,11 @@ size_t answer_begin(const ChatTemplate& chat, const TurnShape& shape, const Fitt
         "it writes questions in the turns of their answers, which limits a conversation to {} messages",
         kMaxMessagesWithoutLoop));
   }
-  const std::optional<jinja::Rendering> prompt = chat.probe(conversation, message, true);
+  const std::optional<Rendering> prompt = chat.probe(conversation, message, true);
   return prompt ? std::clamp(shared_prefix_bytes(prompt->text, whole.text), begin, span.end) : begin;
 }
 
-size_t scored_end(std::string_view text, jinja::Span answer, const TurnShape& shape) {
+size_t scored_end(std::string_view text, Span answer, const TurnShape& shape) {
   const std::string_view inside = text_of(text, answer);
   // Only the tail is searched, since the content may quote the ending.
   const size_t tail = inside.size() - std::min(inside.size(), shape.ending.size() + shape.trailer_bytes);
@@ -134,13 +132,12 @@ size_t scored_end(std::string_view text, jinja::Span answer, const TurnShape& sh
 }
 
 // Scores an answer's text, or those parts of it that lie in {% generation %} blocks. False if none does.
-bool score_text(const jinja::Rendering& whole, jinja::Span answer, const TurnShape& shape,
-                TokenMarks& marks) {
+bool score_text(const Rendering& whole, Span answer, const TurnShape& shape, TokenMarks& marks) {
   if (whole.generated.empty()) {
     marks.set({answer.begin, scored_end(whole.text, answer, shape)}, true);
     return true;
   }
-  const auto first = std::ranges::upper_bound(whole.generated, answer.begin, {}, &jinja::Span::end);
+  const auto first = std::ranges::upper_bound(whole.generated, answer.begin, {}, &Span::end);
   auto block = first;
   for (; block != whole.generated.end() && block->begin < answer.end; ++block) {
     const size_t begin = std::max(block->begin, answer.begin);
@@ -151,12 +148,12 @@ bool score_text(const jinja::Rendering& whole, jinja::Span answer, const TurnSha
 
 // The bytes from an answer's end to the token at which the model is to stop. Nothing if there is no such
 // token.
-std::optional<jinja::Span> stop_of(size_t end, const TurnShape& shape, const TokenMarks& marks) {
+std::optional<Span> stop_of(size_t end, const TurnShape& shape, const TokenMarks& marks) {
   const bool has_own = marks.marker_ends_at(end);
   if (!has_own || shape.ends_at_next_header) {
-    if (const std::optional<size_t> next = marks.marker_after(end)) return jinja::Span{end, *next};
+    if (const std::optional<size_t> next = marks.marker_after(end)) return Span{end, *next};
   }
-  return has_own ? std::optional(jinja::Span{end - 1, end}) : std::nullopt;
+  return has_own ? std::optional(Span{end - 1, end}) : std::nullopt;
 }
 
 }  // namespace
@@ -164,7 +161,7 @@ std::optional<jinja::Span> stop_of(size_t end, const TurnShape& shape, const Tok
 ChatFormat::ChatFormat(ChatTemplate chat, const Tokenizer& tokenizer)
     : chat_(std::move(chat)), tokenizer_(&tokenizer), shape_(learn_shape(chat_, tokenizer)) {}
 
-MaskedIds ChatFormat::encode(Conversation conversation, io::RecordRemarks remarks) const {
+MaskedIds ChatFormat::encode(Conversation conversation, RecordRemarks remarks) const {
   const std::optional<TurnShape> learnt =
       shape_ ? std::nullopt : learn_shape(chat_, *tokenizer_, conversation);
   const TurnShape none;
@@ -177,33 +174,32 @@ MaskedIds ChatFormat::encode(Conversation conversation, io::RecordRemarks remark
   }
   remark_omissions(chat_, fitted, remarks);
 
-  const jinja::Rendering& whole = fitted.whole;
+  const Rendering& whole = fitted.whole;
   TokenMarks marks(whole.text, *tokenizer_);
   std::optional<size_t> last_begin;
   for (const size_t message : fitted.conversation.answers) {
-    jinja::Span answer = turn_of(chat_, fitted, message);
+    Span answer = turn_of(chat_, fitted, message);
     if (answer.size() == 0 || answer.begin == last_begin) continue;  // Left out, or joined to the last.
     last_begin = answer.begin;
     answer.begin = answer_begin(chat_, shape, fitted, message, answer);
     if (!score_text(whole, answer, shape, marks)) {
-      io::add_remark(remarks,
-                     "an answer lies outside the chat template's generation blocks, so it is not scored");
-    } else if (const std::optional<jinja::Span> stop =
-                   stop_of(scored_end(whole.text, answer, shape), shape, marks)) {
+      add_remark(remarks,
+                 "an answer lies outside the chat template's generation blocks, so it is not scored");
+    } else if (const auto stop = stop_of(scored_end(whole.text, answer, shape), shape, marks)) {
       marks.set(*stop, true);
     } else {
-      io::add_remark(
+      add_remark(
           remarks,
           "the chat template puts no end-of-turn token after an answer, so the model does not learn to stop "
           "there; set data.chat_template to one that does");
     }
   }
-  for (const jinja::Span& result : results_inside_answers(chat_, shape, fitted)) marks.set(result, false);
+  for (const Span& result : results_inside_answers(chat_, shape, fitted)) marks.set(result, false);
   return std::move(marks).finish(std::move(remarks));
 }
 
 std::string ChatFormat::write_prompt(Conversation conversation) const {
-  io::RecordRemarks unheard;
+  RecordRemarks unheard;
   return fit_and_render(chat_, shape_ ? shape_->forms : ContentForms(), std::move(conversation), true,
                         unheard)
       .whole.text;

@@ -20,7 +20,7 @@ class ChatFormat {
   ChatFormat(ChatTemplate chat, const Tokenizer& tokenizer);
 
   // `remarks` are those on the record so far.
-  MaskedIds encode(Conversation conversation, io::RecordRemarks remarks) const;
+  MaskedIds encode(Conversation conversation, RecordRemarks remarks) const;
   std::string write_prompt(Conversation conversation) const;
   std::optional<int32_t> end_of_turn() const { return shape_ ? shape_->end_of_turn : std::nullopt; }
 

@@ -14,7 +14,7 @@ bool is_word_byte(unsigned char byte) { return std::isalnum(byte) != 0 || byte =
 
 }  // namespace
 
-ChatTemplate::ChatTemplate(std::string name, std::string_view text, jinja::Dict special_tokens)
+ChatTemplate::ChatTemplate(std::string name, std::string_view text, Dict special_tokens)
     : name_(std::move(name)),
       special_tokens_(std::move(special_tokens)),
       strict_(compile(text)),
@@ -41,21 +41,21 @@ jinja::Template ChatTemplate::compile(std::string_view text) const {
   }
 }
 
-jinja::Dict ChatTemplate::variables_for(const Conversation& conversation, size_t messages,
-                                        bool generation_prompt) const {
-  jinja::Dict variables = special_tokens_;
+Dict ChatTemplate::variables_for(const Conversation& conversation, size_t messages,
+                                 bool generation_prompt) const {
+  Dict variables = special_tokens_;
   variables.set("tools", nullptr);
   variables.set("documents", nullptr);
   for (const std::string& key : conversation.variables.order)
     variables.set(key, *conversation.variables.find(key));
   const auto first = conversation.messages.begin();
-  variables.set("messages", std::vector<jinja::Value>(first, first + static_cast<int64_t>(messages)));
+  variables.set("messages", std::vector<Value>(first, first + static_cast<int64_t>(messages)));
   variables.set("add_generation_prompt", generation_prompt);
   return variables;
 }
 
-jinja::Rendering ChatTemplate::render(const Conversation& conversation, size_t messages,
-                                      bool generation_prompt) const {
+Rendering ChatTemplate::render(const Conversation& conversation, size_t messages,
+                               bool generation_prompt) const {
   try {
     return strict_.render(variables_for(conversation, messages, generation_prompt));
   } catch (const jinja::Rejection& rejection) {
@@ -65,8 +65,8 @@ jinja::Rendering ChatTemplate::render(const Conversation& conversation, size_t m
   }
 }
 
-std::optional<jinja::Rendering> ChatTemplate::probe(const Conversation& conversation, size_t messages,
-                                                    bool generation_prompt) const {
+std::optional<Rendering> ChatTemplate::probe(const Conversation& conversation, size_t messages,
+                                             bool generation_prompt) const {
   try {
     return lenient_.render(variables_for(conversation, messages, generation_prompt));
   } catch (const InputError&) {

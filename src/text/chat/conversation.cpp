@@ -5,8 +5,6 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "text/chat/loss_marks.hpp"
-#include "text/chat/message.hpp"
-#include "text/chat/valid_text.hpp"
 
 namespace weft::text {
 namespace {
@@ -17,16 +15,15 @@ Json lone_message(const char* role, const Json& content) {
 
 // Puts the record's `system` first, unless the conversation begins with its own.
 void add_system(const Json& record, const Json& first_list, Conversation& conversation,
-                io::RecordRemarks& remarks) {
+                RecordRemarks& remarks) {
   const std::string system = system_text(record, remarks);
   if (system.empty() || first_list.size() == 0) return;
-  const jinja::Dict first = read_message(first_list.items()[0], remarks);
+  const Dict first = read_message(first_list.items()[0], remarks);
   if (role_of(first) != "system")
     return conversation.add_messages(lone_message("system", system), false, remarks);
-  const jinja::Value* own = first.find("content");
-  if (own == nullptr || *own != jinja::Value(system))
-    io::add_remark(remarks,
-                   "the key \"system\" is not used, since their messages begin with a system message");
+  const Value* own = first.find("content");
+  if (own == nullptr || *own != Value(system))
+    add_remark(remarks, "the key \"system\" is not used, since their messages begin with a system message");
 }
 
 // Null if it is text, but no JSON.
@@ -48,7 +45,7 @@ std::vector<Json> tools_in(const Json& parsed) {
 }
 
 // Data sets also keep other things under this name, such as code.
-std::vector<Json> old_style_tools(const Json& given, io::RecordRemarks& remarks) {
+std::vector<Json> old_style_tools(const Json& given, RecordRemarks& remarks) {
   if (given.is_null() || given == Json("")) return {};
   if (const Json parsed = parsed_or_null(given); parsed.is_array() || parsed.is_object()) {
     std::vector<Json> tools = tools_in(parsed);
@@ -57,13 +54,13 @@ std::vector<Json> old_style_tools(const Json& given, io::RecordRemarks& remarks)
     };
     if (std::ranges::all_of(tools, is_tool)) return tools;
   }
-  io::add_remark(remarks, "the key \"functions\" is not used, since it is no list of tools");
+  add_remark(remarks, "the key \"functions\" is not used, since it is no list of tools");
   return {};
 }
 
 // ShareGPT's `tools` and OpenAI's old `functions` lack the wrapper in which a server gives tools to a
 // template.
-void add_tools(const Json& record, Conversation& conversation, io::RecordRemarks& remarks) {
+void add_tools(const Json& record, Conversation& conversation, RecordRemarks& remarks) {
   Json tools = Json::array();
   const auto add = [&](const std::vector<Json>& given, bool wraps) {
     for (const Json& tool : given) {
@@ -72,12 +69,12 @@ void add_tools(const Json& record, Conversation& conversation, io::RecordRemarks
     }
   };
   if (const Json given = parsed_if_text(record["tools"]); given.is_string()) {
-    io::remark_unused_key(remarks, "tools");
+    remark_unused_key(remarks, "tools");
   } else {
     add(tools_in(given), !record.has("messages"));
   }
   add(old_style_tools(record["functions"], remarks), true);
-  if (tools.size() > 0) conversation.variables.set("tools", jinja::Value::from_json(tools));
+  if (tools.size() > 0) conversation.variables.set("tools", Value::from_json(tools));
 }
 
 // Whether the marks of `item` ask for it to be scored, if it has any. Adds their keys to `marks`.
@@ -93,42 +90,41 @@ std::optional<bool> take_marks(const Json& item, const std::vector<Json>& items,
   return wanted;
 }
 
-bool says_nothing(const jinja::Dict& message) {
-  const jinja::Value* content = message.find("content");
-  if (content == nullptr || message.find("tool_calls") != nullptr) return false;
-  return is_text_parts(*content) ? joined_parts(*content).empty() : *content == jinja::Value("");
+bool says_nothing(const Dict& message) {
+  const Value* content = message.find("content");
+  if (content == nullptr || message.has("tool_calls")) return false;
+  return is_text_parts(*content) ? joined_parts(*content).empty() : *content == Value("");
 }
 
 }  // namespace
 
-void Conversation::add_messages(const Json& list, bool scored, io::RecordRemarks& remarks) {
+void Conversation::add_messages(const Json& list, bool scored, RecordRemarks& remarks) {
   if (list.size() > kMaxMessages) refuse("{} has over {} messages; split it", list.where(), kMaxMessages);
   const std::vector<Json> items = list.items();
   if (items.empty()) refuse("{} holds no messages", list.where());
   for (const Json& item : items) {
     const std::optional<bool> wanted = take_marks(item, items, marks);
-    jinja::Dict fields = read_message(item, remarks);
+    Dict fields = read_message(item, remarks);
     fields.label = std::ssize(messages);
     const bool is_answer = scored && role_of(fields) == "assistant";
     if (is_answer && item.has("weight") && !as_flag(item["weight"]))
       refuse("{} is {:.40}; use 0 or 1", item["weight"].where(), item["weight"].dump());
     if (is_answer && wanted != false) {
       answers.push_back(messages.size());
-      if (says_nothing(fields)) io::add_remark(remarks, io::kEmptyAnswerRemark);
+      if (says_nothing(fields)) add_remark(remarks, io::kEmptyAnswerRemark);
     }
     if (!is_answer && wanted == true)
-      io::add_remark(remarks,
-                     "a message that is no answer is marked for the loss, but only answers are scored");
+      add_remark(remarks, "a message that is no answer is marked for the loss, but only answers are scored");
     messages.emplace_back(std::move(fields));
   }
   // A key may be a mark in some messages only.
   for (const std::string& key : marks) {
     const auto is_unread = [&](const Json& item) { return item.has(key) && !read_mark(item, key, items); };
-    if (std::ranges::any_of(items, is_unread)) io::remark_unused_key(remarks, key, "messages");
+    if (std::ranges::any_of(items, is_unread)) remark_unused_key(remarks, key, "messages");
   }
 }
 
-Conversation read_conversation(const Json& record, io::RecordRemarks& remarks) {
+Conversation read_conversation(const Json& record, RecordRemarks& remarks) {
   Conversation conversation;
   std::vector<std::string_view> used{"system", "tools", "functions", "documents", "chat_template_kwargs"};
   if (record.has("messages") || record.has("conversations")) {
@@ -149,24 +145,24 @@ Conversation read_conversation(const Json& record, io::RecordRemarks& remarks) {
 
   const Json extra = parsed_if_text(record["chat_template_kwargs"]);
   for (const std::string& key : extra.keys()) {
-    if (extra.has(key)) conversation.variables.set(key, jinja::Value::from_json(extra[key]));
+    if (extra.has(key)) conversation.variables.set(key, Value::from_json(extra[key]));
   }
   add_tools(record, conversation, remarks);
   if (const Json documents = record["documents"]; documents.is_array() && documents.size() > 0) {
-    conversation.variables.set("documents", jinja::Value::from_json(documents));
+    conversation.variables.set("documents", Value::from_json(documents));
   } else if (!documents.is_null() && !documents.is_array()) {
-    io::add_remark(remarks, "the key \"documents\" is not used, since it is no list");
+    add_remark(remarks, "the key \"documents\" is not used, since it is no list");
   }
   return conversation;
 }
 
-std::string system_text(const Json& record, io::RecordRemarks& remarks) {
+std::string system_text(const Json& record, RecordRemarks& remarks) {
   const Json system = record["system"];
   std::string text;
   for (const Json& part : system.is_array() || system.is_null() ? system.items() : std::vector{system}) {
     const Json words = part.is_object() ? part["text"] : part;
     if (!words.is_string()) {
-      io::add_remark(remarks, "the key \"system\" is not used, since it is no text");
+      add_remark(remarks, "the key \"system\" is not used, since it is no text");
       return {};
     }
     text += words.as_string();
@@ -175,9 +171,9 @@ std::string system_text(const Json& record, io::RecordRemarks& remarks) {
 }
 
 void remark_other_keys(const Json& record, const std::vector<std::string_view>& used,
-                       io::RecordRemarks& remarks) {
+                       RecordRemarks& remarks) {
   for (const std::string& key : record.keys()) {
-    if (!is_among(key, used) && record.has(key)) io::remark_unused_key(remarks, key);
+    if (!is_among(key, used) && record.has(key)) remark_unused_key(remarks, key);
   }
 }
 

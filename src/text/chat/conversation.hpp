@@ -5,29 +5,27 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json.hpp"
-#include "io/records/record_remarks.hpp"
-#include "text/jinja/value.hpp"
+#include "text/chat/message.hpp"
 
 namespace weft::text {
 
 struct Conversation {
   static constexpr int64_t kMaxMessages = 100'000;
 
-  std::vector<jinja::Value> messages;  // Mappings as `read_message` gives them, each labelled with its index.
-  std::vector<size_t> answers;         // The indices of the assistant's messages that are scored.
-  jinja::Dict variables;               // `tools`, and whatever else the record passes to the template.
-  std::vector<std::string> marks;      // The keys of messages that weft itself has obeyed.
+  std::vector<Value> messages;     // Mappings as `read_message` gives them, each labelled with its index.
+  std::vector<size_t> answers;     // The indices of the assistant's messages that are scored.
+  Dict variables;                  // `tools`, and whatever else the record passes to the template.
+  std::vector<std::string> marks;  // The keys of messages that weft itself has obeyed.
 
-  void add_messages(const Json& list, bool scored, io::RecordRemarks& remarks);
-  const jinja::Dict& message(size_t index) const { return *messages[index].dict(); }
+  void add_messages(const Json& list, bool scored, RecordRemarks& remarks);
+  const Dict& message(size_t index) const { return *messages[index].dict(); }
 
   // A copy in which `change(fields)` has been applied to each message.
   template <class Change>
   Conversation with_messages(Change change) const {
     Conversation copy = *this;
-    for (jinja::Value& message : copy.messages) {
-      jinja::Dict fields = *message.dict();
+    for (Value& message : copy.messages) {
+      Dict fields = *message.dict();
       change(fields);
       message = std::move(fields);
     }
@@ -36,13 +34,12 @@ struct Conversation {
 };
 
 // From `messages`, `conversations`, or `prompt` and `completion` of which at least one is a list.
-Conversation read_conversation(const Json& record, io::RecordRemarks& remarks);
+Conversation read_conversation(const Json& record, RecordRemarks& remarks);
 
 // The text of the record's `system`, or nothing. One that is no text is remarked on.
-std::string system_text(const Json& record, io::RecordRemarks& remarks);
+std::string system_text(const Json& record, RecordRemarks& remarks);
 
 // Remarks on each key of `record` that holds a value and is not among `used`.
-void remark_other_keys(const Json& record, const std::vector<std::string_view>& used,
-                       io::RecordRemarks& remarks);
+void remark_other_keys(const Json& record, const std::vector<std::string_view>& used, RecordRemarks& remarks);
 
 }  // namespace weft::text

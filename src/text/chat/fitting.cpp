@@ -4,7 +4,6 @@
 
 #include "base/error.hpp"
 #include "text/chat/message.hpp"
-#include "text/chat/valid_text.hpp"
 #include "text/jinja/print.hpp"
 #include "text/jinja/strings.hpp"
 
@@ -16,46 +15,46 @@ using Rewrite = Conversation (*)(const Conversation&);
 template <class Test>
 bool any_message(const Conversation& conversation, Test test) {
   return std::ranges::any_of(conversation.messages,
-                             [&](const jinja::Value& message) { return test(*message.dict()); });
+                             [&](const Value& message) { return test(*message.dict()); });
 }
 
-bool has_parts(const jinja::Dict& message) {
-  return message.find("content") != nullptr && is_text_parts(*message.find("content"));
+bool has_parts(const Dict& message) {
+  return message.has("content") && is_text_parts(*message.find("content"));
 }
 
-bool lacks_content(const jinja::Dict& message) {
-  return message.find("content") == nullptr || message.find("content")->is_none();
+bool lacks_content(const Dict& message) {
+  return !message.has("content") || message.find("content")->is_none();
 }
 
-bool has_calls(const jinja::Dict& message) { return message.find("tool_calls") != nullptr; }
+bool has_calls(const Dict& message) { return message.has("tool_calls"); }
 
 // Null content is usual beside calls or reasoning, and from a tool. Elsewhere it is a hole in the data.
-bool is_hollow(const jinja::Dict& message) {
+bool is_hollow(const Dict& message) {
   return lacks_content(message) && !has_calls(message) && !is_tool_result(message) &&
          std::ranges::none_of(message.order, is_reasoning_key);
 }
 
 Conversation with_joined_parts(const Conversation& conversation) {
-  return conversation.with_messages([](jinja::Dict& message) {
+  return conversation.with_messages([](Dict& message) {
     if (has_parts(message)) message.set("content", joined_parts(*message.find("content")));
   });
 }
 
 Conversation with_empty_for_null(const Conversation& conversation) {
-  return conversation.with_messages([](jinja::Dict& message) {
+  return conversation.with_messages([](Dict& message) {
     if (lacks_content(message) && !is_hollow(message)) message.set("content", "");
   });
 }
 
 Conversation with_decoded_arguments(const Conversation& conversation) {
-  return conversation.with_messages([](jinja::Dict& message) {
-    change_calls(message, [](jinja::Dict& function) {
-      const jinja::Value* arguments = function.find("arguments");
+  return conversation.with_messages([](Dict& message) {
+    change_calls(message, [](Dict& function) {
+      const Value* arguments = function.find("arguments");
       if (arguments == nullptr || arguments->text() == nullptr) return;
-      if (arguments->text()->empty()) return function.set("arguments", jinja::Dict());
+      if (arguments->text()->empty()) return function.set("arguments", Dict());
       try {
         const Json decoded = Json::parse(*arguments->text(), "arguments");
-        if (decoded.is_object()) function.set("arguments", jinja::Value::from_json(decoded));
+        if (decoded.is_object()) function.set("arguments", Value::from_json(decoded));
       } catch (const InputError&) {
         return;  // Some tools take plain text, such as code.
       }
@@ -64,9 +63,9 @@ Conversation with_decoded_arguments(const Conversation& conversation) {
 }
 
 Conversation with_encoded_arguments(const Conversation& conversation) {
-  return conversation.with_messages([](jinja::Dict& message) {
-    change_calls(message, [](jinja::Dict& function) {
-      const jinja::Value* arguments = function.find("arguments");
+  return conversation.with_messages([](Dict& message) {
+    change_calls(message, [](Dict& function) {
+      const Value* arguments = function.find("arguments");
       if (arguments != nullptr && arguments->dict() != nullptr)
         function.set("arguments", jinja::to_json(*arguments, {}));
     });
@@ -75,13 +74,12 @@ Conversation with_encoded_arguments(const Conversation& conversation) {
 
 // Puts {"type": "function", "function": ...} around each tool, or takes it away.
 Conversation with_other_tool_form(const Conversation& conversation) {
-  std::vector<jinja::Value> tools = conversation.variables.find("tools")->elements();
-  for (jinja::Value& tool : tools) {
-    jinja::Dict wrapped;
+  std::vector<Value> tools = conversation.variables.find("tools")->elements();
+  for (Value& tool : tools) {
+    Dict wrapped;
     wrapped.set("type", "function");
     wrapped.set("function", tool);
-    tool = entry_of(tool, "function") != nullptr ? jinja::Value(function_of(tool))
-                                                 : jinja::Value(std::move(wrapped));
+    tool = entry_of(tool, "function") != nullptr ? Value(function_of(tool)) : Value(std::move(wrapped));
   }
   Conversation copy = conversation;
   copy.variables.set("tools", std::move(tools));
@@ -90,31 +88,31 @@ Conversation with_other_tool_form(const Conversation& conversation) {
 
 // A few templates know only OpenAI's first names.
 Conversation with_old_names(const ChatTemplate& chat, Conversation conversation) {
-  const jinja::Value* tools = conversation.variables.find("tools");
+  const Value* tools = conversation.variables.find("tools");
   if (tools != nullptr && !chat.mentions("tools") && chat.mentions("functions")) {
-    std::vector<jinja::Value> functions = tools->elements();
-    for (jinja::Value& tool : functions) tool = jinja::Value(function_of(tool));
-    conversation.variables = without_entry(conversation.variables, "tools");
+    std::vector<Value> functions = tools->elements();
+    for (Value& tool : functions) tool = Value(function_of(tool));
+    conversation.variables =
+        without_entries(conversation.variables, [](auto& key) { return key == "tools"; });
     conversation.variables.set("functions", std::move(functions));
   }
   if (chat.mentions("tool_calls") || !chat.mentions("function_call")) return conversation;
-  return conversation.with_messages([&](jinja::Dict& message) {
+  return conversation.with_messages([&](Dict& message) {
     if (role_of(message) == "tool" && !chat.mentions("tool") && chat.mentions("function"))
       message.set("role", "function");
-    if (!has_calls(message) || message.find("tool_calls")->elements().size() != 1) return;
-    const jinja::Value call = message.find("tool_calls")->elements().front();
-    message = without_entry(message, "tool_calls");
-    message.set("function_call", function_of(call));
+    const std::vector<Value> calls = calls_of(message);
+    if (calls.size() != 1) return;
+    message = without_entries(message, [](auto& key) { return key == "tool_calls"; });
+    message.set("function_call", function_of(calls[0]));
   });
 }
 
 // Whether each call's arguments that are JSON text stand in `text` as they are, and not as a quoted string.
 bool keeps_argument_texts(const Conversation& conversation, std::string_view text) {
   size_t from = 0;
-  for (const jinja::Value& message : conversation.messages) {
-    if (!has_calls(*message.dict())) continue;
-    for (const jinja::Value& call : entry_of(message, "tool_calls")->elements()) {
-      const jinja::Value* arguments = entry_of(function_of(call), "arguments");
+  for (const Value& message : conversation.messages) {
+    for (const Value& call : calls_of(*message.dict())) {
+      const Value* arguments = entry_of(function_of(call), "arguments");
       if (arguments == nullptr || arguments->text() == nullptr) continue;
       if (arguments->text()->empty()) return false;
       const size_t at = jinja::find_text(text, *arguments->text(), from);
@@ -131,20 +129,18 @@ size_t count_nones(std::string_view text) {
   return count;
 }
 
-void check_null_content(const ChatTemplate& chat, const FittedConversation& fitted,
-                        io::RecordRemarks& remarks) {
+void check_null_content(const ChatTemplate& chat, const FittedConversation& fitted, RecordRemarks& remarks) {
   const Conversation& conversation = fitted.conversation;
   if (!any_message(conversation, lacks_content)) return;
   const bool is_hole = any_message(conversation, is_hollow);
-  if (is_hole) io::add_remark(remarks, "a message's content is null");
+  if (is_hole) add_remark(remarks, "a message's content is null");
   if (count_nones(fitted.whole.text) == 0) return;
-  const std::optional<jinja::Rendering> emptied =
-      chat.probe(conversation.with_messages([](jinja::Dict& message) {
-        if (lacks_content(message)) message.set("content", "");
-      }));
+  const std::optional<Rendering> emptied = chat.probe(conversation.with_messages([](Dict& message) {
+    if (lacks_content(message)) message.set("content", "");
+  }));
   if (!emptied || count_nones(emptied->text) >= count_nones(fitted.whole.text)) return;
   if (is_hole) refuse("a message's content is null, which the chat template writes as None; give it a text");
-  io::add_remark(
+  add_remark(
       remarks,
       "the chat template writes their null content as None, as in transformers; make the content \"\"");
 }
@@ -156,14 +152,14 @@ FittedConversation render_some_form(const ChatTemplate& chat, Conversation conve
     return chat.render(form, form.messages.size(), generation_prompt);
   };
   try {
-    jinja::Rendering whole = render(conversation);
+    Rendering whole = render(conversation);
     return {std::move(conversation), std::move(whole)};
   } catch (const InputError&) {
     std::vector<Rewrite> rewrites;
     if (any_message(conversation, lacks_content)) rewrites.push_back(with_empty_for_null);
     if (any_message(conversation, has_calls))
       rewrites.insert(rewrites.end(), {with_decoded_arguments, with_encoded_arguments});
-    if (conversation.variables.find("tools") != nullptr) rewrites.push_back(with_other_tool_form);
+    if (conversation.variables.has("tools")) rewrites.push_back(with_other_tool_form);
     if (any_message(conversation, has_parts)) rewrites.push_back(with_joined_parts);
     for (unsigned chosen = 1; chosen < 1U << rewrites.size(); ++chosen) {
       Conversation form = conversation;
@@ -171,7 +167,7 @@ FittedConversation render_some_form(const ChatTemplate& chat, Conversation conve
         for (size_t index = 0; index < rewrites.size(); ++index) {
           if ((chosen >> index & 1U) != 0) form = rewrites[index](form);
         }
-        jinja::Rendering whole = render(form);
+        Rendering whole = render(form);
         return {std::move(form), std::move(whole)};
       } catch (const InputError&) {
         continue;
@@ -187,20 +183,20 @@ FittedConversation render_some_form(const ChatTemplate& chat, Conversation conve
 
 }  // namespace
 
-const jinja::Value& function_of(const jinja::Value& call) {
-  const jinja::Value* function = entry_of(call, "function");
+const Value& function_of(const Value& call) {
+  const Value* function = entry_of(call, "function");
   return function != nullptr ? *function : call;
 }
 
 Conversation with_content_parts(const Conversation& conversation) {
-  return conversation.with_messages([](jinja::Dict& message) {
+  return conversation.with_messages([](Dict& message) {
     if (lacks_content(message) || message.find("content")->text() == nullptr) return;
     message.set("content", std::vector{text_part(*message.find("content"))});
   });
 }
 
 FittedConversation fit_and_render(const ChatTemplate& chat, ContentForms forms, Conversation conversation,
-                                  bool generation_prompt, io::RecordRemarks& remarks) {
+                                  bool generation_prompt, RecordRemarks& remarks) {
   if (!forms.text) conversation = with_content_parts(conversation);
   if (!forms.parts && any_message(conversation, has_parts)) conversation = with_joined_parts(conversation);
   FittedConversation fitted =

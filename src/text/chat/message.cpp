@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/python_json.hpp"
 #include "base/strings.hpp"
-#include "text/chat/valid_text.hpp"
 
 namespace weft::text {
 namespace {
@@ -30,8 +30,8 @@ bool is_text_type(const Json& type) {
   return type == Json("text") || type == Json("input_text") || type == Json("output_text");
 }
 
-jinja::Value read_parts(const Json& content, io::RecordRemarks& remarks) {
-  std::vector<jinja::Value> parts;
+Value read_parts(const Json& content, RecordRemarks& remarks) {
+  std::vector<Value> parts;
   for (const Json& part : content.items()) {
     if (!part.is_string() && part.has("type") && !is_text_type(part["type"])) {
       refuse("{} has the type \"{:.40}\"; weft trains on text only", part.where(), part.get_string("type"));
@@ -39,11 +39,10 @@ jinja::Value read_parts(const Json& content, io::RecordRemarks& remarks) {
     parts.push_back(text_part(part.is_string() ? part.as_string() : part.get_string("text")));
     if (part.is_string()) continue;
     for (const std::string& key : part.keys()) {
-      if (key != "type" && key != "text" && part.has(key))
-        io::remark_unused_key(remarks, key, "content parts");
+      if (key != "type" && key != "text" && part.has(key)) remark_unused_key(remarks, key, "content parts");
     }
   }
-  return parts.empty() ? jinja::Value("") : jinja::Value(std::move(parts));
+  return parts.empty() ? Value("") : Value(std::move(parts));
 }
 
 // A tool may answer with any JSON, and the template decides how to write it.
@@ -74,12 +73,12 @@ Json old_style_calls(const Json& value) {
 
 }  // namespace
 
-jinja::Dict read_message(const Json& message, io::RecordRemarks& remarks) {
+Dict read_message(const Json& message, RecordRemarks& remarks) {
   const bool share_gpt = !message.has("role") && message.has("from");
   const char* role_key = share_gpt ? "from" : "role";
   const char* content_key = share_gpt ? "value" : "content";
   const Json given_role = message.at(role_key);
-  jinja::Dict fields;
+  Dict fields;
   fields.set("role", standard_role(given_role));
 
   Json content = message[content_key];
@@ -94,13 +93,12 @@ jinja::Dict read_message(const Json& message, io::RecordRemarks& remarks) {
       const bool is_old = key == "function_call";
       const Json more = is_old ? old_style_calls(message[key]) : parsed_if_text(message[key]);
       if (more == Json::object() || message[key] == Json::object()) continue;
-      if (is_old && more.is_null()) io::remark_unused_key(remarks, key, "messages");
+      if (is_old && more.is_null()) remark_unused_key(remarks, key, "messages");
       if (calls.is_null()) calls = Json::array();
       for (const Json& call : more.items()) calls.push(call);
     } else if (key == "content") {
-      io::add_remark(
-          remarks,
-          "the key \"content\" of their messages is not used, since they have \"from\" and \"value\"");
+      add_remark(remarks,
+                 "the key \"content\" of their messages is not used, since they have \"from\" and \"value\"");
     } else {
       other_keys.push_back(std::move(key));
     }
@@ -112,14 +110,14 @@ jinja::Dict read_message(const Json& message, io::RecordRemarks& remarks) {
     else if (calls.size() == 0)
       message.at(content_key);
   } else if (is_tool_result(fields) && is_structured_result(content)) {
-    fields.set("content", jinja::Value::from_json(content));
+    fields.set("content", Value::from_json(content));
   } else if (content.is_array()) {
     fields.set("content", read_parts(content, remarks));
   } else {
     fields.set("content", content.as_string());
   }
-  if (calls.size() > 0) fields.set("tool_calls", jinja::Value::from_json(calls));
-  for (const std::string& key : other_keys) fields.set(key, jinja::Value::from_json(message[key]));
+  if (calls.size() > 0) fields.set("tool_calls", Value::from_json(calls));
+  for (const std::string& key : other_keys) fields.set(key, Value::from_json(message[key]));
   return fields;
 }
 
@@ -127,47 +125,77 @@ Json message_of(std::string_view role, const Json& content) {
   return Json::object().set("role", role).set("content", content);
 }
 
-const std::string& role_of(const jinja::Dict& message) { return message.find("role")->as_text(); }
+const std::string& role_of(const Dict& message) { return message.find("role")->as_text(); }
 
-bool is_tool_result(const jinja::Dict& message) {
+bool is_tool_result(const Dict& message) {
   const std::string& role = role_of(message);
   return role.starts_with("tool") || role == "ipython" || role == "function";
 }
 
-jinja::Value text_part(jinja::Value text) {
-  jinja::Dict part;
+Value text_part(Value text) {
+  Dict part;
   part.set("type", "text");
   part.set("text", std::move(text));
   return part;
 }
 
-bool is_text_parts(const jinja::Value& content) {
-  const auto is_text = [](const jinja::Value& part) {
-    const jinja::Value *type = entry_of(part, "type"), *text = entry_of(part, "text");
-    return type != nullptr && *type == jinja::Value("text") && text != nullptr && text->text() != nullptr;
+bool is_text_parts(const Value& content) {
+  const auto is_text = [](const Value& part) {
+    const Value *type = entry_of(part, "type"), *text = entry_of(part, "text");
+    return type != nullptr && *type == Value("text") && text != nullptr && text->text() != nullptr;
   };
   return content.list() != nullptr && content.truthy() && std::ranges::all_of(content.list()->items, is_text);
 }
 
-std::string joined_parts(const jinja::Value& parts) {
+std::string joined_parts(const Value& parts) {
   std::string text;
-  for (const jinja::Value& part : parts.list()->items) text += entry_of(part, "text")->as_text();
+  for (const Value& part : parts.list()->items) text += entry_of(part, "text")->as_text();
   return text;
 }
 
 bool is_reasoning_key(std::string_view key) { return is_among(key, kReasoningKeys); }
 
-const jinja::Value* entry_of(const jinja::Value& value, std::string_view key) {
+const Value* entry_of(const Value& value, std::string_view key) {
   return value.dict() != nullptr ? value.dict()->find(key) : nullptr;
 }
 
-jinja::Dict without_entry(const jinja::Dict& mapping, std::string_view key) {
-  jinja::Dict rest;
+std::vector<Value> calls_of(const Dict& message) {
+  return message.has("tool_calls") ? message.find("tool_calls")->elements() : std::vector<Value>();
+}
+
+Dict without_entries(const Dict& mapping, const std::function<bool(const std::string&)>& drops) {
+  Dict rest;
   rest.label = mapping.label;
-  for (const std::string& other : mapping.order) {
-    if (other != key) rest.set(other, *mapping.find(other));
+  for (const std::string& key : mapping.order) {
+    if (!drops(key)) rest.set(key, *mapping.find(key));
   }
   return rest;
+}
+
+void require_valid_text(std::string_view text, std::string_view where) {
+  if (!has_lone_surrogate(text)) return;
+  refuse("{}{}the text is not valid UTF-8, or holds half a surrogate pair; save the file as UTF-8", where,
+         where.empty() ? "" : ": ");
+}
+
+void require_valid_texts(const Value& value) {
+  if (value.text() != nullptr) {
+    require_valid_text(*value.text());
+  } else if (value.list() != nullptr) {
+    for (const Value& item : value.list()->items) require_valid_texts(item);
+  } else if (value.dict() != nullptr) {
+    for (const std::string& key : value.dict()->order) {
+      require_valid_text(key);
+      require_valid_texts(*value.dict()->find(key));
+    }
+  }
+}
+
+Json parsed_if_text(const Json& value) {
+  if (!value.is_string()) return value;
+  const std::string text = value.as_string();
+  require_valid_text(text, value.where());
+  return text.empty() ? Json() : Json::parse(text, value.where());
 }
 
 }  // namespace weft::text

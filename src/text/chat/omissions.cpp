@@ -1,20 +1,20 @@
-#include "text/chat/omissions.hpp"
+// What a template leaves out of a conversation.
+//
+// A template may rewrite what it writes, so a value that is missing from its text proves nothing. The
+// conversation is written once more with a numbered tag in each value in doubt, and the tags are looked for.
+#include "text/chat/fitting.hpp"
 
 #include <algorithm>
 #include <charconv>
 #include <map>
 #include <set>
 
-#include "base/error.hpp"
 #include "base/strings.hpp"
 #include "text/chat/message.hpp"
 #include "text/jinja/strings.hpp"
 
 namespace weft::text {
 namespace {
-
-using jinja::Dict;
-using jinja::Value;
 
 constexpr std::string_view kTagOpening = "90817263541";
 constexpr int kTagDigits = 9;
@@ -41,7 +41,7 @@ class Tags {
     if (value.dict() == nullptr) return value.is_none() ? value : Value(make(what));
     Dict fields = *value.dict();
     for (const char* key : {"function", "text", "content", "name"}) {
-      if (fields.find(key) == nullptr) continue;
+      if (!fields.has(key)) continue;
       fields.set(key, add_to(*fields.find(key), what));
       return fields;
     }
@@ -91,12 +91,12 @@ class Tags {
 };
 
 // The usual case, which needs no second rendering.
-bool stands_in_its_turn(const jinja::Rendering& whole, const Dict& message) {
+bool stands_in_its_turn(const Rendering& whole, const Dict& message) {
   const Value* content = message.find("content");
   if (content == nullptr || content->is_none()) return true;
   if (content->text() == nullptr) return false;
   const std::string_view words = jinja::strip_left(jinja::strip_right(*content->text()));
-  const std::optional<jinja::Span> turn = looped_turn(whole, message.label);
+  const std::optional<Span> turn = looped_turn(whole, message.label);
   return words.empty() ||
          (turn && jinja::find_text(text_of(whole.text, *turn), words) != std::string_view::npos);
 }
@@ -123,7 +123,7 @@ Value tagged_content(const Dict& message, Tags& tags) {
 constexpr std::string_view kCalls = "their tool calls";
 constexpr std::string_view kArguments = "the arguments of their tool calls";
 
-void tag_message(const jinja::Rendering& whole, Dict& message, Tags& tags) {
+void tag_message(const Rendering& whole, Dict& message, Tags& tags) {
   if (!stands_in_its_turn(whole, message)) message.set("content", tagged_content(message, tags));
   for (const char* key : kReasoningKeys) {
     const Value* reasoning = message.find(key);
@@ -161,7 +161,7 @@ std::string remark_on(std::string_view what, bool in_part, const ChatTemplate& c
 }
 
 void remark_unwritten_values(const ChatTemplate& chat, const FittedConversation& fitted,
-                             io::RecordRemarks& remarks) {
+                             RecordRemarks& remarks) {
   const Conversation& conversation = fitted.conversation;
   const auto is_plain = [&](const Value& message) {
     return message.dict()->order.size() == 2 && entry_of(message, "content") != nullptr &&
@@ -178,13 +178,12 @@ void remark_unwritten_values(const ChatTemplate& chat, const FittedConversation&
       tagged.variables.set(key, tags.add_to(*list, what));
   }
   if (tags.empty()) return;
-  const std::optional<jinja::Rendering> written = chat.probe(tagged);
-  if (!written)
-    return io::add_remark(remarks, "weft cannot tell whether the chat template writes all of them");
+  const std::optional<Rendering> written = chat.probe(tagged);
+  if (!written) return add_remark(remarks, "weft cannot tell whether the chat template writes all of them");
   std::map<std::string_view, bool> missing = tags.missing_from(written->text);
   if (missing.contains(kCalls)) missing.erase(kArguments);
   for (const auto& [what, in_part] : missing)
-    io::add_remark(remarks, remark_on(what, in_part, chat, conversation));
+    add_remark(remarks, remark_on(what, in_part, chat, conversation));
 }
 
 // A key of messages, or else of their calls.
@@ -198,8 +197,7 @@ std::set<OtherKey> other_keys(const Conversation& conversation) {
           !is_among(key, conversation.marks))
         keys.emplace(true, key);
     }
-    const Value* calls = entry_of(message, "tool_calls");
-    for (const Value& call : calls != nullptr ? calls->elements() : std::vector<Value>{}) {
+    for (const Value& call : calls_of(*message.dict())) {
       if (call.dict() == nullptr) continue;
       for (const std::string& key : call.dict()->order) {
         if (!is_among(key, {"type", "function", "name", "arguments"}) && !entry_of(call, key)->is_none())
@@ -213,31 +211,24 @@ std::set<OtherKey> other_keys(const Conversation& conversation) {
 // Whether the text changes when `keys` are taken away. A template may use a key without writing it.
 bool depends_on(const std::set<OtherKey>& keys, const ChatTemplate& chat, const FittedConversation& fitted) {
   const auto without_keys = [&](const Dict& fields, bool of_message) {
-    Dict rest;
-    rest.label = fields.label;
-    for (const std::string& key : fields.order) {
-      if (!keys.contains({of_message, key})) rest.set(key, *fields.find(key));
-    }
-    return rest;
+    return without_entries(fields, [&](const std::string& key) { return keys.contains({of_message, key}); });
   };
-  const std::optional<jinja::Rendering> written =
-      chat.probe(fitted.conversation.with_messages([&](Dict& message) {
-        message = without_keys(message, true);
-        if (message.find("tool_calls") == nullptr) return;
-        std::vector<Value> calls = message.find("tool_calls")->elements();
-        for (Value& call : calls) {
-          if (call.dict() != nullptr) call = without_keys(*call.dict(), false);
-        }
-        message.set("tool_calls", std::move(calls));
-      }));
+  const std::optional<Rendering> written = chat.probe(fitted.conversation.with_messages([&](Dict& message) {
+    message = without_keys(message, true);
+    if (!message.has("tool_calls")) return;
+    std::vector<Value> calls = calls_of(message);
+    for (Value& call : calls) {
+      if (call.dict() != nullptr) call = without_keys(*call.dict(), false);
+    }
+    message.set("tool_calls", std::move(calls));
+  }));
   return !written || written->text != fitted.whole.text;
 }
 
-void remark_unused_keys(const ChatTemplate& chat, const FittedConversation& fitted,
-                        io::RecordRemarks& remarks) {
+void remark_unused_keys(const ChatTemplate& chat, const FittedConversation& fitted, RecordRemarks& remarks) {
   for (const std::string& key : fitted.conversation.variables.order) {
     if (key != "tools" && key != "documents" && !chat.mentions(key))
-      io::remark_unused_key(remarks, key, "chat_template_kwargs");
+      remark_unused_key(remarks, key, "chat_template_kwargs");
   }
   // Each key that the template names is tried alone. It can write the others only all together.
   std::vector<std::set<OtherKey>> groups(1);
@@ -246,11 +237,9 @@ void remark_unused_keys(const ChatTemplate& chat, const FittedConversation& fitt
   for (const std::set<OtherKey>& keys : groups) {
     if (keys.empty() || depends_on(keys, chat, fitted)) continue;
     for (const auto& [of_message, key] : keys) {
-      if (key == "function_call") {
-        io::add_remark(remarks, remark_on(kCalls, false, chat, fitted.conversation));
-        continue;
-      }
-      io::remark_unused_key(remarks, key, of_message ? "messages" : "tool calls");
+      add_remark(remarks, key == "function_call"
+                              ? remark_on(kCalls, false, chat, fitted.conversation)
+                              : io::unused_key_remark(key, of_message ? "messages" : "tool calls"));
     }
   }
 }
@@ -263,25 +252,23 @@ bool holds_null(const Value& value) {
 }
 
 // A table gives each row the fields of all others, as nulls. In plain JSON a null may be meant.
-void remark_nulls(const Conversation& conversation, io::RecordRemarks& remarks) {
+void remark_nulls(const Conversation& conversation, RecordRemarks& remarks) {
   constexpr std::string_view kCure = "; if a table added them, remove them";
   if (const Value* tools = conversation.variables.find("tools"); tools != nullptr && holds_null(*tools))
-    io::add_remark(remarks, fmt::format("their tools hold nulls, which the chat template is given{}", kCure));
+    add_remark(remarks, fmt::format("their tools hold nulls, which the chat template is given{}", kCure));
   for (const Value& message : conversation.messages) {
-    const Value* calls = entry_of(message, "tool_calls");
-    for (const Value& call : calls != nullptr ? calls->elements() : std::vector<Value>{}) {
+    for (const Value& call : calls_of(*message.dict())) {
       const Value* arguments = entry_of(function_of(call), "arguments");
       if (arguments != nullptr && holds_null(*arguments))
-        io::add_remark(
-            remarks, fmt::format("the arguments of their tool calls hold nulls, which are learnt{}", kCure));
+        add_remark(remarks,
+                   fmt::format("the arguments of their tool calls hold nulls, which are learnt{}", kCure));
     }
   }
 }
 
 }  // namespace
 
-void remark_omissions(const ChatTemplate& chat, const FittedConversation& fitted,
-                      io::RecordRemarks& remarks) {
+void remark_omissions(const ChatTemplate& chat, const FittedConversation& fitted, RecordRemarks& remarks) {
   remark_unwritten_values(chat, fitted, remarks);
   remark_unused_keys(chat, fitted, remarks);
   remark_nulls(fitted.conversation, remarks);

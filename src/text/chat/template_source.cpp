@@ -97,11 +97,10 @@ void set_chat_template(TokenizerFiles& files, std::string_view joined) {
 
 void keep_one_chat_template(TokenizerFiles& files) {
   Json config = parse_tokenizer_file(files, kTokenizerConfigFile);
-  const bool is_in_files = files.contains(kTemplateFile) || files.contains(kTemplateJsonFile) ||
-                           std::ranges::any_of(files, [](const auto& file) {
-                             return file.first.starts_with(kNamedTemplatesFolder);
-                           });
-  if (!is_in_files) return;
+  const auto is_named = [](const auto& file) { return file.first.starts_with(kNamedTemplatesFolder); };
+  if (!files.contains(kTemplateFile) && !files.contains(kTemplateJsonFile) &&
+      std::ranges::none_of(files, is_named))
+    return;
   const TemplateSource source = own_chat_template(files);
   if (!source.text.empty()) files[kTemplateFile] = source.text;
   if (!source.tool_use.empty()) files[kToolTemplateFile] = source.tool_use;

@@ -1,4 +1,5 @@
-#include "text/chat/tool_results.hpp"
+// Some templates write a tool's result inside the turn of the assistant that called it.
+#include "text/chat/turn_shape.hpp"
 
 #include <algorithm>
 
@@ -11,15 +12,15 @@ namespace {
 constexpr std::string_view kStandIn = "46170395826";
 
 // With a stand-in that the template writes as it would the result, but for the words.
-jinja::Value stand_in_for(const jinja::Value& content) {
+Value stand_in_for(const Value& content) {
   if (!is_text_parts(content)) return kStandIn;
-  jinja::Dict part = *content.list()->items.front().dict();
+  Dict part = *content.list()->items.front().dict();
   part.set("text", kStandIn);
-  return std::vector<jinja::Value>{std::move(part)};
+  return std::vector<Value>{std::move(part)};
 }
 
 // Where `turn` has something else for each stand-in of `pattern`. If the rest differs too, more is taken.
-std::vector<jinja::Span> filled_in(std::string_view pattern, std::string_view turn) {
+std::vector<Span> filled_in(std::string_view pattern, std::string_view turn) {
   const size_t first = pattern.find(kStandIn);
   if (first == std::string_view::npos) return {};
   const size_t last = pattern.rfind(kStandIn);
@@ -29,7 +30,7 @@ std::vector<jinja::Span> filled_in(std::string_view pattern, std::string_view tu
   const size_t end =
       turn.size() -
       (std::mismatch(closing.rbegin(), closing.rend(), rest.rbegin(), rest.rend()).first - closing.rbegin());
-  std::vector<jinja::Span> spans;
+  std::vector<Span> spans;
   for (size_t at = first; at != last;) {
     const size_t after = at + kStandIn.size();
     at = pattern.find(kStandIn, after);
@@ -44,24 +45,23 @@ std::vector<jinja::Span> filled_in(std::string_view pattern, std::string_view tu
 }
 
 // What `turn` has beyond `bare`, which is the same turn with no results, if that all lies before its ending.
-std::optional<jinja::Span> appended_part(std::string_view bare, std::string_view turn,
-                                         const TurnShape& shape) {
+std::optional<Span> appended_part(std::string_view bare, std::string_view turn, const TurnShape& shape) {
   const size_t ending = shape.ending.empty() ? std::string_view::npos : bare.rfind(shape.ending);
   const std::string_view tail = ending == std::string_view::npos ? "" : bare.substr(ending);
   const std::string_view head = bare.substr(0, bare.size() - tail.size());
   if (!turn.starts_with(head)) return std::nullopt;
-  return jinja::Span{head.size(), turn.size() - (turn.substr(head.size()).ends_with(tail) ? tail.size() : 0)};
+  return Span{head.size(), turn.size() - (turn.substr(head.size()).ends_with(tail) ? tail.size() : 0)};
 }
 
 // The usual case, in which each result has a turn to itself.
 bool results_stand_apart(const FittedConversation& fitted) {
   size_t answer_end = 0;
   for (size_t index = 0; index < fitted.conversation.messages.size(); ++index) {
-    const jinja::Dict& message = fitted.conversation.message(index);
-    const std::optional<jinja::Span> turn = looped_turn(fitted.whole, index);
+    const Dict& message = fitted.conversation.message(index);
+    const std::optional<Span> turn = looped_turn(fitted.whole, index);
     if (turn && role_of(message) == "assistant") answer_end = turn->end;
     if (!is_tool_result(message)) continue;
-    const jinja::Value* content = message.find("content");
+    const Value* content = message.find("content");
     if (!turn || turn->begin < answer_end || content == nullptr || content->text() == nullptr ||
         jinja::find_text(text_of(fitted.whole.text, *turn), *content->text()) == std::string_view::npos) {
       return false;
@@ -72,37 +72,33 @@ bool results_stand_apart(const FittedConversation& fitted) {
 
 }  // namespace
 
-std::vector<jinja::Span> results_inside_answers(const ChatTemplate& chat, const TurnShape& shape,
-                                                const FittedConversation& fitted) {
+std::vector<Span> results_inside_answers(const ChatTemplate& chat, const TurnShape& shape,
+                                         const FittedConversation& fitted) {
   if (results_stand_apart(fitted)) return {};
   const auto& [conversation, whole] = fitted;
-  const std::optional<jinja::Rendering> patterns =
-      chat.probe(conversation.with_messages([](jinja::Dict& message) {
-        if (is_tool_result(message) && message.find("content") != nullptr)
-          message.set("content", stand_in_for(*message.find("content")));
-      }));
+  const std::optional<Rendering> patterns = chat.probe(conversation.with_messages([](Dict& message) {
+    if (is_tool_result(message) && message.has("content"))
+      message.set("content", stand_in_for(*message.find("content")));
+  }));
   Conversation without = conversation;
-  std::erase_if(without.messages,
-                [](const jinja::Value& message) { return is_tool_result(*message.dict()); });
-  const std::optional<jinja::Rendering> bare = chat.probe(without);
+  std::erase_if(without.messages, [](const Value& message) { return is_tool_result(*message.dict()); });
+  const std::optional<Rendering> bare = chat.probe(without);
   if (!patterns && !bare) chat.refuse_because("it does not show where it writes the results of tools");
 
-  std::vector<jinja::Span> results;
+  std::vector<Span> results;
   for (const size_t answer : conversation.answers) {
-    const std::optional<jinja::Span> span = looped_turn(whole, answer);
+    const std::optional<Span> span = looped_turn(whole, answer);
     if (!span) continue;
-    const auto turn_in = [&](const std::optional<jinja::Rendering>& other) {
-      return other ? text_of(other->text, looped_turn(*other, answer).value_or(jinja::Span{}))
-                   : std::string_view();
+    const auto turn_in = [&](const std::optional<Rendering>& other) {
+      return other ? text_of(other->text, looped_turn(*other, answer).value_or(Span{})) : std::string_view();
     };
     const std::string_view turn = text_of(whole.text, *span);
-    std::vector<jinja::Span> inside = filled_in(turn_in(patterns), turn);
+    std::vector<Span> inside = filled_in(turn_in(patterns), turn);
     if ((!patterns || !inside.empty()) && !turn_in(bare).empty()) {
-      if (const std::optional<jinja::Span> appended = appended_part(turn_in(bare), turn, shape))
+      if (const std::optional<Span> appended = appended_part(turn_in(bare), turn, shape))
         inside.push_back(*appended);
     }
-    for (const jinja::Span& part : inside)
-      results.push_back({span->begin + part.begin, span->begin + part.end});
+    for (const Span& part : inside) results.push_back({span->begin + part.begin, span->begin + part.end});
   }
   return results;
 }

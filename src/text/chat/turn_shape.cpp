@@ -24,9 +24,9 @@ Conversation trial_conversation(int answers, bool with_extras) {
     messages.push(message_of("assistant", kTrialAnswer));
   }
   Conversation trial;
-  io::RecordRemarks none;
+  RecordRemarks none;
   trial.add_messages(messages, true, none);
-  if (with_extras) trial.variables.set("tools", jinja::Value::from_json(Json::parse(kTrialTools, "trial")));
+  if (with_extras) trial.variables.set("tools", Value::from_json(Json::parse(kTrialTools, "trial")));
   return trial;
 }
 
@@ -58,8 +58,8 @@ Marker closing_marker(const std::vector<Marker>& markers, std::string_view after
 // The header is what the generation prompt supplies: the model has to write all that comes after it.
 std::string header_in(std::string_view before_answer, const ChatTemplate& chat, const Conversation& trial,
                       size_t answer) {
-  const std::optional<jinja::Rendering> prompted = chat.probe(trial, answer, true),
-                                        plain = chat.probe(trial, answer, false);
+  const std::optional<Rendering> prompted = chat.probe(trial, answer, true),
+                                 plain = chat.probe(trial, answer, false);
   const std::string prompt =
       prompted && plain ? prompted->text.substr(shared_prefix_bytes(prompted->text, plain->text)) : "";
   const size_t at = prompt.empty() ? std::string_view::npos : before_answer.find(prompt);
@@ -90,7 +90,7 @@ void learn_ending(std::string_view after, std::string_view rest, bool within_tur
 // The content of each of the trial's answers is kTrialAnswer.
 std::optional<TurnShape> shape_in(const ChatTemplate& chat, const Tokenizer& tokenizer,
                                   const Conversation& trial) {
-  const std::optional<jinja::Rendering> whole = chat.probe(trial);
+  const std::optional<Rendering> whole = chat.probe(trial);
   if (!whole) return std::nullopt;
   const std::string_view text = whole->text;
   const size_t question = text.find(kTrialQuestion);
@@ -98,7 +98,7 @@ std::optional<TurnShape> shape_in(const ChatTemplate& chat, const Tokenizer& tok
       question == std::string_view::npos ? "" : text.substr(question + kTrialQuestion.size());
   std::optional<TurnShape> shape;
   for (const size_t answer : trial.answers) {
-    std::optional<jinja::Span> span = find_turn(chat, trial, *whole, answer);
+    std::optional<Span> span = find_turn(chat, trial, *whole, answer);
     if (!span) continue;
     const bool is_last = answer + 1 == trial.messages.size();
     if (is_last) span->end = text.size();  // Some close it after their loop.
@@ -106,7 +106,7 @@ std::optional<TurnShape> shape_in(const ChatTemplate& chat, const Tokenizer& tok
     const size_t at = turn.find(kTrialAnswer);
     if (at == std::string_view::npos) continue;
     if (!shape) shape.emplace().header = header_in(turn.substr(0, at), chat, trial, answer);
-    shape->header_holds_question |= turn.substr(0, at).find(kTrialQuestion) != std::string_view::npos;
+    shape->header_holds_question |= contains(turn.substr(0, at), kTrialQuestion);
     const std::string_view after = turn.substr(at + kTrialAnswer.size());
     if (!shape->end_of_turn)
       learn_ending(after, text.substr(span->end), !is_last, after_question, tokenizer, *shape);
@@ -120,7 +120,7 @@ std::optional<TurnShape> shape_in(const ChatTemplate& chat, const Tokenizer& tok
 std::optional<TurnShape> shape_in_any_form(const ChatTemplate& chat, const Tokenizer& tokenizer,
                                            const Conversation& trial) {
   const Conversation in_parts = with_content_parts(trial);
-  const std::optional<jinja::Rendering> written = chat.probe(in_parts);
+  const std::optional<Rendering> written = chat.probe(in_parts);
   const auto holds = [&](std::string_view part) { return written && contains(written->text, part); };
   const bool takes_parts = holds(kTrialAnswer) && !holds(fmt::format("'text': '{}", kTrialAnswer)) &&
                            !holds(fmt::format("\"text\": \"{}", kTrialAnswer));
@@ -136,8 +136,7 @@ std::optional<TurnShape> shape_in_any_form(const ChatTemplate& chat, const Token
 std::optional<TurnShape> learn_shape(const ChatTemplate& chat, const Tokenizer& tokenizer) {
   for (const int answers : {2, 1}) {
     for (const bool with_extras : {false, true}) {
-      if (std::optional<TurnShape> shape =
-              shape_in_any_form(chat, tokenizer, trial_conversation(answers, with_extras)))
+      if (auto shape = shape_in_any_form(chat, tokenizer, trial_conversation(answers, with_extras)))
         return shape;
     }
   }
@@ -147,14 +146,14 @@ std::optional<TurnShape> learn_shape(const ChatTemplate& chat, const Tokenizer& 
 std::optional<TurnShape> learn_shape(const ChatTemplate& chat, const Tokenizer& tokenizer,
                                      const Conversation& record) {
   std::vector<size_t> answers;
-  Conversation trial = record.with_messages([&](jinja::Dict& message) {
-    const jinja::Value* content = message.find("content");
+  Conversation trial = record.with_messages([&](Dict& message) {
+    const Value* content = message.find("content");
     if (role_of(message) == "assistant") {
       for (const char* key : kReasoningKeys) {
-        if (message.find(key) != nullptr) message.set(key, "");
+        if (message.has(key)) message.set(key, "");
       }
       message.set("content", kTrialAnswer);
-      if (message.find("tool_calls") == nullptr) answers.push_back(message.label);
+      if (!message.has("tool_calls")) answers.push_back(message.label);
     } else if (content != nullptr && is_text_parts(*content)) {
       message.set("content", joined_parts(*content));
     }
@@ -164,34 +163,32 @@ std::optional<TurnShape> learn_shape(const ChatTemplate& chat, const Tokenizer& 
   return shape_in_any_form(chat, tokenizer, trial);
 }
 
-std::optional<jinja::Span> find_turn(const ChatTemplate& chat, const Conversation& conversation,
-                                     const jinja::Rendering& whole, size_t message) {
-  if (const std::optional<jinja::Span> turn = looped_turn(whole, message)) return turn;
+std::optional<Span> find_turn(const ChatTemplate& chat, const Conversation& conversation,
+                              const Rendering& whole, size_t message) {
+  if (const std::optional<Span> turn = looped_turn(whole, message)) return turn;
   return added_by(chat, conversation, whole, message, message + 1);
 }
 
-std::optional<jinja::Span> added_by(const ChatTemplate& chat, const Conversation& conversation,
-                                    const jinja::Rendering& whole, size_t first, size_t end) {
+std::optional<Span> added_by(const ChatTemplate& chat, const Conversation& conversation,
+                             const Rendering& whole, size_t first, size_t end) {
   if (conversation.messages.size() > kMaxMessagesWithoutLoop) return std::nullopt;
-  const std::optional<jinja::Rendering> before =
-      first == 0 ? jinja::Rendering() : chat.probe(conversation, first, false);
-  const std::optional<jinja::Rendering> after = chat.probe(conversation, end, false);
+  const std::optional<Rendering> before = first == 0 ? Rendering() : chat.probe(conversation, first, false);
+  const std::optional<Rendering> after = chat.probe(conversation, end, false);
   if (!before || !after || !whole.text.starts_with(after->text) || !after->text.starts_with(before->text))
     return std::nullopt;
-  return jinja::Span{before->text.size(), after->text.size()};
+  return Span{before->text.size(), after->text.size()};
 }
 
 size_t opening_header_end(const ChatTemplate& chat, const TurnShape& shape, const FittedConversation& fitted,
                           size_t message, size_t begin) {
   // The real answer may quote the header, or have one for each of its calls.
   Conversation trial = fitted.conversation;
-  jinja::Dict plain;
+  Dict plain;
   plain.label = static_cast<int64_t>(message);
   plain.set("role", "assistant");
   plain.set("content", kTrialAnswer);
   trial.messages[message] = std::move(plain);
-  const std::optional<jinja::Rendering> written =
-      chat.probe(shape.forms.text ? trial : with_content_parts(trial));
+  const std::optional<Rendering> written = chat.probe(shape.forms.text ? trial : with_content_parts(trial));
   const size_t answer = written ? written->text.find(kTrialAnswer, begin) : std::string::npos;
   if (!written || answer == std::string::npos) return begin;
   const std::string_view before = text_of(written->text, {begin, answer});

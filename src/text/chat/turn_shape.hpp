@@ -30,11 +30,11 @@ std::optional<TurnShape> learn_shape(const ChatTemplate& chat, const Tokenizer& 
 constexpr size_t kMaxMessagesWithoutLoop = 256;
 
 // What the template wrote for a message. Nothing if it has no loop, and changes earlier turns.
-std::optional<jinja::Span> find_turn(const ChatTemplate& chat, const Conversation& conversation,
-                                     const jinja::Rendering& whole, size_t message);
+std::optional<Span> find_turn(const ChatTemplate& chat, const Conversation& conversation,
+                              const Rendering& whole, size_t message);
 // What the messages from `first` to before `end` add to the text. Nothing if that changes earlier turns.
-std::optional<jinja::Span> added_by(const ChatTemplate& chat, const Conversation& conversation,
-                                    const jinja::Rendering& whole, size_t first, size_t end);
+std::optional<Span> added_by(const ChatTemplate& chat, const Conversation& conversation,
+                             const Rendering& whole, size_t first, size_t end);
 
 // A template may write its own system prompt in the first pass of its loop. For an answer that no turn
 // precedes, and whose own turn begins at `begin`: where the header after all that ends.
@@ -45,5 +45,9 @@ size_t opening_header_end(const ChatTemplate& chat, const TurnShape& shape, cons
 bool is_marker(const Tokenizer& tokenizer, int32_t id);
 
 size_t shared_prefix_bytes(std::string_view a, std::string_view b);
+
+// The parts of the answers' turns that come from tools, with what the template puts around them.
+std::vector<Span> results_inside_answers(const ChatTemplate& chat, const TurnShape& shape,
+                                         const FittedConversation& fitted);
 
 }  // namespace weft::text

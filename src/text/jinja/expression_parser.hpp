@@ -1,4 +1,4 @@
-// Reads expressions from a template's tokens. The parser of statements builds on it.
+// A template's tokens, and reading expressions from them. The parser of statements builds on it.
 #pragma once
 
 #include <algorithm>
@@ -6,10 +6,20 @@
 #include <string_view>
 #include <vector>
 
-#include "text/jinja/lexer.hpp"
 #include "text/jinja/parser.hpp"
 
 namespace weft::text::jinja {
+
+struct Token {
+  // The symbols include "{{", "}}", "{%" and "%}".
+  enum Kind { kText, kSymbol, kName, kString, kNumber, kEnd };
+  Kind kind = kEnd;
+  std::string text;
+  int line = 0;
+};
+
+// The last token is kEnd. Refusals open with the line.
+std::vector<Token> lex(std::string_view source);
 
 class ExpressionParser {
  protected:

@@ -28,24 +28,22 @@ Value method_filter(const FilterCall& call) {
 }
 
 Value string_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {});
+  call.arguments.allow(call.name);
   if (call.name == "string") return soft_text(call.value);
   if (call.name == "safe") return Value::markup(to_text(call.value));
   return escape_html(call.name == "forceescape" ? to_text(call.value) : call.value);
 }
 
 Value replace_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"old", "new", "count"});
-  const Value count = call.arguments.get(2, "count", nullptr);
+  const auto [old, with, count] = call.arguments.bind(call.name, {{"old"}, {"new"}, {"count", nullptr}});
   return call_string_method(
       to_text(call.value), "replace",
-      {.positional = {to_text(call.arguments.get(0, "old")), to_text(call.arguments.get(1, "new")),
-                      count.is_none() ? int64_t{-1} : count}});
+      {.positional = {to_text(old), to_text(with), count.is_none() ? int64_t{-1} : count}});
 }
 
 // Unlike the method, it starts a word only after a space, a hyphen or an opening bracket.
 Value title_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {});
+  call.arguments.allow(call.name);
   const std::string text = to_text(call.value);
   std::string title;
   bool starts_word = true;
@@ -57,7 +55,7 @@ Value title_filter(const FilterCall& call) {
 }
 
 Value wordcount_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {});
+  call.arguments.allow(call.name);
   const std::string text = to_text(call.value);
   int64_t words = 0;
   bool in_word = false;
@@ -69,29 +67,27 @@ Value wordcount_filter(const FilterCall& call) {
 }
 
 Value indent_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"width", "first", "blank"});
-  const Value width = call.arguments.get(0, "width", int64_t{4});
+  const auto [width, first, blank] =
+      call.arguments.bind(call.name, {{"width", int64_t{4}}, {"first"}, {"blank"}});
   const std::string margin = width.text() ? *width.text() : repeat_text(" ", width.as_int());
-  const bool blank = call.arguments.get(2, "blank").truthy();
   const std::vector<Value> lines = split_lines(call.value.as_text() + '\n', false);
-  std::string text = call.arguments.get(1, "first").truthy() ? margin : "";
+  std::string text = first.truthy() ? margin : "";
   for (const Value& line : lines) {
-    if (&line != lines.data()) append_text(text, blank || line.truthy() ? '\n' + margin : "\n");
+    if (&line != lines.data()) append_text(text, blank.truthy() || line.truthy() ? '\n' + margin : "\n");
     append_text(text, line.as_text());
   }
   return call.value.is_markup() ? Value::markup(std::move(text)) : Value(std::move(text));
 }
 
 Value truncate_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"length", "killwords", "end", "leeway"});
-  const int64_t length = call.arguments.get(0, "length", int64_t{255}).as_int();
-  const Value end = call.arguments.get(2, "end", "...");
-  const Value leeway = call.arguments.get(3, "leeway", nullptr);
-  if (length < count_characters(end.as_text())) refuse("`truncate` is given a length shorter than its end");
-  if (count_characters(call.value.as_text()) - length <= (leeway.is_none() ? 5 : leeway.as_int()))
+  const auto [length, killwords, end, leeway] = call.arguments.bind(
+      call.name, {{"length", int64_t{255}}, {"killwords"}, {"end", "..."}, {"leeway", nullptr}});
+  const int64_t most = length.as_int();
+  if (most < count_characters(end.as_text())) refuse("`truncate` is given a length shorter than its end");
+  if (count_characters(call.value.as_text()) - most <= (leeway.is_none() ? 5 : leeway.as_int()))
     return call.value;
-  Value kept = slice(call.value, nullptr, length - count_characters(end.as_text()), nullptr);
-  if (!call.arguments.get(1, "killwords").truthy())
+  Value kept = slice(call.value, nullptr, most - count_characters(end.as_text()), nullptr);
+  if (!killwords.truthy())
     kept = call_string_method(kept, "rsplit", {.positional = {" ", int64_t{1}}}).list()->items[0];
   return apply_operator("+", kept, end);
 }
@@ -106,13 +102,13 @@ Value format_filter(const FilterCall& call) {
 }
 
 Value urlencode_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {});
+  call.arguments.allow(call.name);
   const bool is_query = call.value.list() != nullptr || call.value.dict() != nullptr;
   std::string url;
   const auto add = [&](const Value& part) {
     for (const char byte : to_text(part)) {
-      const bool stays = std::isalnum(static_cast<unsigned char>(byte)) != 0 ||
-                         std::string_view(is_query ? "_.-~" : "_.-~/").find(byte) != std::string_view::npos;
+      const bool stays =
+          std::isalnum(static_cast<unsigned char>(byte)) != 0 || contains(is_query ? "_.-~" : "_.-~/", byte);
       append_text(url, stays                     ? std::string(1, byte)
                        : is_query && byte == ' ' ? "+"
                                                  : fmt::format("%{:02X}", static_cast<uint8_t>(byte)));
@@ -145,16 +141,17 @@ std::optional<double> to_real(const Value& value) {
 }
 
 Value float_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"default"});
+  const auto [fallback] = call.arguments.bind(call.name, {{"default", 0.0}});
   const std::optional<double> real = to_real(call.value);
-  return real ? *real : call.arguments.get(0, "default", 0.0);
+  return real ? *real : fallback;
 }
 
 Value int_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"default", "base"});
+  const auto [fallback, given_base] =
+      call.arguments.bind(call.name, {{"default", int64_t{0}}, {"base", int64_t{10}}});
   if (call.value.is_whole()) return call.value.as_int();
   if (call.value.text()) {
-    int64_t base = call.arguments.get(1, "base", int64_t{10}).as_int();
+    int64_t base = given_base.as_int();
     std::string digits = change_case(number_text(*call.value.text()), Case::kLower);
     const size_t start = digits.starts_with('-') ? 1 : 0;
     for (const auto& [prefix, own] : {std::pair{"0b", 2}, {"0o", 8}, {"0x", 16}}) {
@@ -166,19 +163,19 @@ Value int_filter(const FilterCall& call) {
     if (const auto whole = parse_number<int64_t>(digits, static_cast<int>(base))) return *whole;
   }
   const std::optional<double> real = to_real(call.value);
-  return real && std::isfinite(*real) ? truncated(*real) : call.arguments.get(0, "default", int64_t{0});
+  return real && std::isfinite(*real) ? truncated(*real) : fallback;
 }
 
 Value abs_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {});
+  call.arguments.allow(call.name);
   return apply_operator("*", int64_t{std::signbit(call.value.as_double()) ? -1 : 1}, call.value);
 }
 
 Value round_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"precision", "method"});
-  const int64_t digits =
-      std::clamp<int64_t>(call.arguments.get(0, "precision", int64_t{0}).as_int(), -300, 300);
-  const std::string method = call.arguments.get(1, "method", "common").as_text();
+  const auto [precision, how] =
+      call.arguments.bind(call.name, {{"precision", int64_t{0}}, {"method", "common"}});
+  const int64_t digits = std::clamp<int64_t>(precision.as_int(), -300, 300);
+  const std::string& method = how.as_text();
   const double number = call.value.as_double();
   const double scale = std::pow(10.0, static_cast<double>(digits));
   if (method == "ceil" || method == "floor")
@@ -193,16 +190,13 @@ Value round_filter(const FilterCall& call) {
 }
 
 Value default_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"default_value", "boolean"});
-  const bool lacking =
-      call.value.undefined() || (call.arguments.get(1, "boolean").truthy() && !call.value.truthy());
-  return lacking ? call.arguments.get(0, "default_value", "") : call.value;
+  const auto [fallback, boolean] = call.arguments.bind(call.name, {{"default_value", ""}, {"boolean"}});
+  return call.value.undefined() || (boolean.truthy() && !call.value.truthy()) ? fallback : call.value;
 }
 
 // It finds what Python calls an attribute, and so no key of a mapping.
 Value attr_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"name"});
-  const Value name = call.arguments.get(0, "name");
+  const auto [name] = call.arguments.bind(call.name, {{"name"}});
   return call.value.as_namespace() ? subscript(call.value, name)
                                    : find_member(call.value, name.as_text()).value_or(Value());
 }

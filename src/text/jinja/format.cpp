@@ -1,4 +1,5 @@
-#include "text/jinja/format.hpp"
+// Python's `%` and `str.format`.
+#include "text/jinja/print.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -7,7 +8,6 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "text/jinja/operators.hpp"
-#include "text/jinja/print.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/tokenizer/unicode.hpp"
 
@@ -31,6 +31,12 @@ char take_letter(std::string_view& text, std::string_view letters) {
   const char letter = text[0];
   text.remove_prefix(1);
   return letter;
+}
+
+std::string_view take_until(std::string_view& text, std::string_view ends) {
+  const std::string_view word = text.substr(0, text.find_first_of(ends));
+  text.remove_prefix(word.size());
+  return word;
 }
 
 int64_t take_digits(std::string_view& text) {
@@ -165,12 +171,6 @@ class BraceFormatter {
     return take_digits(word);
   }
 
-  static std::string_view take_until(std::string_view& text, std::string_view ends) {
-    const std::string_view word = text.substr(0, text.find_first_of(ends));
-    text.remove_prefix(word.size());
-    return word;
-  }
-
   Value argument(std::string_view name) {
     const Value key = name.empty() ? Value(next_++) : key_of(name);
     if (key.is_whole() && key.as_int() < std::ssize(arguments_.positional))
@@ -245,9 +245,7 @@ std::string format_percent(const Value& pattern, const Value& values) {
   };
   std::string text;
   for (std::string_view rest = pattern.as_text(); !rest.empty();) {
-    const std::string_view plain = rest.substr(0, rest.find('%'));
-    append_text(text, plain);
-    rest.remove_prefix(plain.size());
+    append_text(text, take_until(rest, "%"));
     if (take_letter(rest, "%") == 0) break;
     if (take_letter(rest, "%") != 0) {
       text += '%';
@@ -255,10 +253,10 @@ std::string format_percent(const Value& pattern, const Value& values) {
     }
     const Value* named = nullptr;
     if (take_letter(rest, "(") != 0) {
-      const std::string_view key = rest.substr(0, rest.find(')'));
+      const std::string_view key = take_until(rest, ")");
       named = values.is_mapping() ? values.dict()->find(key) : nullptr;
       if (named == nullptr) refuse("a format lacks a value for `{:.40}`", key);
-      rest.remove_prefix(std::min(key.size() + 1, rest.size()));
+      take_letter(rest, ")");
     }
     const FormatSpec spec = take_percent_spec(rest, next_value);
     Value value = named != nullptr ? *named : next_value();

@@ -1,4 +1,5 @@
-#include "text/jinja/lexer.hpp"
+// Cuts a template into tokens, and drops the white space that Jinja drops with trim_blocks and lstrip_blocks.
+#include "text/jinja/expression_parser.hpp"
 
 #include <algorithm>
 #include <cctype>

@@ -74,36 +74,34 @@ std::vector<Value> without_keys(const std::vector<KeyedItem>& keyed) {
 }
 
 Value sort_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"reverse", "case_sensitive", "attribute"});
-  const Value paths = call.arguments.get(2, "attribute", nullptr);
+  const auto [reverse, cased, paths] =
+      call.arguments.bind(call.name, {{"reverse"}, {"case_sensitive"}, {"attribute", nullptr}});
   std::vector<Getter> getters;
   for (const Value& path : paths.text() ? call_string_method(paths, "split", {.positional = {","}}).elements()
                                         : std::vector<Value>(1, paths))
-    getters.emplace_back(path, !call.arguments.get(1, "case_sensitive").truthy());
+    getters.emplace_back(path, !cased.truthy());
   const auto key_of = [&](const Value& item) {
     std::vector<Value> key;
     key.reserve(getters.size());
     for (const Getter& getter : getters) key.push_back(getter(item));
     return Value(std::move(key));
   };
-  return without_keys(sorted_by(call.value.elements(), key_of, call.arguments.get(0, "reverse").truthy()));
+  return without_keys(sorted_by(call.value.elements(), key_of, reverse.truthy()));
 }
 
 Value dictsort_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"case_sensitive", "by", "reverse"});
+  const auto [cased, by, reverse] =
+      call.arguments.bind(call.name, {{"case_sensitive"}, {"by", "key"}, {"reverse"}});
   if (!call.value.is_mapping()) call.value.refuse_as("a mapping");
-  const std::string by = call.arguments.get(1, "by", "key").as_text();
-  if (by != "key" && by != "value") refuse("`dictsort` sorts by key or by value");
-  const Getter getter(int64_t{by == "value"}, !call.arguments.get(0, "case_sensitive").truthy());
-  return without_keys(
-      sorted_by(call.value.dict()->items(), getter, call.arguments.get(2, "reverse").truthy()));
+  if (by.as_text() != "key" && by.as_text() != "value") refuse("`dictsort` sorts by key or by value");
+  const Getter getter(int64_t{by.as_text() == "value"}, !cased.truthy());
+  return without_keys(sorted_by(call.value.dict()->items(), getter, reverse.truthy()));
 }
 
 Value groupby_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"attribute", "default", "case_sensitive"});
-  const Value path = call.arguments.get(0, "attribute");
-  const Value fallback = call.arguments.get(1, "default", nullptr);
-  const Getter getter(path, !call.arguments.get(2, "case_sensitive").truthy(), fallback);
+  const auto [path, fallback, cased] =
+      call.arguments.bind(call.name, {{"attribute"}, {"default", nullptr}, {"case_sensitive"}});
+  const Getter getter(path, !cased.truthy(), fallback);
   const std::vector<KeyedItem> keyed = sorted_by(call.value.elements(), getter, false);
   std::vector<Value> groups;
   for (auto first = keyed.begin(); first != keyed.end();) {
@@ -119,9 +117,8 @@ Value groupby_filter(const FilterCall& call) {
 
 // unique, min and max.
 Value pick_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"case_sensitive", "attribute"});
-  const Getter getter(call.arguments.get(1, "attribute", nullptr),
-                      !call.arguments.get(0, "case_sensitive").truthy());
+  const auto [cased, path] = call.arguments.bind(call.name, {{"case_sensitive"}, {"attribute", nullptr}});
+  const Getter getter(path, !cased.truthy());
   std::vector<Value> items = call.value.elements();
   if (call.name != "unique")
     return items.empty() ? Value() : sorted_by(items, getter, call.name == "max")[0].item;
@@ -131,9 +128,8 @@ Value pick_filter(const FilterCall& call) {
 }
 
 Value sum_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"attribute", "start"});
-  const Getter getter(call.arguments.get(0, "attribute", nullptr));
-  Value total = call.arguments.get(1, "start", int64_t{0});
+  auto [path, total] = call.arguments.bind(call.name, {{"attribute", nullptr}, {"start", int64_t{0}}});
+  const Getter getter(path);
   if (!total.list()) {
     if (!total.is_number()) total.refuse_as("a number");
     for (const Value& item : call.value.elements()) total = apply_operator("+", total, getter(item));
@@ -164,7 +160,7 @@ Value select_filter(const FilterCall& call) {
 
 Value map_filter(const FilterCall& call) {
   const bool by_filter = !call.arguments.positional.empty();
-  if (!by_filter) call.arguments.allow(call.name, {"attribute", "default"});
+  if (!by_filter) call.arguments.bind(call.name, {{"attribute"}, {"default"}});
   const Value how = call.arguments.get(0, "attribute");
   const Arguments rest = arguments_after(call.arguments, 1);
   if (how == Value("map") && rest.get(0, "") == how) refuse("`map` of `map` of `map` is not supported");
@@ -179,23 +175,21 @@ Value map_filter(const FilterCall& call) {
 }
 
 Value join_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {"d", "attribute"});
-  const Getter getter(call.arguments.get(1, "attribute", nullptr));
+  const auto [separator, path] = call.arguments.bind(call.name, {{"d"}, {"attribute", nullptr}});
+  const Getter getter(path);
   std::vector<Value> texts = call.value.elements();
   for (Value& item : texts) item = to_text(getter(item));
-  return call_string_method(to_text(call.arguments.get(0, "d")), "join",
-                            {.positional = {Value(std::move(texts))}});
+  return call_string_method(to_text(separator), "join", {.positional = {Value(std::move(texts))}});
 }
 
 // `batch` is told the size of its parts, and `slice` their number.
 Value divide_filter(const FilterCall& call) {
   const bool by_size = call.name == "batch";
-  const std::string_view count_name = by_size ? "linecount" : "slices";
-  call.arguments.allow(call.name, {count_name, "fill_with"});
-  const int64_t count = call.arguments.get(0, count_name).as_int();
+  const auto [given, fill] =
+      call.arguments.bind(call.name, {{by_size ? "linecount" : "slices"}, {"fill_with", nullptr}});
+  const int64_t count = given.as_int();
   if (count < 1) refuse("`{}` needs a count of at least 1", call.name);
   check_weight(count);
-  const Value fill = call.arguments.get(1, "fill_with", nullptr);
   const std::vector<Value> items = call.value.elements();
   const int64_t total = std::ssize(items);
   std::vector<Value> parts;
@@ -212,7 +206,7 @@ Value divide_filter(const FilterCall& call) {
 
 // The filters that take no arguments.
 Value plain_filter(const FilterCall& call) {
-  call.arguments.allow(call.name, {});
+  call.arguments.allow(call.name);
   const Value& value = call.value;
   const List* list = value.list();
   if (call.name == "length" || call.name == "count") {

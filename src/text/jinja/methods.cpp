@@ -25,11 +25,11 @@ std::optional<Value> method_among(const Value& owner, std::string_view name,
 Value call_mapping_method(const Value& owner, std::string_view name, const Arguments& arguments) {
   const Dict& dict = *owner.dict();
   if (name == "get") {
-    arguments.allow(name, {"key", "default"});
-    const Value* found = dict.find_item(arguments.get(0, "key"));
-    return found != nullptr ? *found : arguments.get(1, "default", nullptr);
+    const auto [key, fallback] = arguments.bind(name, {{"key"}, {"default", nullptr}});
+    const Value* found = dict.find_item(key);
+    return found != nullptr ? *found : fallback;
   }
-  arguments.allow(name, {});
+  arguments.allow(name);
   if (name == "copy") return owner;
   if (name == "items") return {dict.items(), ListKind::kItems};
   if (name == "keys") return {dict.keys(), ListKind::kKeys};
@@ -42,18 +42,15 @@ Value call_mapping_method(const Value& owner, std::string_view name, const Argum
 Value call_list_method(const Value& owner, std::string_view name, const Arguments& arguments) {
   const std::vector<Value>& items = owner.list()->items;
   if (name == "copy") return owner;
-  if (name == "count") {
-    arguments.allow(name, {"value"});
-    return int64_t{std::ranges::count(items, arguments.get(0, "value"))};
-  }
-  arguments.allow(name, {"value", "start", "stop"});
+  if (name == "count") return int64_t{std::ranges::count(items, arguments.bind(name, {{"value"}})[0])};
+  const auto [value, start, end] =
+      arguments.bind(name, {{"value"}, {"start", int64_t{0}}, {"stop", int64_t{INT64_MAX}}});
   const auto bound = [&](const Value& given) {
     return items.begin() + std::clamp<int64_t>(given.as_int() + (given.as_int() < 0 ? std::ssize(items) : 0),
                                                0, std::ssize(items));
   };
-  const auto stop = bound(arguments.get(2, "stop", int64_t{INT64_MAX}));
-  const auto found = std::find(std::min(bound(arguments.get(1, "start", int64_t{0})), stop), stop,
-                               arguments.get(0, "value"));
+  const auto stop = bound(end);
+  const auto found = std::find(std::min(bound(start), stop), stop, value);
   if (found == stop) refuse("`index` does not find its item");
   return int64_t{found - items.begin()};
 }
@@ -87,14 +84,14 @@ Dict collect_members(std::string_view name, const Arguments& arguments) {
 }
 
 std::vector<Value> count_range(const Arguments& arguments) {
-  arguments.allow("range", {"", "", ""});
+  const auto [first, second, third] = arguments.bind("range", {{""}, {""}, {"", int64_t{1}}});
   const bool from_zero = arguments.positional.size() < 2;
-  const int64_t stop = arguments.get(from_zero ? 0 : 1, "").as_int();
-  const int64_t step = arguments.get(2, "", int64_t{1}).as_int();
+  const int64_t stop = (from_zero ? first : second).as_int();
+  const int64_t step = third.as_int();
   if (step == 0) refuse("a range has a step of zero");
   constexpr size_t kMaxRange = 100'000;  // As in Jinja's sandbox.
   std::vector<Value> numbers;
-  for (int64_t at = from_zero ? 0 : arguments.get(0, "").as_int(); step > 0 ? at < stop : at > stop;) {
+  for (int64_t at = from_zero ? 0 : first.as_int(); step > 0 ? at < stop : at > stop;) {
     if (numbers.size() == kMaxRange) refuse("a range is longer than {}", kMaxRange);
     numbers.emplace_back(at);
     if (__builtin_add_overflow(at, step, &at)) break;
@@ -119,8 +116,7 @@ Value call_global_function(std::string_view name, const Arguments& arguments) {
   if (name == "strftime_now") return format_fixed_day(arguments.get(0, "format").as_text());
   Dict dict;
   if (name == "joiner") {
-    arguments.allow(name, {"sep"});
-    dict.set(kSeparator, arguments.get(0, "sep", ", "));
+    dict.set(kSeparator, arguments.bind(name, {{"sep", ", "}})[0]);
   } else if (name == "cycler") {
     if (arguments.positional.empty()) refuse("`cycler` needs at least one item");
     dict.set(kCycled, arguments.positional);
@@ -148,8 +144,7 @@ std::optional<Value> find_member(const Value& value, std::string_view name) {
     if (is_among(name, {"clear", "pop", "popitem", "setdefault", "update"})) return Value();
     return method_among(value, name, {"items", "keys", "values", "get", "copy"});
   }
-  if (value.dict() && value.dict()->find(kCycled) != nullptr)
-    return method_among(value, name, {"next", "reset"});
+  if (value.dict() && value.dict()->has(kCycled)) return method_among(value, name, {"next", "reset"});
   if (!value.is_indexed()) return std::nullopt;
   if (value.list()->kind == ListKind::kGroup && (name == "grouper" || name == "list"))
     return subscript(value, int64_t{name == "list"});
@@ -162,8 +157,8 @@ std::optional<Value> find_global_function(std::string_view name) {
 }
 
 Value call_builtin(const Value& callee, const Arguments& arguments) {
-  if (Dict* joiner = callee.as_namespace(); joiner != nullptr && joiner->find(kSeparator) != nullptr) {
-    const bool used = joiner->find("used") != nullptr;
+  if (Dict* joiner = callee.as_namespace(); joiner != nullptr && joiner->has(kSeparator)) {
+    const bool used = joiner->has("used");
     joiner->set("used", true);
     return used ? *joiner->find(kSeparator) : "";
   }

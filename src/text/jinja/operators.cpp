@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/error.hpp"
-#include "text/jinja/format.hpp"
 #include "text/jinja/methods.hpp"
 #include "text/jinja/print.hpp"
 #include "text/jinja/strings.hpp"

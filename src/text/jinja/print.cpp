@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/tokenizer/unicode.hpp"
 
@@ -44,8 +45,7 @@ struct ValuePrinter {
   }
 
   void quote(std::string_view text) {
-    const auto holds = [&](char byte) { return text.find(byte) != std::string_view::npos; };
-    const std::string_view mark = json || (holds('\'') && !holds('"')) ? "\"" : "'";
+    const std::string_view mark = json || (contains(text, '\'') && !contains(text, '"')) ? "\"" : "'";
     put(mark);
     while (!text.empty()) {
       const Character next = first_character(text);
@@ -149,8 +149,7 @@ std::string to_text(const Value& value) {
 }
 
 std::string to_repr(const Value& value, bool ascii) {
-  ValuePrinter printer;
-  printer.ascii = ascii;
+  ValuePrinter printer{.ascii = ascii};
   printer.print(value, 0);
   return std::move(printer.out);
 }
@@ -172,17 +171,15 @@ Value escape_html(const Value& value) {
 }
 
 std::string to_json(const Value& value, const Arguments& arguments) {
-  arguments.allow("tojson", {"ensure_ascii", "indent", "separators", "sort_keys"});
-  ValuePrinter printer;
-  printer.json = true;
-  printer.ascii = arguments.get(0, "ensure_ascii").truthy();
-  printer.sort_keys = arguments.get(3, "sort_keys").truthy();
-  if (const Value indent = arguments.get(1, "indent", nullptr); !indent.is_none()) {
+  const auto [ascii, indent, separators, sort_keys] = arguments.bind(
+      "tojson", {{"ensure_ascii"}, {"indent", nullptr}, {"separators", nullptr}, {"sort_keys"}});
+  ValuePrinter printer{.json = true, .ascii = ascii.truthy(), .sort_keys = sort_keys.truthy()};
+  if (!indent.is_none()) {
     if (!indent.text()) check_weight(indent.as_int());
     printer.indent = indent.text() ? *indent.text() : std::string(std::max<int64_t>(indent.as_int(), 0), ' ');
     printer.comma = ",";
   }
-  if (const Value separators = arguments.get(2, "separators", nullptr); !separators.is_none()) {
+  if (!separators.is_none()) {
     const std::vector<Value> pair = separators.elements();
     if (pair.size() != 2) refuse("`tojson` needs two separators");
     printer.comma = pair[0].as_text();

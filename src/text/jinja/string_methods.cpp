@@ -5,7 +5,6 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "text/jinja/format.hpp"
 #include "text/jinja/methods.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/print.hpp"
@@ -23,6 +22,7 @@ struct StringCall {
   std::string_view name;
   const Arguments& arguments;
 
+  Value only_argument() const { return arguments.bind(name, {{""}})[0]; }
   // An argument that becomes part of the result.
   std::string inserted(const Value& value) const {
     return (owner.is_markup() ? escape_html(value) : value).as_text();
@@ -68,9 +68,9 @@ std::vector<Value> split_words(std::string_view text, int64_t cuts) {
 }
 
 Value split_method(const StringCall& call) {
-  call.arguments.allow(call.name, {"sep", "maxsplit"});
-  const Value separator = call.arguments.get(0, "sep", nullptr);
-  const int64_t cuts = call.arguments.get(1, "maxsplit", int64_t{-1}).as_int();
+  const auto [separator, most] =
+      call.arguments.bind(call.name, {{"sep", nullptr}, {"maxsplit", int64_t{-1}}});
+  const int64_t cuts = most.as_int();
   if (separator == Value("")) refuse("`{}` is given an empty separator", call.name);
   const bool from_end = call.name == "rsplit";
   const auto turned = [&](const Value& text) {
@@ -86,13 +86,12 @@ Value split_method(const StringCall& call) {
 }
 
 Value splitlines_method(const StringCall& call) {
-  call.arguments.allow(call.name, {"keepends"});
-  return split_lines(call.text, call.arguments.get(0, "keepends").truthy());
+  const auto [keep_ends] = call.arguments.bind(call.name, {{"keepends"}});
+  return split_lines(call.text, keep_ends.truthy());
 }
 
 Value partition_method(const StringCall& call) {
-  call.arguments.allow(call.name, {"sep"});
-  const std::string separator = call.arguments.get(0, "sep").as_text();
+  const std::string separator = call.arguments.bind(call.name, {{"sep"}})[0].as_text();
   const bool from_end = call.name == "rpartition";
   const size_t at = from_end ? find_last(call.text, separator) : find_text(call.text, separator);
   if (at == kAbsent) return {{from_end ? "" : call.text, "", from_end ? call.text : ""}, ListKind::kTuple};
@@ -100,21 +99,18 @@ Value partition_method(const StringCall& call) {
 }
 
 Value strip_method(const StringCall& call) {
-  call.arguments.allow(call.name, {"chars"});
-  return strip_ends(call.text, call.arguments.get(0, "chars", nullptr), call.name != "rstrip",
-                    call.name != "lstrip");
+  const auto [set] = call.arguments.bind(call.name, {{"chars", nullptr}});
+  return strip_ends(call.text, set, call.name != "rstrip", call.name != "lstrip");
 }
 
 Value remove_method(const StringCall& call) {
-  call.arguments.allow(call.name, {""});
-  const std::string end = call.arguments.get(0, "").as_text();
+  const std::string end = call.only_argument().as_text();
   if (call.name == "removeprefix") return call.text.substr(call.text.starts_with(end) ? end.size() : 0);
   return call.text.substr(0, call.text.size() - (call.text.ends_with(end) ? end.size() : 0));
 }
 
 Value join_method(const StringCall& call) {
-  call.arguments.allow(call.name, {""});
-  const std::vector<Value> parts = call.arguments.get(0, "").elements();
+  const std::vector<Value> parts = call.only_argument().elements();
   std::string joined;
   for (const Value& part : parts) {
     if (&part != parts.data()) append_text(joined, call.text);
@@ -124,18 +120,16 @@ Value join_method(const StringCall& call) {
 }
 
 Value replace_method(const StringCall& call) {
-  call.arguments.allow(call.name, {"old", "new", "count"});
-  const int64_t cuts = call.arguments.get(2, "count", int64_t{-1}).as_int();
-  const Value parts = split_at(call.text, call.arguments.get(0, "old").as_text(), cuts);
-  return call_string_method(call.inserted(call.arguments.get(1, "new")), "join", {.positional = {parts}});
+  const auto [old, with, count] = call.arguments.bind(call.name, {{"old"}, {"new"}, {"count", int64_t{-1}}});
+  const int64_t cuts = count.as_int();
+  const Value parts = split_at(call.text, old.as_text(), cuts);
+  return call_string_method(call.inserted(with), "join", {.positional = {parts}});
 }
 
 // The methods that look for a text between `start` and `end`.
 Value search_method(const StringCall& call) {
-  call.arguments.allow(call.name, {"sub", "start", "end"});
-  const Value wanted = call.arguments.get(0, "sub");
-  const Value start = call.arguments.get(1, "start", nullptr);
-  const Value end = call.arguments.get(2, "end", nullptr);
+  const auto [wanted, start, end] =
+      call.arguments.bind(call.name, {{"sub"}, {"start", nullptr}, {"end", nullptr}});
   const Value searched =
       start.is_none() && end.is_none() ? call.owner : slice(call.owner, start, end, nullptr);
   const std::string_view text = searched.as_text();
@@ -156,9 +150,9 @@ Value search_method(const StringCall& call) {
 }
 
 Value pad_method(const StringCall& call) {
-  call.arguments.allow(call.name, {"width", "fillchar"});
-  const int64_t width = std::max<int64_t>(call.arguments.get(0, "width").as_int(), 0);
-  const std::string fill = call.inserted(call.arguments.get(1, "fillchar", " "));
+  const auto [given_width, given_fill] = call.arguments.bind(call.name, {{"width"}, {"fillchar", " "}});
+  const int64_t width = std::max<int64_t>(given_width.as_int(), 0);
+  const std::string fill = call.inserted(given_fill);
   if (call.name == "zfill") {
     const int signs = call.text.starts_with('-') || call.text.starts_with('+') ? 1 : 0;
     return call.text.substr(0, signs) + pad_text(call.text.substr(signs), width - signs, '>', "0");
@@ -172,12 +166,12 @@ Value pad_method(const StringCall& call) {
 
 template <Case style>
 Value case_method(const StringCall& call) {
-  call.arguments.allow(call.name, {});
+  call.arguments.allow(call.name);
   return change_case(call.text, style);
 }
 
 Value is_method(const StringCall& call) {
-  call.arguments.allow(call.name, {});
+  call.arguments.allow(call.name);
   const std::vector<std::string_view> all = characters(call.text);
   const auto count = [&](const auto& passes) {
     return std::ranges::count_if(all,
@@ -201,8 +195,7 @@ Value is_method(const StringCall& call) {
 
 Value format_method(const StringCall& call) {
   if (call.name == "format") return format_braces(call.owner, call.arguments);
-  call.arguments.allow(call.name, {""});
-  const Value mapping = call.arguments.get(0, "");
+  const Value mapping = call.only_argument();
   if (!mapping.is_mapping()) mapping.refuse_as("a mapping");
   return format_braces(call.owner, {.named = {mapping.dict()->values.begin(), mapping.dict()->values.end()}});
 }

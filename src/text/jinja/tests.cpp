@@ -62,15 +62,14 @@ std::optional<bool> apply_plain_test(std::string_view name, const Value& value) 
 
 bool apply_test(std::string_view name, const Value& value, const Arguments& arguments) {
   if (const std::optional<bool> result = apply_plain_test(name, value)) {
-    arguments.allow(name, {});
+    arguments.allow(name);
     return *result;
   }
   const std::string_view symbol = comparison_symbol(name);
   if (symbol.empty() && name != "sameas" && name != "divisibleby")
     refuse("the test `{:.40}` is not supported", name);
   const std::string_view keyword = name == "in" ? "seq" : name == "divisibleby" ? "num" : "other";
-  arguments.allow(name, {keyword});
-  const Value other = arguments.get(0, keyword);
+  const auto [other] = arguments.bind(name, {{keyword}});
   if (!symbol.empty()) return apply_operator(symbol, value, other).truthy();
   return name == "sameas" ? is_same_object(value, other) : leaves(value, other, 0);
 }

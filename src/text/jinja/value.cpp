@@ -211,14 +211,12 @@ Value Arguments::get(size_t position, std::string_view name, Value fallback) con
   return fallback;
 }
 
-void Arguments::allow(std::string_view callee, std::initializer_list<std::string_view> names) const {
-  if (positional.size() > names.size()) {
-    refuse("`{}` is given too many arguments", callee);
-  }
+void Arguments::allow(std::string_view callee, std::span<const Parameter> parameters) const {
+  if (positional.size() > parameters.size()) refuse("`{}` is given too many arguments", callee);
   for (const auto& [key, value] : named) {
-    const auto* const name = std::ranges::find(names, key);
-    if (name == names.end()) refuse("`{}` has no argument `{:.40}`", callee, key);
-    if (name - names.begin() < std::ssize(positional)) refuse("`{}` is given `{}` twice", callee, key);
+    const auto name = std::ranges::find(parameters, key, &Parameter::name);
+    if (name == parameters.end()) refuse("`{}` has no argument `{:.40}`", callee, key);
+    if (name - parameters.begin() < std::ssize(positional)) refuse("`{}` is given `{}` twice", callee, key);
   }
 }
 

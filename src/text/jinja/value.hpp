@@ -1,9 +1,11 @@
 // The values of a Jinja template, which behave as Python's do. Copies are cheap.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -132,6 +134,7 @@ struct Dict {
 
   void set(std::string_view key, Value value);
   const Value* find(std::string_view key) const;
+  bool has(std::string_view key) const { return values.contains(key); }
   // The same for a key of any type that Python can hash.
   void set_item(const Value& key, Value value);
   const Value* find_item(const Value& key) const;
@@ -143,14 +146,27 @@ struct Dict {
 // The same text for values that are the same key, such as 1, 1.0 and true. A string is its own.
 std::string hash_key(const Value& key);
 
+struct Parameter {
+  std::string_view name;
+  Value fallback{};
+};
+
 struct Arguments {
   std::vector<Value> positional;
   std::vector<std::pair<std::string, Value>> named;
 
   // The argument at `position` or called `name`.
   Value get(size_t position, std::string_view name, Value fallback = {}) const;
-  // Refuses more arguments than `names`, one called otherwise, and one that is given twice.
-  void allow(std::string_view callee, std::initializer_list<std::string_view> names) const;
+  // Refuses more arguments than `parameters`, one called otherwise, and one that is given twice.
+  void allow(std::string_view callee, std::span<const Parameter> parameters = {}) const;
+  // The same, and then each parameter's value.
+  template <size_t N>
+  std::array<Value, N> bind(std::string_view callee, const Parameter (&parameters)[N]) const {
+    allow(callee, parameters);
+    std::array<Value, N> values;
+    for (size_t at = 0; at < N; ++at) values[at] = get(at, parameters[at].name, parameters[at].fallback);
+    return values;
+  }
 };
 
 // Refuses to grow `text` beyond kMaxTextBytes.

@@ -6,7 +6,6 @@
 
 #include "base/digest.hpp"
 #include "base/error.hpp"
-#include "io/files.hpp"
 #include "text/tokenizer/bpe_rules.hpp"
 #include "text/tokenizer/end_token.hpp"
 #include "text/tokenizer/listed_tokens.hpp"

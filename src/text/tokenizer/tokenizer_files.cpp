@@ -4,7 +4,6 @@
 #include <array>
 
 #include "base/strings.hpp"
-#include "io/files.hpp"
 
 namespace weft::text {
 namespace {
