@@ -9,7 +9,7 @@ namespace {
 
 std::string whole_ring() { return fmt::format("parallel.sp={}", machine().job.size()); }
 
-TEST(SequenceParallel, every_family_has_the_gradients_of_one_rank) {
+TEST(ContextParallel, every_family_has_the_gradients_of_one_rank) {
   for (const std::string& family : tiny_families()) {
     expect_same_as_one_rank(tiny_config(family), {whole_ring(), "parallel.zero=2", "train.micro_batch=3"});
   }
@@ -17,12 +17,12 @@ TEST(SequenceParallel, every_family_has_the_gradients_of_one_rank) {
                           {whole_ring(), "parallel.inner_ring=1", "data.attention=causal"});
 }
 
-TEST(SequenceParallel, a_sequence_may_be_shorter_than_the_ring) {
+TEST(ContextParallel, a_sequence_may_be_shorter_than_the_ring) {
   expect_same_as_one_rank(tiny_config("gpt2"),
                           {whole_ring(), "data.seq_len=1", "data.attention=causal", "train.micro_batch=1"});
 }
 
-TEST(SequenceWithOthers, composes_and_keeps_every_bit_with_overlap_and_recomputation) {
+TEST(ContextWithOthers, composes_and_keeps_every_bit_with_overlap_and_recomputation) {
   const std::vector<Overrides> layouts{
       {"parallel.sp=4", "parallel.inner_ring=2", "parallel.zero=3", "parallel.zero_size=2"},
       {"parallel.sp=2", "parallel.tp=2", "parallel.tp_mode=reduce_scatter", "parallel.pp=2",
