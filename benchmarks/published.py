@@ -18,7 +18,7 @@ from typing import Any
 
 import measure
 
-HEADINGS = ("Source", "Model", "GPUs", "Batch × window", "Layout", "Published", "Predicted", "Error", "Use")
+HEADINGS = ("Source", "Model", "GPUs", "Batch × length", "Layout", "Published", "Predicted", "Error", "Use")
 # What a case does not name is held fixed too, so that the planner has nothing to choose.
 PLAIN_LAYOUT = {
     "tp": 1,
@@ -33,7 +33,7 @@ PLAIN_LAYOUT = {
 # Other trainers save other activations, so a published layout need not fit in weft. Only speed is compared.
 AMPLE_MEMORY_GIB = 1000
 # Fitted like the presets' shares of the peak, for a card that has no preset.
-OTHER_CARDS = {"H100, 500 W": 0.45}
+OTHER_CARDS = {"H100, 500 W": 0.46}
 FIT_ROUNDS = 8
 
 

@@ -9,10 +9,10 @@
 #include "hf/model_source.hpp"
 #include "io/checkpoint/checkpoint_format.hpp"
 #include "model/decoder.hpp"
+#include "model/trace/counting_device.hpp"
+#include "model/trace/counting_group.hpp"
 #include "options/resolve_layout.hpp"
 #include "options/run_file.hpp"
-#include "plan/counting_device.hpp"
-#include "plan/counting_group.hpp"
 
 namespace weft {
 namespace {
@@ -28,9 +28,9 @@ void measure(const options::Options& options, int ranks, const std::filesystem::
   std::vector<std::string> tables;
   int64_t all_pieces = 0, writers = 0;
   for (int rank = 0; rank < ranks; ++rank) {
-    plan::SentBytes sent;
-    plan::CountingDevice device({DeviceKind::cuda}, 0);
-    parallel::Mesh mesh(plan::counting_groups(sent), layout.mesh, rank);
+    model::CallLog log;
+    model::CountingDevice device({DeviceKind::cuda});
+    parallel::Mesh mesh(model::counting_groups(log), layout.mesh, rank);
     model::Decoder decoder(device, mesh, config, layout.decoder, layout.store);
     std::vector<io::checkpoint::Piece> pieces;
     const std::unique_ptr<optim::Optimizer> optimizer = optim::make_optimizer(decoder.store(), {});

@@ -73,9 +73,12 @@ Json to_json(const Results& results) {
   const auto or_null = [](double value) { return value > 0 ? Json(value) : Json(); };
   Json kernels = Json::array();
   for (const tools::KernelTiming& timing : results.kernels) {
+    Json sizes = Json::array();
+    for (const int64_t size : timing.sizes) sizes.push(size);
     kernels.push(Json::object()
                      .set("kernel", timing.kernel)
                      .set("shape", timing.shape)
+                     .set("sizes", sizes)
                      .set("flops", or_null(timing.flops))
                      .set("bytes", or_null(timing.bytes))
                      .set("seconds", timing.seconds)

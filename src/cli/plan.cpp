@@ -72,7 +72,8 @@ int run_plan(const Arguments& arguments, Runtime& runtime) {
                          fmt::join(keys, ", ")));
   }
 
-  const plan::PlanRequest request{options, model.config(), cluster, ranks};
+  model::LayerTraces traces(model.config());
+  const plan::PlanRequest request{options, model.config(), traces, cluster, ranks};
   const std::vector<plan::Plan> plans = plan::find_plans(request, count);
   const Outline outline{arguments, request, count_steps(options)};
   if (arguments.has("json")) {

@@ -42,8 +42,7 @@ Hardware benchmarked_hardware(const Json& bench) {
     return assume({std::string(sheet->preset)}, "the device of --bench");
   log_line(
       fmt::format("warning: weft has no data sheet for the {:.80}, so what --bench did not measure is as for "
-                  "--gpu {}, with "
-                  "no NVLink; give --memory-gib, and --link-gbs if it ran on one rank",
+                  "--gpu {}, with no NVLink; give --memory-gib, and --link-gbs if it ran on one rank",
                   name, plan::kUnknownGpuPreset));
   return {std::string(plan::kUnknownGpuPreset)};
 }

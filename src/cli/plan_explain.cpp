@@ -6,7 +6,7 @@
 
 #include "base/strings.hpp"
 #include "cli/plan.hpp"
-#include "plan/dry_run.hpp"
+#include "model/attention/self_attention.hpp"
 
 namespace weft::cli {
 namespace {
@@ -52,15 +52,15 @@ std::vector<std::pair<std::string, std::string>> shards_of(const plan::PlanReque
   const auto add_part = [&](const char* heading, int64_t count, int parts, int index) {
     cells.emplace_back(heading, format_span(part_of(count, parts, index)));
   };
-  add_part("windows", request.options.train.global_batch, mesh.dp, place.dp);
+  add_part("sequences", request.options.train.global_batch, mesh.dp, place.dp);
   if (mesh.cp > 1)
     cells.emplace_back("sequence chunks",
                        fmt::format("{},{} of {}", place.cp, 2 * mesh.cp - 1 - place.cp, 2 * mesh.cp));
   if (layout.decoder.plan.splits_heads()) {
     const model::BlockSpec& block = model.blocks.back();
-    const int kv_shards = std::gcd(mesh.tp, block.attention.kv_heads);
-    add_part("heads", block.attention.heads, mesh.tp, place.tp);
-    add_part("kv heads", block.attention.kv_heads, kv_shards, place.tp / (mesh.tp / kv_shards));
+    const model::HeadShare heads(block.attention, layout.decoder.plan, mesh.tp, place.tp);
+    cells.emplace_back("heads", format_span(heads.queries));
+    cells.emplace_back("kv heads", format_span(heads.keys));
     add_part("mlp", (model.moe() != nullptr ? model.moe()->expert : block.one_mlp()).intermediate_size,
              mesh.tp, place.tp);
     add_part("vocabulary", model.vocab_size, mesh.tp, place.tp);

@@ -6,39 +6,13 @@
 
 #include "base/strings.hpp"
 #include "cli/plan.hpp"
-#include "model/flops.hpp"
 #include "plan/choices.hpp"
 #include "plan/disk_estimate.hpp"
-#include "plan/dry_run.hpp"
 
 namespace weft::cli {
 namespace {
 
 double in_mib(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
-
-std::string_view axis_of_group(std::string_view group) {
-  if (group == "tp" || group == "shared heads") return "tp";
-  if (group == "sp" || group == "outer ring") return "sp";
-  if (group == "pp" || group == "tied weight") return "pp";
-  return group == "ep" ? "ep" : "dp";
-}
-
-// Bytes that the fullest rank sends in a step.
-Json traffic_by_axis(const plan::Plan& plan) {
-  Json traffic = Json::object();
-  for (const char* axis : {"dp", "tp", "sp", "pp", "ep"}) {
-    int64_t sum = 0;
-    for (const auto& [group, bytes] : plan.memory.sent_bytes)
-      sum += group != "world" && axis_of_group(group) == axis ? bytes : 0;
-    traffic.set(axis, sum);
-  }
-  return traffic;
-}
-
-double mfu(const plan::PlanRequest& request, const plan::Plan& plan) {
-  return plan.tokens_per_second() * model::model_flops_per_token(request.model, plan.layout.decoder.seq_len) /
-         (request.cluster.flops * request.ranks / request.cluster.ranks_per_core);
-}
 
 double seconds_to_finish(const Outline& outline, const plan::Plan& plan) {
   return static_cast<double>(outline.steps) * plan.time.seconds.total();
@@ -103,11 +77,10 @@ std::string memory_lines(const plan::PlanRequest& request, const plan::Plan& pla
 }
 
 std::string time_lines(const Outline& outline, const plan::Plan& plan) {
-  const Json traffic = traffic_by_axis(plan);
   std::vector<std::string> sent;
-  for (const std::string& axis : traffic.keys()) {
-    if (traffic.get_int(axis) > 0)
-      sent.push_back(fmt::format("{} {}", axis, format_bytes(traffic.get_int(axis))));
+  for (size_t i = 0; i < plan::kAxisKeys.size(); ++i) {
+    if (const int64_t bytes = plan.memory.sent_bytes.at(i); bytes > 0)
+      sent.push_back(fmt::format("{} {}", plan::kAxisKeys.at(i), format_bytes(bytes)));
   }
   const plan::Seconds& seconds = plan.time.seconds;
   std::vector<std::string> shares;
@@ -120,10 +93,10 @@ std::string time_lines(const Outline& outline, const plan::Plan& plan) {
   const int64_t batch = plan.options.train.global_batch;
   std::string text = fmt::format(
       "  traffic  {}\n  bubble   {:.1f}% of the useful time; micro-batches in a step: {}\n"
-      "  step     {:.3g} s: {}\n  speed    {} tokens/s, {:.0f}% of the peak\n",
+      "  step     {:.3g} s: {}\n  speed    {} tokens/s, {:.0f}% MFU\n",
       sent.empty() ? "none" : fmt::format("sent by that rank in a step: {}", fmt::join(sent, ", ")),
       100 * plan.time.bubble, plan::micro_batches_of(layout, batch), seconds.total(), fmt::join(shares, ", "),
-      format_rate(plan.tokens_per_second()), 100 * mfu(outline.request, plan));
+      format_rate(plan.tokens_per_second()), 100 * plan.mfu);
   if (batch < layout.mesh.dp) {
     text += fmt::format(
         "  idle     {} of the {} data ranks would get no sequence; a larger train.global_batch would use "
@@ -139,7 +112,7 @@ std::string time_lines(const Outline& outline, const plan::Plan& plan) {
 }
 
 std::string disk_line(const Outline& outline, const plan::Plan& plan) {
-  const plan::DiskEstimate disk = plan::estimate_disk(outline.request.model, plan, outline.steps);
+  const plan::DiskEstimate disk = plan::estimate_disk(outline.request.traces, plan, outline.steps);
   if (disk.checkpoints == 0) return "  disk     none for checkpoints, since checkpoint.enabled is false\n";
   return fmt::format(
       "  disk     {} for each checkpoint; up to {} for {} at a time\n", format_bytes(disk.checkpoint_bytes),
@@ -155,7 +128,10 @@ Json plan_as_json(const Outline& outline, const plan::Plan& plan) {
   Json seconds = Json::object();
   for (size_t i = 0; i < plan::kSpentNames.size(); ++i)
     seconds.set(plan::kSpentNames.at(i), plan.time.seconds.parts.at(i));
-  const plan::DiskEstimate disk = plan::estimate_disk(outline.request.model, plan, outline.steps);
+  Json sent = Json::object();
+  for (size_t i = 0; i < plan::kAxisKeys.size(); ++i)
+    sent.set(plan::kAxisKeys.at(i), plan.memory.sent_bytes.at(i));
+  const plan::DiskEstimate disk = plan::estimate_disk(outline.request.traces, plan, outline.steps);
   Json entry = Json::object();
   entry.set("format_version", 1)
       .set("settings", plan::plan_settings(plan, outline.request.options))
@@ -165,7 +141,7 @@ Json plan_as_json(const Outline& outline, const plan::Plan& plan) {
       .set("fullest_rank", plan.memory.rank)
       .set("memory_mib", by_purpose)
       .set("bubble", plan.time.bubble)
-      .set("sent_bytes", traffic_by_axis(plan))
+      .set("sent_bytes", sent)
       .set("tokens_per_s", plan.tokens_per_second())
       .set("step_seconds", plan.time.seconds.total())
       .set("seconds", seconds)

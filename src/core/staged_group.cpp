@@ -18,8 +18,6 @@ class Delivery final : public Handle::Pending {
         on_host_(std::move(on_host)),
         arrivals_(std::move(arrivals)),
         receives_(std::move(receives)) {}
-  ~Delivery() noexcept override {
-  }  // NOLINT(modernize-use-equals-default): the handle was already waited for.
 
   void wait() override {
     on_host_.wait();

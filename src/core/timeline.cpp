@@ -13,8 +13,6 @@ class TracedCall final : public Handle::Pending {
         name_(std::move(name)),
         transfer_(std::in_place, &timeline, "transfer", name_),
         handle_(post()) {}
-  ~TracedCall() noexcept override {
-  }  // NOLINT(modernize-use-equals-default): the handle was already waited for.
 
   void wait() override {
     {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <variant>
@@ -107,6 +108,12 @@ struct DecoderConfig {
 
   bool learned_positions() const { return !names.position_embedding.empty(); }
   int layers() const { return static_cast<int>(blocks.size()); }
+  // The most tensor ranks that can share the query heads of every block evenly.
+  int head_divisor() const {
+    int divisor = 0;
+    for (const BlockSpec& block : blocks) divisor = std::gcd(divisor, block.attention.heads);
+    return divisor;
+  }
   // The first MoE, or null. All of a model's have the same count of experts and the same top_k.
   const MoESpec* moe() const {
     for (const BlockSpec& block : blocks) {

@@ -85,8 +85,7 @@ void plan_tensor_split(const Options::Parallel& parallel, const model::DecoderCo
         "the megatron plan",
         parallel.tp_plan);
   }
-  int heads = 0;
-  for (const model::BlockSpec& block : model.blocks) heads = std::gcd(heads, block.attention.heads);
+  const int heads = model.head_divisor();
   if (decoder.plan.splits_heads() && heads % parallel.tp != 0) {
     refuse("parallel.tp is {}, which does not divide the model's {}; use {} (on {}, {})", parallel.tp,
            count_of(heads, "attention head"), list_divisors(heads), count_of(ranks, "rank"),
@@ -121,14 +120,14 @@ parallel::PipelineShape plan_pipeline(const Options::Parallel& parallel, int lay
          list_choices(cures));
 }
 
-std::vector<int> plan_stage_layers(const Options& options, const model::DecoderConfig& model,
+std::vector<int> plan_stage_layers(const Options& options, model::LayerTraces& traces,
                                    const parallel::PipelineShape& shape) {
   const std::vector<int64_t>& given = options.parallel.stage_layers;
-  if (given.empty()) return balance_stages(model, options.data.seq_len, shape);
-  if (std::ssize(given) != shape.stages() || std::reduce(given.begin(), given.end()) != model.layers()) {
+  if (given.empty()) return balance_stages(traces, options.data.seq_len, shape);
+  if (std::ssize(given) != shape.stages() || std::reduce(given.begin(), given.end()) != traces.blocks()) {
     refuse("parallel.stage_layers is {}, but it must share {} among {}, as {} does", given,
-           count_of(model.layers(), "layer"), count_of(shape.stages(), "stage"),
-           model::balance_stages(model, options.data.seq_len, shape));
+           count_of(traces.blocks(), "layer"), count_of(shape.stages(), "stage"),
+           model::balance_stages(traces, options.data.seq_len, shape));
   }
   return {given.begin(), given.end()};
 }
@@ -168,7 +167,8 @@ DType parse_precision(std::string_view name) {
 }
 
 engine::Layout plan_layout(const Options& options, const model::DecoderConfig& model,
-                           const std::vector<int>& nodes, const DeviceHints& hints) {
+                           const std::vector<int>& nodes, const DeviceHints& hints,
+                           model::LayerTraces* traces) {
   if (options.data.seq_len == 0)
     refuse("data.seq_len is missing; give the tokens in one sequence, such as 1024");
   if (model.learned_positions() && options.data.seq_len > model.max_positions) {
@@ -191,7 +191,9 @@ engine::Layout plan_layout(const Options& options, const model::DecoderConfig& m
   plan_tensor_split(options.parallel, model, ranks, layout.decoder);
   layout.decoder.pipeline =
       plan_pipeline(options.parallel, model.layers(), ranks / layout.mesh.tp / layout.mesh.cp);
-  layout.decoder.stage_layers = plan_stage_layers(options, model, layout.decoder.pipeline);
+  std::optional<model::LayerTraces> own_traces;
+  if (traces == nullptr) traces = &own_traces.emplace(model);
+  layout.decoder.stage_layers = plan_stage_layers(options, *traces, layout.decoder.pipeline);
   layout.traces = options.monitor.trace;
   return layout;
 }

@@ -4,14 +4,16 @@
 
 #include "core/device.hpp"
 #include "engine/layout.hpp"
-#include "model/config.hpp"
+#include "model/trace/layer_traces.hpp"
 #include "options/options.hpp"
 
 namespace weft::options {
 
-// Refuses a layout that cannot work, with the values that would. `nodes` has each rank's node.
+// Refuses a layout that cannot work, with the values that would. `nodes` has each rank's node. A caller
+// with many layouts for one model lends its `traces`.
 engine::Layout plan_layout(const Options& options, const model::DecoderConfig& model,
-                           const std::vector<int>& nodes, const DeviceHints& hints);
+                           const std::vector<int>& nodes, const DeviceHints& hints,
+                           model::LayerTraces* traces = nullptr);
 
 DType parse_precision(std::string_view name);
 

@@ -24,8 +24,7 @@ std::string_view preset_at_hand(const engine::Machine& machine) {
   if (machine.job.leads()) {
     log_line(
         fmt::format("warning: weft has no data sheet for the {}, so parallel.auto times it as an {}, with no "
-                    "NVLink. For a "
-                    "layout from measured rates, use weft bench --json and weft plan --bench",
+                    "NVLink. For a layout from measured rates, use weft bench --json and weft plan --bench",
                     name, kUnknownGpuPreset));
   }
   return kUnknownGpuPreset;
@@ -59,7 +58,8 @@ Json best_settings(options::Options options, const model::DecoderConfig& model, 
     log_line(fmt::format("note: parallel.auto replaces the run file's {}; a key on the command line is held",
                          fmt::join(keys, ", ")));
   }
-  const Plan plan = find_plans({options, model, cluster, ranks, trains}, 1).front();
+  model::LayerTraces traces(model);
+  const Plan plan = find_plans({options, model, traces, cluster, ranks, trains}, 1).front();
   // The real nodes decide the inner ring, since they may differ in size.
   Json settings = plan_settings(plan, with_choices_open(options));
   if (!is_held(options, "parallel.inner_ring")) settings.erase("parallel.inner_ring");

@@ -31,11 +31,12 @@ bool is_open(const options::Options& options, std::string_view key) {
 
 class MeshLister {
  public:
-  MeshLister(const options::Options& options, const model::DecoderConfig& model, const Cluster& cluster,
-             int ranks)
+  MeshLister(const options::Options& options, const model::DecoderConfig& model, model::LayerTraces& traces,
+             const Cluster& cluster, int ranks)
       : given_(options),
         trial_(options),
         model_(model),
+        traces_(traces),
         nodes_(cluster.nodes(ranks)),
         hints_(hints_of(cluster.kind())) {}
 
@@ -74,7 +75,7 @@ class MeshLister {
     std::vector<std::string> modes{"all_reduce"};
     if (parallel.tp > 1) modes.emplace_back("reduce_scatter");
     each("parallel.tp_plan", parallel.tp_plan,
-         {model_.blocks.front().attention.heads % parallel.tp == 0 ? "megatron" : "mixed"},
+         {model_.head_divisor() % parallel.tp == 0 ? "megatron" : "mixed"},
          [&] { each("parallel.tp_mode", parallel.tp_mode, modes, [&] { add_schedules(); }); });
   }
 
@@ -94,7 +95,7 @@ class MeshLister {
 
   void add_if_legal() {
     try {
-      meshes_.push_back({trial_.parallel, options::plan_layout(trial_, model_, nodes_, hints_)});
+      meshes_.push_back({trial_.parallel, options::plan_layout(trial_, model_, nodes_, hints_, &traces_)});
       meshes_.back().parallel.inner_ring = given_.parallel.inner_ring;
       trial_.parallel.inner_ring = meshes_.back().layout.mesh.inner_ring;
     } catch (const InputError& error) {
@@ -105,6 +106,7 @@ class MeshLister {
   const options::Options& given_;
   options::Options trial_;
   const model::DecoderConfig& model_;
+  model::LayerTraces& traces_;
   std::vector<int> nodes_;
   DeviceHints hints_;
   std::vector<MeshCandidate> meshes_;
@@ -165,8 +167,8 @@ void Variant::apply_to(options::Options& options) const {
 }
 
 std::vector<MeshCandidate> list_meshes(const options::Options& options, const model::DecoderConfig& model,
-                                       const Cluster& cluster, int ranks) {
-  return MeshLister(options, model, cluster, ranks).list();
+                                       model::LayerTraces& traces, const Cluster& cluster, int ranks) {
+  return MeshLister(options, model, traces, cluster, ranks).list();
 }
 
 std::vector<Variant> list_variants(const options::Options& options, const MeshCandidate& candidate_mesh,

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "model/trace/layer_traces.hpp"
 #include "plan/cluster.hpp"
 
 namespace weft::plan {
@@ -25,7 +26,7 @@ struct MeshCandidate {
   engine::Layout layout;
 };
 
-// The choices that trade memory for time within a frame.
+// The choices that trade memory for time on one mesh.
 struct Variant {
   int zero = 0;
   int zero_size = 1;
@@ -38,7 +39,7 @@ struct Variant {
 
 // All that `plan_layout` accepts. If there is none, it passes on the refusal of the plainest.
 std::vector<MeshCandidate> list_meshes(const options::Options& options, const model::DecoderConfig& model,
-                                       const Cluster& cluster, int ranks);
+                                       model::LayerTraces& traces, const Cluster& cluster, int ranks);
 std::vector<Variant> list_variants(const options::Options& options, const MeshCandidate& candidate_mesh,
                                    const Cluster& cluster);
 

@@ -1,9 +1,9 @@
 #include "plan/cluster.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <map>
+#include <numeric>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "base/strings.hpp"
@@ -16,7 +16,7 @@ constexpr int64_t kPresetMib = 1 << 20;
 
 // Fitted on the A100 and the H100. The other data-centre cards since Hopper take the H100's.
 double peak_share(const job::GpuSheet& card) {
-  return card.architecture >= 90 && card.architecture < 120 ? 0.53 : 0.64;
+  return card.architecture >= 90 && card.architecture < 120 ? 0.54 : 0.64;
 }
 
 double positive_number(const Json& value) {
@@ -25,35 +25,39 @@ double positive_number(const Json& value) {
   return number;
 }
 
-// For the kernels whose names start so: the sum of `amount_of` each, over the sum of their times.
-template <class Amount>
-double measured_rate(const Json& bench, std::string_view kernels, const Amount& amount_of) {
+// The sum of 1 / size over a kernel's "sizes". Files of weft 0.1 have them only among the numbers of the
+// "shape", at the given places.
+double inverse_sizes(const Json& row, Range places) {
+  std::vector<double> sizes;
+  for (const Json& size : row["sizes"].items()) sizes.push_back(positive_number(size));
+  if (sizes.empty()) {
+    std::string shape = row.get_string("shape");
+    std::ranges::replace_if(shape, [](char letter) { return letter < '0' || letter > '9'; }, ' ');
+    std::istringstream numbers(shape);
+    for (int64_t i = 0, size = 0; numbers >> size && size > 0; ++i) {
+      if (places.contains(i)) sizes.push_back(static_cast<double>(size));
+    }
+  }
+  if (std::ssize(sizes) != places.size()) refuse("{} lacks the sizes that weft bench writes", row.where());
+  return std::accumulate(sizes.begin(), sizes.end(), 0.0,
+                         [](double sum, double size) { return sum + 1 / size; });
+}
+
+// For the kernels whose names start so: the sum of their `field`, over the sum of their times. Each is scaled
+// up to the rate of a huge shape, from which the model scales down again.
+double measured_rate(const Json& bench, std::string_view kernels, const char* field, double half_size = 0,
+                     Range places = {}) {
   double amount = 0;
   double seconds = 0;
   for (const Json& row : bench.at("kernels").items()) {
     if (!row.get_string("kernel").starts_with(kernels)) continue;
-    amount += amount_of(row);
+    amount += positive_number(row.at(field)) * (1 + half_size * inverse_sizes(row, places));
     // By default, training takes weft's GEMM on the cards where it is the faster, and cuBLASLt's elsewhere.
     const double own = positive_number(row.at("seconds"));
     seconds += row.has("cublas_seconds") ? std::min(own, positive_number(row["cublas_seconds"])) : own;
   }
   if (seconds == 0) refuse("{} has no timing of {}; run weft bench --json again", bench.where(), kernels);
   return amount / seconds;
-}
-
-// The sum of 1 / size over the numbers of a kernel's shape that `pattern` reads.
-double inverse_sizes(const Json& row, const char* pattern, int count) {
-  std::array<long, 3> sizes{};
-  const std::string shape = row.get_string("shape");
-  // NOLINTNEXTLINE(cert-err34-c): the widths in the patterns rule out an overflow.
-  const int found = std::sscanf(shape.c_str(), pattern, sizes.data(), &sizes[1], &sizes[2]);
-  double sum = 0;
-  for (int i = 0; i < count; ++i) {
-    if (found != count || sizes.at(i) < 1)
-      refuse("{} is \"{:.80}\", which weft bench does not write", row["shape"].where(), shape);
-    sum += 1 / static_cast<double>(sizes.at(i));
-  }
-  return sum;
 }
 
 void adopt_collectives(Cluster& cluster, const Json& bench) {
@@ -124,25 +128,12 @@ void adopt_measurements(Cluster& cluster, const Json& bench, DType precision) {
     refuse("{0} is {1:.20}, but the run is in {2}; measure with weft bench --precision {2} --json",
            bench["precision"].where(), bench.get_string("precision"), name_of(precision));
   }
-  // Each rate is scaled up to that of a huge shape, from which the model scales down again.
   TimeConstants& constants = cluster.constants;
   cluster.flops =
-      measured_rate(bench, "linear",
-                    [&](const Json& row) {
-                      return positive_number(row.at("flops")) *
-                             (1 + constants.gemm_half_size * inverse_sizes(row, "m=%9ld n=%9ld k=%9ld", 3));
-                    }) /
-      constants.gemm_efficiency;
+      measured_rate(bench, "linear", "flops", constants.gemm_half_size, {0, 3}) / constants.gemm_efficiency;
   constants.attention_efficiency =
-      measured_rate(bench, "attention",
-                    [&](const Json& row) {
-                      return positive_number(row.at("flops")) *
-                             (1 + constants.attention_half_length * inverse_sizes(row, "%*9dx%9ld", 1));
-                    }) /
-      cluster.flops;
-  cluster.memory_bytes_per_second =
-      measured_rate(bench, "AdamW", [](const Json& row) { return positive_number(row.at("bytes")); }) /
-      constants.memory_efficiency;
+      measured_rate(bench, "attention", "flops", constants.attention_half_length, {1, 2}) / cluster.flops;
+  cluster.memory_bytes_per_second = measured_rate(bench, "AdamW", "bytes") / constants.memory_efficiency;
   adopt_collectives(cluster, bench);
 }
 

@@ -3,19 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "plan/layer_sizes.hpp"
+#include "plan/stage_sizes.hpp"
 
 namespace weft::plan {
 
-DiskEstimate estimate_disk(const model::DecoderConfig& model, const Plan& plan, int64_t steps) {
-  constexpr double kBytesPerParameter = 12;  // The weight and both moments, in fp32.
+DiskEstimate estimate_disk(model::LayerTraces& traces, const Plan& plan, int64_t steps) {
   constexpr int64_t kLongRun = 1'000'000;
-  engine::Layout alone;
-  alone.decoder.stage_layers = {model.layers()};
-  const ParameterCount count = count_parameters(model, alone).front();
-  const auto positions =
-      static_cast<double>(model.learned_positions() ? model.max_positions * model.hidden_size : 0);
-  const auto bytes = static_cast<int64_t>(kBytesPerParameter * (count.dense + count.experts + positions));
+  const auto bytes = static_cast<int64_t>(ParameterBytes(DType::fp32).updated *
+                                          stage_sizes(traces, {}).front().parameters());
 
   const options::Options::Checkpoint& rules = plan.options.checkpoint;
   if (!rules.enabled) return {bytes, 0};

@@ -13,6 +13,6 @@ struct DiskEstimate {
 };
 
 // For a run that is never interrupted. Zero `steps` are an unknown, large number.
-DiskEstimate estimate_disk(const model::DecoderConfig& model, const Plan& plan, int64_t steps);
+DiskEstimate estimate_disk(model::LayerTraces& traces, const Plan& plan, int64_t steps);
 
 }  // namespace weft::plan

@@ -46,13 +46,13 @@ MemoryEstimate run_dry(const Workload& work, int rank, int64_t micro_batches) {
     run.validate(micro_batches);
     return {rank, run.held_bytes(), run.fullest(), run.held_bytes()};
   }
-  const auto settle = [&](ExpertChoice choice) {
+  const auto settle = [&](model::ExpertChoice choice) {
     for (int64_t step = 0, held = 0; step < steps && held < run.held_bytes(); ++step) {
       held = run.held_bytes();
       run.step(micro_batches, choice);
     }
   };
-  settle(ExpertChoice::even);
+  settle(model::ExpertChoice::even);
   const SentBytes sent = run.sent_in_step();
   if (work.validation_sequences > 0) run.validate(std::max(micro_batches, kRankBudget / dry_cost(work)));
   MemoryEstimate estimate{.rank = rank,
@@ -60,7 +60,7 @@ MemoryEstimate run_dry(const Workload& work, int rank, int64_t micro_batches) {
                           .by_purpose = run.fullest(),
                           .save_copy_bytes = run.saved_bytes(),
                           .sent_bytes = sent};
-  if (work.layout.mesh.ep > 1) settle(ExpertChoice::skewed);
+  if (work.layout.mesh.ep > 1) settle(model::ExpertChoice::skewed);
   estimate.worst_case_bytes = run.held_bytes();
   return estimate;
 }
@@ -81,9 +81,8 @@ MemoryEstimate extrapolated(const MemoryEstimate& small, MemoryEstimate large, d
       large.peak_bytes + growth +
       further(small.worst_case_bytes - small.peak_bytes, large.worst_case_bytes - large.peak_bytes);
   large.peak_bytes += growth;
-  for (auto& [group, bytes] : large.sent_bytes) {
-    if (small.sent_bytes.contains(group)) bytes = further(small.sent_bytes.at(group), bytes);
-  }
+  for (size_t i = 0; i < kAxisKeys.size(); ++i)
+    large.sent_bytes.at(i) = further(small.sent_bytes.at(i), large.sent_bytes.at(i));
   return large;
 }
 
@@ -117,13 +116,13 @@ int64_t index_bytes_of_micro_batch(const Workload& work, const parallel::MeshPla
 // Rank 0 of each axis has the largest share. The others differ only by where their blocks come to lie.
 std::set<int> ranks_worth_running(const Workload& work) {
   const parallel::MeshShape& mesh = work.layout.mesh;
-  const int stride = mesh.tp * mesh.replicas();
   const int last_dp = work.global_batch % mesh.dp == 0 ? 0 : mesh.dp - 1;
   std::set<int> ranks;
   for (int pp = 0; pp < mesh.pp; ++pp) {
     for (const int dp : {0, last_dp}) {
       for (const int cp : {0, mesh.cp - 1}) {
-        for (const int tp : {0, mesh.tp - 1}) ranks.insert(pp * stride + (dp * mesh.cp + cp) * mesh.tp + tp);
+        for (const int tp : {0, mesh.tp - 1})
+          ranks.insert(parallel::rank_at({.dp = dp, .tp = tp, .cp = cp, .pp = pp}, mesh));
       }
     }
   }
@@ -132,11 +131,12 @@ std::set<int> ranks_worth_running(const Workload& work) {
   if (mesh.pp == 1) return {0};
 
   // The floor knows nothing of what the embedding and the head need for a moment.
-  const std::vector<MemoryFloor::ByPurpose> floors = MemoryFloor().by_pipeline_rank(work);
-  const auto highest = std::ranges::max_element(
-      floors, {}, [](const auto& parts) { return std::reduce(parts.begin(), parts.end()); });
+  model::LayerTraces traces(work.model);
+  const std::vector<int64_t> floors = memory_floors(traces, work);
+  const auto highest = static_cast<int>(std::ranges::max_element(floors) - floors.begin());
   const parallel::PipelineShape& shape = work.layout.decoder.pipeline;
-  return {0, static_cast<int>(highest - floors.begin()) * stride, shape.rank_of(shape.stages() - 1) * stride};
+  return {0, parallel::rank_at({.pp = highest}, mesh),
+          parallel::rank_at({.pp = shape.rank_of(shape.stages() - 1)}, mesh)};
 }
 
 }  // namespace

@@ -2,11 +2,10 @@
 #pragma once
 
 #include <array>
-#include <map>
-#include <string>
 
 #include "core/device.hpp"
-#include "options/resolve_layout.hpp"
+#include "engine/layout.hpp"
+#include "model/config.hpp"
 
 namespace weft::plan {
 
@@ -19,6 +18,15 @@ struct Workload {
   int64_t validation_sequences = 0;  // Of a validation between steps, if there is one.
 };
 
+// The micro-batches that each rank has in a pass over `sequences`.
+inline int64_t micro_batches_of(const engine::Layout& layout, int64_t sequences) {
+  return ceil_div(ceil_div(sequences, layout.mesh.dp), layout.micro_batch);
+}
+
+// By `MeshAxis`.
+constexpr std::array kAxisKeys{"dp", "tp", "sp", "pp", "ep"};
+using SentBytes = std::array<int64_t, kAxisKeys.size()>;
+
 struct MemoryEstimate {
   int rank = 0;
   // Predicts peak_memory_mib, if the experts are chosen evenly. It leaves out what the allocator does not
@@ -28,7 +36,7 @@ struct MemoryEstimate {
   std::array<int64_t, kPurposes> by_purpose{};
   int64_t worst_case_bytes = 0;  // The peak under the most skewed routing; without experts, the peak.
   int64_t save_copy_bytes = 0;   // Host memory that a save in the background takes besides, if there is room.
-  std::map<std::string, int64_t> sent_bytes;  // By this rank in one step, under the names of `Mesh`'s groups.
+  SentBytes sent_bytes{};        // By this rank in one step.
 
   int64_t used_bytes() const;
 };

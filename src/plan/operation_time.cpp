@@ -6,14 +6,13 @@ namespace weft::plan {
 
 OperationTime::OperationTime(const Cluster& cluster, const engine::Layout& layout)
     : cluster_(cluster),
-      element_bytes_(static_cast<double>(size_of(layout.store.compute_type))),
       on_one_node_(layout.mesh.ranks() <= cluster.ranks_per_node),
       overlaps_(layout.store.overlap) {}
 
-double OperationTime::product(double m, double n, double k, double count) const {
+double OperationTime::gemm(double flops, double inverse_sizes) const {
   const TimeConstants& constants = cluster_.constants;
-  const double padded = m * n * k + constants.gemm_half_size * (n * k + m * k + m * n);
-  return constants.launch_seconds + 2 * count * padded / (cluster_.flops * constants.gemm_efficiency);
+  return constants.launch_seconds + flops * (1 + constants.gemm_half_size * inverse_sizes) /
+                                        (cluster_.flops * constants.gemm_efficiency);
 }
 
 double OperationTime::attention(double flops, double block_keys) const {

@@ -9,7 +9,7 @@
 namespace weft::plan {
 
 // The axes stand for their communication, as far as no computing hides it.
-enum class Spent : uint8_t { products, attention, memory_bound, optimizer, tp, cp, ep, dp, bubble };
+enum class Spent : uint8_t { gemm, attention, memory_bound, optimizer, tp, cp, ep, dp, bubble };
 constexpr std::array kSpentNames{"products", "attention", "memory_bound", "optimizer", "tp",
                                  "sp",       "ep",        "dp",           "bubble"};
 
@@ -33,13 +33,12 @@ class OperationTime {
  public:
   OperationTime(const Cluster& cluster, const engine::Layout& layout);
 
-  double element_bytes() const { return element_bytes_; }
-  // `count` products of one shape, in one kernel.
-  double product(double m, double n, double k, double count = 1) const;
+  // `inverse_sizes` is 1/m + 1/n + 1/k.
+  double gemm(double flops, double inverse_sizes) const;
   double attention(double flops, double block_keys) const;
   double memory_pass(double bytes, double kernels = 1) const;
 
-  // An all-gather or a reduce-scatter of `bytes` in all, in so many calls. An all-reduce is two of them.
+  // An all-gather or a reduce-scatter of `bytes` in all, in so many calls.
   double ring_collective(RankRun ranks, double bytes, double calls = 1) const;
   // Each rank sends `bytes` to its neighbour, and the slowest link counts.
   double hop(RankRun ranks, double bytes) const;
@@ -54,7 +53,6 @@ class OperationTime {
   double rate(const Link& link) const { return link.bytes_per_second * cluster_.constants.link_efficiency; }
 
   const Cluster& cluster_;
-  double element_bytes_;
   bool on_one_node_;
   bool overlaps_;
 };

@@ -15,9 +15,9 @@
 #include "base/strings.hpp"
 #include "options/run_file.hpp"
 #include "plan/choices.hpp"
-#include "plan/layer_sizes.hpp"
 #include "plan/memory_floor.hpp"
 #include "plan/memory_reserve.hpp"
+#include "plan/stage_sizes.hpp"
 
 namespace weft::plan {
 namespace {
@@ -37,7 +37,7 @@ struct Candidate {
   bool is_played = false;  // Until then, `seconds` is a lower bound.
   int64_t floor_bytes = 0;
   int order = 0;  // In a tie, the plainer layout wins.
-  int candidate_mesh = 0;
+  int mesh = 0;
   Variant variant;
   std::shared_ptr<const MemoryEstimate> memory;  // Once it is known to fit.
 
@@ -46,25 +46,26 @@ struct Candidate {
   }
 };
 
-// Best first, and each dearer question is asked only of what the cheaper ones have left: a bound on the time,
-// a bound on the memory, the schedule played, and at last the dry run.
+// A lazy branch and bound, fastest first. A candidate passes four tests of rising cost: a bound on its time,
+// a bound on its memory, its schedule simulated, and a dry run.
 class Search {
  public:
-  explicit Search(const PlanRequest& request)
+  Search(const PlanRequest& request)
       : request_(request),
+        layers_(request.traces, request.cluster),
         options_(with_choices_open(request.options)),
         batch_(options_.train.global_batch),
-        meshes_(list_meshes(options_, request.model, request.cluster, request.ranks)),
+        meshes_(list_meshes(options_, request.model, request.traces, request.cluster, request.ranks)),
         too_large_(meshes_.size()) {
-    for (int candidate_mesh = 0; candidate_mesh < std::ssize(meshes_); ++candidate_mesh) {
-      engine::Layout& layout = meshes_[candidate_mesh].layout;
+    for (int mesh = 0; mesh < std::ssize(meshes_); ++mesh) {
+      engine::Layout& layout = meshes_[mesh].layout;
       layout.store.trains = request.trains;
       if (!may_hold_its_state(layout)) continue;
-      for (const Variant& variant : list_variants(options_, meshes_[candidate_mesh], request.cluster)) {
+      for (const Variant& variant : list_variants(options_, meshes_[mesh], request.cluster)) {
         variant.apply_to(layout);
-        queue_.push({.seconds = least_step_seconds(request.model, layout, batch_, request.cluster),
+        queue_.push({.seconds = least_step_seconds(layers_, layout, batch_),
                      .order = static_cast<int>(queue_.size()),
-                     .candidate_mesh = candidate_mesh,
+                     .mesh = mesh,
                      .variant = variant});
       }
     }
@@ -110,9 +111,9 @@ class Search {
     return {layout.mesh.tp, layout.mesh.cp, layout.mesh.pp, layout.mesh.ep};
   }
 
-  // The candidates of a frame take turns in its one layout.
+  // The candidates of a mesh take turns in its one layout.
   const engine::Layout& layout_of(const Candidate& candidate) {
-    engine::Layout& layout = meshes_[candidate.candidate_mesh].layout;
+    engine::Layout& layout = meshes_[candidate.mesh].layout;
     candidate.variant.apply_to(layout);
     return layout;
   }
@@ -126,7 +127,7 @@ class Search {
     while (!queue_.empty() && queue_.top().seconds <= most_seconds && misses_left_ > 0) {
       Candidate candidate = queue_.top();
       queue_.pop();
-      if (taken_.contains(axes_of(meshes_[candidate.candidate_mesh].layout)) ||
+      if (taken_.contains(axes_of(meshes_[candidate.mesh].layout)) ||
           (!candidate.memory && is_known_too_large(candidate)))
         continue;
       const engine::Layout& layout = layout_of(candidate);
@@ -139,7 +140,7 @@ class Search {
                    layout.decoder.recompute, layout.decoder.sequence_parallel}];
       const int64_t bytes = candidate.memory ? candidate.memory->worst_case_bytes : floor + excess;
       if (floor > room) {
-        too_large_[candidate.candidate_mesh].push_back(candidate.variant);
+        too_large_[candidate.mesh].push_back(candidate.variant);
       } else if (bytes > room) {
         continue;
       } else if (bytes + reserve > most_bytes) {
@@ -147,7 +148,7 @@ class Search {
       } else if (candidate.memory) {
         return candidate;
       } else if (!candidate.is_played) {
-        candidate.seconds = predict_step(request_.model, layout, batch_, request_.cluster).seconds.total();
+        candidate.seconds = predict_step(layers_, layout, batch_).seconds.total();
         candidate.is_played = true;
         queue_.push(candidate);
       } else {
@@ -157,7 +158,7 @@ class Search {
           queue_.push(candidate);
         } else {
           --misses_left_;
-          too_large_[candidate.candidate_mesh].push_back(candidate.variant);
+          too_large_[candidate.mesh].push_back(candidate.variant);
         }
       }
     }
@@ -186,49 +187,55 @@ class Search {
 
   // An evaluation holds little but the weights.
   int64_t floor_bytes(const engine::Layout& layout) {
-    if (request_.trains) return floor_.bytes(workload(layout));
-    const ParameterCount first = count_parameters(request_.model, layout).front();
+    if (request_.trains) return std::ranges::max(memory_floors(request_.traces, workload(layout)));
+    const double parameters = rank_sizes(request_.traces, layout).front().parameters();
     const int shards = layout.store.zero == 3 ? layout.mesh.zero_size : 1;
-    return static_cast<int64_t>((first.dense + first.experts) / shards) * size_of(layout.store.compute_type);
+    return static_cast<int64_t>(parameters / shards) * size_of(layout.store.compute_type);
   }
 
-  // Even when cut as finely as the frame allows. A pipeline keeps its weights and gradients whole.
+  // Even when cut as finely as the mesh allows. A pipeline keeps its weights and gradients whole.
   bool may_hold_its_state(const engine::Layout& layout) const {
     const parallel::MeshShape& mesh = layout.mesh;
     const auto memory = static_cast<double>(request_.cluster.memory_bytes);
+    const ParameterBytes each(layout.store.compute_type);
+    const double whole = each.weight + each.gradient;
     return !request_.trains ||
-           std::ranges::all_of(count_parameters(request_.model, layout), [&](const ParameterCount& count) {
-             return 16 * (count.dense + count.experts * mesh.ep) / mesh.replicas() <= memory &&
-                    (mesh.pp == 1 || 6 * (count.dense + count.experts) <= memory);
+           std::ranges::all_of(rank_sizes(request_.traces, layout), [&](const model::LayerSize& size) {
+             return (whole + each.optimizer) * (size.dense + size.experts * mesh.ep) / mesh.replicas() <=
+                        memory &&
+                    (mesh.pp == 1 || whole * size.parameters() <= memory);
            });
   }
 
   bool is_known_too_large(const Candidate& candidate) const {
     const Variant& own = candidate.variant;
-    return std::ranges::any_of(too_large_[candidate.candidate_mesh], [&](const Variant& other) {
+    return std::ranges::any_of(too_large_[candidate.mesh], [&](const Variant& other) {
       return own.zero == other.zero && own.zero_size <= other.zero_size &&
              own.micro_batch >= other.micro_batch && own.recompute <= other.recompute;
     });
   }
 
-  Plan plan_of(const Candidate& candidate) const {
+  Plan plan_of(const Candidate& candidate) {
     const Cluster& cluster = request_.cluster;
     Plan plan{.options = options_, .memory = *candidate.memory};
-    plan.options.parallel = meshes_[candidate.candidate_mesh].parallel;
+    plan.options.parallel = meshes_[candidate.mesh].parallel;
     candidate.variant.apply_to(plan.options);
     plan.layout = options::plan_layout(plan.options, request_.model, cluster.nodes(request_.ranks),
                                        hints_of(cluster.kind()));
     plan.options.parallel.dp = plan.layout.mesh.dp;
-    plan.time = predict_step(request_.model, plan.layout, batch_, cluster);
+    plan.time = predict_step(layers_, plan.layout, batch_);
+    plan.mfu = plan.tokens_per_second() * request_.traces.flops_per_token(options_.data.seq_len).total() /
+               (cluster.flops * request_.ranks / cluster.ranks_per_core);
     plan.reserve_bytes = reserve_bytes(cluster, request_.model, plan.layout);
     return plan;
   }
 
   PlanRequest request_;
+  LayerTimes layers_;
   options::Options options_;
   int64_t batch_;
   std::vector<MeshCandidate> meshes_;
-  std::vector<std::vector<Variant>> too_large_;  // For each frame.
+  std::vector<std::vector<Variant>> too_large_;  // For each mesh.
   // How far a dry run came out above its floor. Layouts that differ only in chunks or shard groups are taken
   // to do the same.
   std::map<std::tuple<Axes, parallel::Schedule, int, int64_t, model::Recompute, bool>, int64_t> excess_;
@@ -236,7 +243,6 @@ class Search {
   std::vector<Candidate> set_aside_;
   std::set<Axes> taken_;  // The meshes that have their plan.
   int misses_left_ = INT32_MAX;
-  MemoryFloor floor_;
 };
 
 options::Options with_least_activations(options::Options options) {
@@ -248,7 +254,8 @@ options::Options with_least_activations(options::Options options) {
 bool fits_on(const PlanRequest& request, int ranks) {
   const options::Options lean = with_least_activations(request.options);
   try {
-    return Search({lean, request.model, request.cluster, ranks, request.trains}).finds_any(kSuggestionMisses);
+    return Search({lean, request.model, request.traces, request.cluster, ranks, request.trains})
+        .finds_any(kSuggestionMisses);
   } catch (const InputError&) {
     return false;  // The held keys rule this number out.
   }
@@ -260,7 +267,7 @@ int64_t bytes_that_fit(const PlanRequest& request) {
   Cluster boundless = request.cluster;
   boundless.memory_bytes = INT64_MAX;
   const auto bytes = static_cast<double>(
-      Search({lean, request.model, boundless, request.ranks, request.trains}).least_bytes());
+      Search({lean, request.model, request.traces, boundless, request.ranks, request.trains}).least_bytes());
   const double tenth = std::pow(1024, std::min(4.0, std::floor(std::log2(bytes) / 10))) / 10;
   return static_cast<int64_t>(std::min(1e18, std::ceil(bytes / tenth) * tenth));
 }

@@ -14,6 +14,7 @@ struct Plan {
   StepPrediction time;
   MemoryEstimate memory;
   int64_t reserve_bytes = 0;
+  double mfu = 0;
 
   double tokens_per_second() const;
 };
@@ -21,6 +22,7 @@ struct Plan {
 struct PlanRequest {
   const options::Options& options;  // With train.precision and train.global_batch.
   const model::DecoderConfig& model;
+  model::LayerTraces& traces;  // Of that model.
   const Cluster& cluster;
   int ranks = 1;
   bool trains = true;  // Otherwise only an evaluation has to fit.

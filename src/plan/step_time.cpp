@@ -3,32 +3,31 @@
 #include <algorithm>
 #include <cmath>
 
-#include "plan/dry_run.hpp"
-#include "plan/layer_sizes.hpp"
-#include "plan/layer_time.hpp"
+#include "plan/memory_estimate.hpp"
+#include "plan/stage_sizes.hpp"
 
 namespace weft::plan {
 namespace {
 
 class StepClock {
  public:
-  StepClock(const model::DecoderConfig& model, const engine::Layout& layout, int64_t global_batch,
-            const Cluster& cluster)
-      : model_(model),
+  StepClock(LayerTimes& layers, const engine::Layout& layout, int64_t global_batch)
+      : traces_(layers.traces),
         layout_(layout),
         mesh_(layout.mesh),
         shape_(layout.decoder.pipeline),
-        time_(cluster, layout),
+        time_(layers.cluster, layout),
+        bytes_(layout.store.compute_type),
         micro_batches_(micro_batches_of(layout, global_batch)),
         passes_(static_cast<double>(micro_batches_)),
         tokens_(static_cast<double>(ceil_div(global_batch, mesh_.dp)) / passes_ *
                 static_cast<double>(ceil_div(layout.decoder.seq_len, mesh_.cp))),
-        stages_(stage_times(model, layout, cluster, tokens_)),
+        stages_(layers.by_stage(layout, tokens_)),
         ranks_(mesh_.pp) {
     for (int stage = 0; stage < shape_.stages(); ++stage) ranks_[shape_.rank_of(stage)].add(stages_[stage]);
     const double stream =
-        static_cast<double>(model.hidden_size) / (layout.decoder.sequence_parallel ? mesh_.tp : 1);
-    transfer_ = time_.hop({mesh_.pp, mesh_.tp * mesh_.replicas()}, tokens_ * stream * time_.element_bytes());
+        static_cast<double>(traces_.sample().hidden_size) / (layout.decoder.sequence_parallel ? mesh_.tp : 1);
+    transfer_ = time_.hop({mesh_.pp, mesh_.tp * mesh_.replicas()}, tokens_ * stream * bytes_.weight);
   }
 
   // A rank cannot start before the first micro-batch has come, nor can its last gradient skip the way back.
@@ -82,9 +81,15 @@ class StepClock {
   // Of the rank for which they take longest.
   Seconds sums_and_update() const {
     Seconds longest;
-    const std::vector<ParameterCount> parameters = count_parameters(model_, layout_);
+    const std::vector<model::LayerSize> parameters = rank_sizes(traces_, layout_);
+    const double table = traces_
+                             .on({.tp = mesh_.tp, .ep = mesh_.ep}, layout_.decoder,
+                                 layout_.store)[model::LayerTraces::kEmbedding]
+                             .size.dense;
     for (int rank = 0; rank < mesh_.pp; ++rank) {
-      const Seconds own = sums_and_update(parameters[rank], ranks_[rank]);
+      const bool has_table = rank == 0 || rank == shape_.rank_of(shape_.stages() - 1);
+      const Seconds own =
+          sums_and_update(parameters[rank], has_table ? bytes_.gradient * table : 0, ranks_[rank]);
       if (own.total() > longest.total()) longest = own;
     }
     return longest;
@@ -101,28 +106,30 @@ class StepClock {
   void add_sync_cost(double parameters, RankRun shard, RankRun across, SyncCost& sync) const {
     if (parameters == 0) return;
     const int zero = layout_.store.zero;
-    const double gradients = 4 * parameters;
+    const double gradients = bytes_.gradient * parameters;
     // A tensor that is larger than a bucket goes alone, and a block has about four.
-    const double most_calls = 4.0 * model_.layers() / mesh_.pp + 1;
+    const double most_calls = 4.0 * traces_.blocks() / mesh_.pp + 1;
     const double calls =
         std::min(most_calls,
                  std::ceil(gradients / static_cast<double>(layout_.store.bucket_bytes_for(mesh_.zero_size))));
     const double scatter = time_.ring_collective(shard, gradients, calls);
-    const double gather = time_.ring_collective(shard, parameters * time_.element_bytes(), calls);
+    const double gather = time_.ring_collective(shard, parameters * bytes_.weight, calls);
     sync.beside_backward += scatter * (repeats_each_pass(2) ? passes_ : 1) + (zero == 0 ? scatter : 0) +
                             2 * time_.ring_collective(across, gradients / shard.size, calls);
     if (zero > 0) sync.beside_forward += gather * (repeats_each_pass(3) ? passes_ : 1);
     if (repeats_each_pass(3)) sync.beside_backward += gather * passes_;
 
-    // AdamW reads four numbers and writes three, and the norm reads the gradient too.
-    double bytes = 34 * parameters / (zero > 0 ? shard.size : 1);
+    // The update reads and writes its state and writes the weight. It and the norm each read the gradient.
+    double bytes = (bytes_.updated + bytes_.optimizer + bytes_.weight + 2 * bytes_.gradient) * parameters /
+                   (zero > 0 ? shard.size : 1);
     if (zero >= 2) bytes += 3 * gradients / shard.size * (repeats_each_pass(2) ? passes_ : 1);
     // Every later micro-batch reads and writes the gradients that it adds to.
     if (!repeats_each_pass(2)) bytes += gradients * (passes_ - 1);
     sync.optimizer += time_.memory_pass(bytes, 2 * calls);
   }
 
-  Seconds sums_and_update(const ParameterCount& parameters, const PassTimes& pass) const {
+  Seconds sums_and_update(const model::LayerSize& parameters, double table_bytes,
+                          const PassTimes& pass) const {
     const RankRun shard{mesh_.zero_size, mesh_.tp};
     SyncCost sync;
     add_sync_cost(parameters.dense, shard, {mesh_.replicas() / shard.size, mesh_.tp * shard.size}, sync);
@@ -132,25 +139,26 @@ class StepClock {
                   sync);
 
     // Nothing hides the first layer's weights or its gradients, of which the embedding is the most.
-    const double table = time_.ring_collective(shard, 4 * parameters.largest_table);
+    const double table = time_.ring_collective(shard, table_bytes);
     const double backward = pass.input_backward.total() + pass.weight_backward.total();
     Seconds seconds;
     seconds[Spent::optimizer] = sync.optimizer;
     seconds[Spent::dp] =
         table + time_.exposed(sync.beside_backward - table, backward * (repeats_each_pass(2) ? passes_ : 1)) +
         time_.exposed(sync.beside_forward, pass.forward.total() * (repeats_each_pass(3) ? passes_ : 1));
-    if (model_.tied_head && shape_.rank_of(shape_.stages() - 1) != 0) {
+    if (traces_.sample().tied_head && shape_.rank_of(shape_.stages() - 1) != 0) {
       seconds[Spent::bubble] = 2 * time_.ring_collective({2, mesh_.tp * mesh_.replicas() * (mesh_.pp - 1)},
-                                                         4 * parameters.largest_table / shard.size);
+                                                         table_bytes / shard.size);
     }
     return seconds;
   }
 
-  const model::DecoderConfig& model_;
+  model::LayerTraces& traces_;
   const engine::Layout& layout_;
   const parallel::MeshShape& mesh_;
   const parallel::PipelineShape& shape_;
   OperationTime time_;
+  ParameterBytes bytes_;
   int64_t micro_batches_;
   double passes_;
   double tokens_;  // Of a mean micro-batch, on one rank.
@@ -160,9 +168,8 @@ class StepClock {
 
 }  // namespace
 
-StepPrediction predict_step(const model::DecoderConfig& model, const engine::Layout& layout,
-                            int64_t global_batch, const Cluster& cluster) {
-  const StepClock clock(model, layout, global_batch, cluster);
+StepPrediction predict_step(LayerTimes& layers, const engine::Layout& layout, int64_t global_batch) {
+  const StepClock clock(layers, layout, global_batch);
   const double pipeline = clock.pipeline_seconds();
   Seconds seconds;
   seconds.add(clock.busiest_rank(), clock.passes());
@@ -172,14 +179,13 @@ StepPrediction predict_step(const model::DecoderConfig& model, const engine::Lay
     prediction.bubble = pipeline / clock.mean_work_seconds() - 1;
   }
   seconds.add(clock.sums_and_update());
-  prediction.seconds.add(seconds, cluster.ranks_per_core);
+  prediction.seconds.add(seconds, layers.cluster.ranks_per_core);
   return prediction;
 }
 
-double least_step_seconds(const model::DecoderConfig& model, const engine::Layout& layout,
-                          int64_t global_batch, const Cluster& cluster) {
-  const StepClock clock(model, layout, global_batch, cluster);
-  return cluster.ranks_per_core * (clock.least_pipeline_seconds() + clock.sums_and_update().total());
+double least_step_seconds(LayerTimes& layers, const engine::Layout& layout, int64_t global_batch) {
+  const StepClock clock(layers, layout, global_batch);
+  return layers.cluster.ranks_per_core * (clock.least_pipeline_seconds() + clock.sums_and_update().total());
 }
 
 }  // namespace weft::plan

@@ -2,7 +2,7 @@
 // gradients and the update.
 #pragma once
 
-#include "plan/operation_time.hpp"
+#include "plan/layer_time.hpp"
 
 namespace weft::plan {
 
@@ -12,11 +12,9 @@ struct StepPrediction {
 };
 
 // The data ranks with the most sequences set the pace, so those with fewer or none are a loss.
-StepPrediction predict_step(const model::DecoderConfig& model, const engine::Layout& layout,
-                            int64_t global_batch, const Cluster& cluster);
+StepPrediction predict_step(LayerTimes& layers, const engine::Layout& layout, int64_t global_batch);
 
 // No more than the prediction, and much quicker, since it does not play the schedule.
-double least_step_seconds(const model::DecoderConfig& model, const engine::Layout& layout,
-                          int64_t global_batch, const Cluster& cluster);
+double least_step_seconds(LayerTimes& layers, const engine::Layout& layout, int64_t global_batch);
 
 }  // namespace weft::plan

@@ -4,7 +4,7 @@
 namespace weft::plan {
 
 struct TimeConstants {
-  // A huge product's share of the peak. One of m x n x k takes 1 + size/m + size/n + size/k times as long.
+  // A huge GEMM's share of the peak. One of m x n x k takes 1 + size/m + size/n + size/k times as long.
   double gemm_efficiency = 0;
   double gemm_half_size = 0;
   // The same for attention, which takes 1 + length/keys times as long, for the keys of one block.

@@ -8,7 +8,7 @@
 #include "engine/state_transfer.hpp"
 #include "io/run_lock.hpp"
 #include "io/tokens/file_watch.hpp"
-#include "model/flops.hpp"
+#include "model/trace/layer_traces.hpp"
 #include "run/memory_check.hpp"
 #include "run/run_setup.hpp"
 #include "run/state/checkpoint_choice.hpp"
@@ -109,7 +109,8 @@ class Run {
   double peak_tokens_per_second() const {
     constexpr double kUnit = 1e6;  // Keeps the sum over many ranks within 64 bits.
     const auto units = static_cast<double>(machine_.job.sum(std::llround(machine_.peak_flops / kUnit)));
-    return units * kUnit / model::model_flops_per_token(setup_.model.config(), options_.data.seq_len);
+    return units * kUnit /
+           model::LayerTraces(setup_.model.config()).flops_per_token(options_.data.seq_len).total();
   }
 
   // The next step's sequences have been read by now, so no step is taken on bytes that have changed.

@@ -171,6 +171,10 @@ class PlanTest(WeftTest):
         words = ("--parallel.tp=2", "--parallel.tp_mode=all_reduce", '--constants={"launch_seconds": 0}')
         fast, slow = (self.plans(2, f"--bench={name}.json", *words)[0] for name in ("fast", "slow"))
         self.assertAlmostEqual(fast["tokens_per_s"] / slow["tokens_per_s"], 10, places=3)
+        for row in bench["kernels"]:
+            del row["sizes"]  # As the first release wrote it.
+        self.write("old.json", json.dumps(bench))
+        self.assertEqual(self.plans(2, "--bench=old.json", *words)[0]["seconds"], slow["seconds"])
         errors = self.refusal("--ranks=2", "--bench=fast.json", "--train.precision=bf16")
         self.assert_one_message(errors, "--precision bf16")
 

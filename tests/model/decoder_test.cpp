@@ -9,7 +9,6 @@
 #include "data/sampling/dataset.hpp"
 #include "engine/state_transfer.hpp"
 #include "hf/families.hpp"
-#include "model/flops.hpp"
 #include "support/tiny_models.hpp"
 
 namespace weft {
@@ -19,12 +18,6 @@ std::vector<float> values_of(Device& device, const Tensor& tensor) {
   std::vector<float> values(tensor.size());
   device.download(tensor, values.data());
   return values;
-}
-
-TEST(Decoder, gpt2_needs_six_operations_for_each_weight_and_its_causal_attention) {
-  const model::DecoderConfig gpt2 = hf::read_decoder_config(Json::object().set("model_type", "gpt2"));
-  EXPECT_EQ(model::model_flops_per_token(gpt2, 256),
-            6.0 * (12 * 12 * 768 * 768 + 50257 * 768) + 6.0 * 12 * 768 * 256);
 }
 
 // Moving a tensor a little way along its gradient must change the loss by that gradient's length.

@@ -1,1 +1,1 @@
-weft_unit_test(parallel weft_options weft_plan)
+weft_unit_test(parallel weft_options weft_model)

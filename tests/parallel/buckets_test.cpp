@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "plan/counting_group.hpp"
+#include "model/trace/counting_group.hpp"
 
 namespace weft::parallel {
 namespace {
@@ -18,8 +18,8 @@ TEST(Buckets, the_owned_pieces_of_all_ranks_cover_each_element_once) {
        std::vector<Placement>{{Axis::rows, 4}, {Axis::cols, 4}, {Axis::cols, 4, 3}, {Axis::rows, 2, 3}}) {
     std::vector<int> hits(21 * 15);
     for (int rank = 0; rank < shape.ranks(); ++rank) {
-      plan::SentBytes sent;
-      Mesh mesh(plan::counting_groups(sent), shape, rank);
+      model::CallLog log;
+      Mesh mesh(model::counting_groups(log), shape, rank);
       Declared parameters;
       parameters.add(parameters.add_unit(0), {.shape = {21, 15}, .placement = placement}, mesh.place().tp,
                      shape.tp);

@@ -218,7 +218,8 @@ TEST(Schedules, hold_the_published_activations) {
 
 TEST(Stages, the_head_and_the_embedding_count_in_the_split) {
   const auto split = [](const char* changes, const parallel::PipelineShape& shape) {
-    return balance_stages(hf::read_decoder_config(test::tiny_config("gpt2", changes)), 64, shape);
+    model::LayerTraces traces(hf::read_decoder_config(test::tiny_config("gpt2", changes)));
+    return balance_stages(traces, 64, shape);
   };
   // GPT-2's head costs as much as 5.4 of its blocks.
   const char* gpt2 = R"({"hidden_size": 768, "n_inner": null, "num_hidden_layers": 12, "vocab_size": 50257})";

@@ -5,7 +5,9 @@
 
 #include "base/json.hpp"
 #include "hf/families.hpp"
+#include "options/resolve_layout.hpp"
 #include "plan/dry_run.hpp"
+#include "plan/layer_time.hpp"
 #include "plan/memory_floor.hpp"
 
 namespace weft {
@@ -60,8 +62,10 @@ TEST(MemoryPlan, ShortCutsAgreeWithWholeStepsAndTheFloorStaysBelow) {
     }
     const plan::MemoryEstimate estimate = plan::estimate_memory(work);
     EXPECT_NEAR(static_cast<double>(estimate.peak_bytes) / static_cast<double>(whole), 1, 0.03);
-    EXPECT_LE(plan::MemoryFloor().bytes(work), estimate.used_bytes());
-    EXPECT_GE(plan::MemoryFloor().bytes(work), estimate.used_bytes() / 2);
+    model::LayerTraces traces(model);
+    const int64_t floor = std::ranges::max(plan::memory_floors(traces, work));
+    EXPECT_LE(floor, estimate.used_bytes());
+    EXPECT_GE(floor, estimate.used_bytes() / 2);
   }
 }
 
@@ -73,12 +77,36 @@ TEST(MemoryPlan, TrafficCountsEveryMicroBatchOfTheStep) {
   options.parallel.pp = 2;
   const engine::Layout layout = planned_layout(options, model, 4, DeviceKind::cuda);
   const plan::MemoryEstimate estimate = plan::estimate_memory({model, layout, 4000, {DeviceKind::cuda}}, 0);
-  const auto sent = [&](const char* group) { return static_cast<double>(estimate.sent_bytes.at(group)); };
-  EXPECT_NEAR(sent("pp"), 2000.0 * 1024 * 2 * static_cast<double>(model.hidden_size), 2);
+  const auto sent = [&](parallel::MeshAxis axis) {
+    return static_cast<double>(estimate.sent_bytes.at(static_cast<size_t>(axis)));
+  };
+  EXPECT_NEAR(sent(parallel::MeshAxis::pp), 2000.0 * 1024 * 2 * static_cast<double>(model.hidden_size), 2);
   // Half of the gradient goes out to be reduced, and the other half to be gathered.
-  EXPECT_NEAR(
-      sent("replicas") / static_cast<double>(estimate.by_purpose[static_cast<size_t>(Purpose::gradients)]), 1,
-      1e-3);
+  EXPECT_NEAR(sent(parallel::MeshAxis::dp) /
+                  static_cast<double>(estimate.by_purpose[static_cast<size_t>(Purpose::gradients)]),
+              1, 1e-3);
+}
+
+// The last stage has only the model's two full-attention blocks, with sliding windows before it.
+TEST(LayerTimes, EachStageIsPricedByItsOwnLayers) {
+  model::DecoderConfig model = planned_model("llama", 4);
+  for (const int block : {0, 1}) model.blocks[block].attention.sliding_window = 1024;
+  options::Options options;
+  options.data.seq_len = 8192;
+  options.train.precision = "bf16";
+  options.parallel.pp = 2;
+  options.parallel.stage_layers = {2, 2};
+  plan::Cluster cluster = plan::gpu_cluster("h100", DType::bf16);
+  cluster.constants = {.gemm_efficiency = 1, .attention_efficiency = 1, .memory_efficiency = 1};
+  model::LayerTraces traces(model);
+  std::vector<plan::PassTimes> stages =
+      plan::LayerTimes(traces, cluster).by_stage(planned_layout(options, model, 2, DeviceKind::cuda), 8192);
+  const auto flops = [&](int stage, plan::Spent on) {
+    return stages[stage].forward[on] * cluster.flops / 8192;
+  };
+  EXPECT_NEAR(flops(0, plan::Spent::attention), 2 * 4 * 4096 * 960, 1);
+  EXPECT_NEAR(flops(1, plan::Spent::attention), 2 * 4 * 4096 * 4096, 1);
+  EXPECT_NEAR(flops(0, plan::Spent::gemm), 2.0 * 2 * 4096 * (4 * 4096 + 3 * 11008), 1);
 }
 
 }  // namespace

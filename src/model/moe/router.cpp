@@ -21,10 +21,12 @@ void sort_assignments(Device& device, std::span<const float> expert_bits, const 
   std::partial_sum(next_row.begin(), next_row.end(), next_row.begin());
   const int64_t count = std::ssize(expert_bits);
   std::vector<int32_t> slots_then_tokens(2 * count);  // One upload for both.
-  for (int64_t i = 0; i < count; ++i) {
-    const int32_t slot = next_row[std::bit_cast<int32_t>(expert_bits[i])]++;
-    slots_then_tokens[i] = slot;
-    slots_then_tokens[count + slot] = static_cast<int32_t>(i / experts.top_k);
+  for (int64_t i = 0, token = 0; i < count; ++token) {
+    for (const int64_t end = i + experts.top_k; i < end; ++i) {
+      const int32_t slot = next_row[std::bit_cast<int32_t>(expert_bits[i])]++;
+      slots_then_tokens[i] = slot;
+      slots_then_tokens[count + slot] = static_cast<int32_t>(token);
+    }
   }
   const Tensor both = device.indices(slots_then_tokens);
   routing.slots = both.slice_rows({0, count}).reshape(count / experts.top_k, experts.top_k);

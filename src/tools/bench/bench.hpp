@@ -24,6 +24,7 @@ struct Peak {
 struct KernelTiming {
   std::string kernel;
   std::string shape;
+  std::vector<int64_t> sizes;  // Those that the rate depends on: a GEMM's m, n and k, or attention's length.
   // One of these two: the useful arithmetic of a call, or the least that it must read and write.
   double flops = 0;
   double bytes = 0;

@@ -53,12 +53,6 @@ Shapes shapes_for(BenchScale scale) {
           .parameters = int64_t{1} << 26};
 }
 
-double bytes_of(std::initializer_list<Tensor> tensors) {
-  int64_t bytes = 0;
-  for (const Tensor& tensor : tensors) bytes += tensor.bytes();
-  return static_cast<double>(bytes);
-}
-
 class KernelBench {
  public:
   KernelBench(Device& device, Device* cublas, DType dtype, BenchScale scale)
@@ -104,12 +98,12 @@ class KernelBench {
                                      .dk = device_.allocate_like(in.k),
                                      .dv = device_.allocate_like(in.v)};
 
-    // As FlashAttention's papers count: two GEMMs forward and five backward, over the unmasked half.
-    const auto one_gemm = static_cast<double>(tokens * length * heads * head_dim);
+    // The unmasked half, as FlashAttention's papers count.
+    const double keys = static_cast<double>(length) / 2;
     const std::string text =
         fmt::format("{}x{} causal, {}/{} heads of {}", sequences, length, heads, kv_heads, head_dim);
-    time({"attention forward", text, 2 * one_gemm}, [&] { device_.attention(forward); });
-    time({"attention backward", text, 5 * one_gemm}, [&] {
+    time({"attention forward", text, {length}, forward.flops(keys)}, [&] { device_.attention(forward); });
+    time({"attention backward", text, {length}, backward.flops(keys)}, [&] {
       device_.attention_delta({forward.out, backward.dout, backward.delta});
       device_.attention_backward(backward);
     });
@@ -130,10 +124,10 @@ class KernelBench {
                                 .dweight = device_.zeros(DType::fp32, 1, width)};
     const std::string text = fmt::format("{}x{}", tokens, width);
     // A plain copy is a yardstick where no peak is known.
-    time({"copy", text, 0, bytes_of({x, forward.y})}, [&] { device_.copy(x, forward.y); });
-    time({"RMSNorm forward", text, 0, bytes_of({x, forward.y})}, [&] { device_.norm(forward); });
-    time({"RMSNorm backward", text, 0, bytes_of({x, backward.dy, backward.dx})},
-         [&] { device_.norm_backward(backward); });
+    time({.kernel = "copy", .shape = text, .bytes = static_cast<double>(bytes_in(x, forward.y))},
+         [&] { device_.copy(x, forward.y); });
+    time("RMSNorm forward", text, &Device::norm, forward);
+    time("RMSNorm backward", text, &Device::norm_backward, backward);
   }
 
   // The other passes over a block's activations, with heads of 128 or as wide as the row.
@@ -153,28 +147,26 @@ class KernelBench {
                                       .dy = y,
                                       .dx = y,
                                       .dweight = sums.slice_cols({0, head_dim})};
-    time({"head norm forward", text, 0, bytes_of({x, y})}, [&] { device_.norm(heads); });
-    time({"head norm backward", text, 0, bytes_of({x, y, y})},
-         [&] { device_.norm_backward(heads_backward); });
+    time("head norm forward", text, &Device::norm, heads);
+    time("head norm backward", text, &Device::norm_backward, heads_backward);
 
     std::vector<int32_t> counting(tokens);
     std::iota(counting.begin(), counting.end(), 0);
     const Tensor distinct = device_.indices(counting), same = device_.zeros(DType::i32, tokens, 1);
     const Rope rope{.x = y, .table = random(DType::fp32, tokens, head_dim), .positions = distinct};
-    time({"RoPE", text, 0, bytes_of({y, y, rope.table})}, [&] { device_.rope(rope); });
+    time("RoPE", text, &Device::rope, rope);
 
     const Tensor gated = y.slice_cols({0, width / 2});
-    time({"SwiGLU forward", text, 0, bytes_of({x, gated})},
-         [&] { device_.activate({Activation::silu, x, gated}); });
-    time({"SwiGLU backward", text, 0, bytes_of({x, gated, x})},
-         [&] { device_.activate_backward({Activation::silu, x, gated, x}); });
-    time({"bias gradient", text, 0, bytes_of({x})}, [&] { device_.add_column_sums({x, sums}); });
+    time("SwiGLU forward", text, &Device::activate, {Activation::silu, x, gated});
+    time("SwiGLU backward", text, &Device::activate_backward, {Activation::silu, x, gated, x});
+    time("bias gradient", text, &Device::add_column_sums, {x, sums});
 
     const Tensor dtable = device_.zeros(DType::fp32, tokens, width);
-    time({"embedding backward", text + ", distinct ids", 0, bytes_of({x, dtable, dtable})},
-         [&] { device_.lookup_backward({.dy = x, .ids = distinct, .order = distinct, .dtable = dtable}); });
-    time({"embedding backward", text + ", one id", 0, bytes_of({x})},
-         [&] { device_.lookup_backward({.dy = x, .ids = same, .order = distinct, .dtable = dtable}); });
+    time("embedding backward", text + ", distinct ids", &Device::lookup_backward,
+         {.dy = x, .ids = distinct, .order = distinct, .dtable = dtable});
+    time(
+        {.kernel = "embedding backward", .shape = text + ", one id", .bytes = static_cast<double>(x.bytes())},
+        [&] { device_.lookup_backward({.dy = x, .ids = same, .order = distinct, .dtable = dtable}); });
   }
 
   void loss(int64_t tokens, int64_t vocabulary) {
@@ -182,9 +174,7 @@ class KernelBench {
                             .targets = device_.indices(std::vector<int32_t>(tokens, 1)),
                             .loss = device_.zeros(DType::fp64, 1, 1),
                             .dlogits = device_.allocate(dtype_, tokens, vocabulary)};
-    time(
-        {"cross entropy", fmt::format("{}x{}", tokens, vocabulary), 0, bytes_of({call.logits, call.dlogits})},
-        [&] { device_.cross_entropy(call); });
+    time("cross entropy", fmt::format("{}x{}", tokens, vocabulary), &Device::cross_entropy, call);
   }
 
   void adamw(int64_t count) {
@@ -201,9 +191,7 @@ class KernelBench {
                      .weight_decay = 0.1};
     const float one = 1;
     device_.upload(&one, call.factor);
-    const double updated = bytes_of({call.master, call.exp_avg, call.exp_avg_sq});
-    time({"AdamW", std::to_string(count), 0, 2 * updated + bytes_of({call.gradient, call.rounded})},
-         [&] { device_.adamw(call); });
+    time("AdamW", std::to_string(count), &Device::adamw, call);
   }
 
  private:
@@ -222,6 +210,13 @@ class KernelBench {
     timings_.push_back(std::move(timing));
   }
 
+  template <class Op>
+  void time(const char* name, const std::string& shape, void (Device::*kernel)(const Op&),
+            const std::type_identity_t<Op>& call) {
+    time({.kernel = name, .shape = shape, .bytes = static_cast<double>(call.bytes())},
+         [&] { (device_.*kernel)(call); });
+  }
+
   void gemm(const char* name, const Matmul& call) {
     std::vector<Contender> contenders{{device_, [&] { device_.matmul(call); }}};
     // Each turn ends with a wait, so the two devices' streams never touch the operands at once.
@@ -229,7 +224,8 @@ class KernelBench {
     const std::vector<double> seconds = time_in_turns(contenders, *alone_, scale_);
     timings_.push_back({.kernel = name,
                         .shape = fmt::format("m={} n={} k={}", call.c.rows, call.c.cols, call.depth()),
-                        .flops = 2 * static_cast<double>(call.c.size() * call.depth()),
+                        .sizes = {call.c.rows, call.c.cols, call.depth()},
+                        .flops = call.flops(),
                         .seconds = seconds.front(),
                         .cublas_seconds = cublas_ != nullptr ? seconds.back() : 0});
   }

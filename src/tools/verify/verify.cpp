@@ -51,12 +51,12 @@ void record(Deviation& worst, double error, int64_t step) {
   worst.step = step;
 }
 
-// The run on rank 0 alone. It takes one sequence at a time, which needs the least memory.
+// The run on rank 0 alone.
 class OneRank {
  public:
   OneRank(options::Options options, const hf::ModelSource& model, const engine::TrainerConfig& config,
           Device& device)
-      : options_(without_layout(std::move(options))),
+      : options_(on_one_rank(std::move(options))),
         session_({*job_, device},
                  options::plan_layout(options_, model.config(), job_->rank_info().nodes, device.hints()),
                  model, config, {.skip = options_.data.skip}) {}
@@ -65,12 +65,6 @@ class OneRank {
   engine::StepResult step(const data::Dataset& data) { return session_.step(data, progress_); }
 
  private:
-  static options::Options without_layout(options::Options options) {
-    options.parallel = {};
-    options.train.micro_batch = 1;
-    return options;
-  }
-
   std::unique_ptr<job::Job> job_ = job::make_solo_job();
   options::Options options_;
   run::Session session_;

@@ -4,11 +4,12 @@
 
 #include "base/error.hpp"
 #include "base/strings.hpp"
+#include "plan/memory_estimate.hpp"
 
 namespace weft::tools {
 namespace {
 
-// The rest is for what the estimate leaves out: the runtime, buffers and fragmentation.
+// The rest is for what the estimate leaves out: the runtime, and the buffers of the comparison.
 constexpr double kUsableShare = 0.75;
 constexpr int64_t kShortestSequence = 16;
 
@@ -24,36 +25,26 @@ struct Need {
   double total() const { return state + activations; }
 };
 
-// In bytes, on rank 0. It takes no credit for ZeRO, expert parallelism or recomputation.
-Need estimate(const model::DecoderConfig& config, const engine::Layout& layout, const DeviceHints& hints,
+// In bytes, on rank 0. The layout's share and the one-rank model take turns, so only their state adds up.
+Need estimate(options::Options options, model::DecoderConfig config, const engine::Machine& machine,
               Size size) {
-  const auto width = static_cast<double>(config.hidden_size);
-  const auto vocabulary = static_cast<double>(config.vocab_size);
-  const double attention =
-      2.0 * (config.blocks.front().attention.heads + config.blocks.front().attention.kv_heads) *
-      config.blocks.front().attention.head_dim;
-  const double matrices = config.blocks.front().one_mlp().gate ? 3 : 2;
-  double in_blocks = 0;
-  double per_token = 0;
-  for (int layer = 0; layer < size.layers; ++layer) {
-    const bool sparse = config.blocks[layer].moe();
-    const double hidden = matrices * static_cast<double>(config.blocks[layer].one_mlp().intermediate_size);
-    in_blocks += width * (attention + hidden * (sparse ? config.experts() : 1));
-    per_token += 4 * width + 2 * attention + (sparse ? config.moe()->top_k * (hidden + 3 * width) : hidden);
-  }
-  const double tables = width * (vocabulary * (config.tied_head ? 1 : 2) +
-                                 static_cast<double>(config.learned_positions() ? config.max_positions : 0));
-  const parallel::MeshShape& mesh = layout.mesh;
-  const double parameters = in_blocks + tables + (in_blocks / mesh.pp + tables) / mesh.tp;
-  // One sequence for the one-rank model or the layout's share, since they take turns. A pipeline may hold all
-  // its micro-batches at once.
-  const double sequences =
-      std::max(1.0, static_cast<double>(layout.micro_batch) * (mesh.pp > 1 ? 2 : 1) / mesh.cp);
-  const double tokens = sequences * static_cast<double>(size.seq_len);
-  const auto element = static_cast<double>(size_of(layout.store.compute_type));
-  const double logits = 2 * std::min(static_cast<double>(hints.logits_bytes), 4 * tokens * vocabulary);
-  // Master weights, gradients and two moments in fp32, and perhaps rounded weights.
-  return {parameters * (element == 4 ? 16 : 18), tokens * per_token * element + logits};
+  if (size.layers < config.layers()) options.parallel.stage_layers.clear();
+  config.blocks.resize(size.layers);
+  options.data.seq_len = size.seq_len;
+  Need need;
+  const auto add = [&](const options::Options& run, const std::vector<int>& nodes) {
+    const engine::Layout layout = options::plan_layout(run, config, nodes, machine.device.hints());
+    const plan::MemoryEstimate memory =
+        plan::estimate_memory({config, layout, run.train.global_batch, machine.device.model(), 1}, 0);
+    int64_t state = 0;
+    for (const Purpose purpose : {Purpose::weights, Purpose::gradients, Purpose::optimizer})
+      state += memory.by_purpose.at(static_cast<size_t>(purpose));
+    need.state += static_cast<double>(state);
+    need.activations = std::max(need.activations, static_cast<double>(memory.worst_case_bytes - state));
+  };
+  add(options, machine.job.rank_info().nodes);
+  add(on_one_rank(options), {0});
+  return need;
 }
 
 // Every stage needs a layer, and the experts must not all be cut away.
@@ -64,25 +55,26 @@ int fewest_layers(const model::DecoderConfig& config, const engine::Layout& layo
   return std::max(layout.decoder.pipeline.stages(), through_experts);
 }
 
-Size largest_that_fits(const model::DecoderConfig& config, const engine::Layout& layout,
-                       const DeviceHints& hints, double memory) {
+Size largest_that_fits(const options::Options& options, const model::DecoderConfig& config,
+                       const engine::Layout& layout, const engine::Machine& machine, double memory) {
   const int least_layers = fewest_layers(config, layout);
   // Each of the ring's two chunks on a rank keeps a token for every tensor rank.
   const int64_t least_length = std::max(kShortestSequence, int64_t{2} * layout.mesh.cp * layout.mesh.tp);
   for (Size size{config.layers(), layout.decoder.seq_len};;) {
-    const Need need = estimate(config, layout, hints, size);
+    const Need need = estimate(options, config, machine, size);
     if (need.total() <= kUsableShare * memory) return size;
     const bool can_shorten = size.seq_len > least_length;
     if (size.layers > least_layers && (need.state >= need.activations || !can_shorten)) {
-      --size.layers;
+      // The tables do not shrink with the layers, so no more than this many can fit.
+      const auto most = static_cast<int>(size.layers * kUsableShare * memory / need.total());
+      size.layers = std::clamp(most, least_layers, size.layers - 1);
     } else if (can_shorten) {
       size.seq_len = std::max(least_length, size.seq_len / 2);
     } else {
       refuse(
-          "even with {} layer{} and data.seq_len={}, rank 0 needs about {} to repeat the run alone, but it "
-          "has {}; "
+          "even with {} and data.seq_len={}, rank 0 needs about {} to repeat the run alone, but it has {}; "
           "use fewer pipeline stages or fewer ranks on its node, or raise --memory-gib",
-          size.layers, size.layers == 1 ? "" : "s", size.seq_len,
+          count_of(size.layers, "layer"), size.seq_len,
           format_bytes(static_cast<int64_t>(need.total() / kUsableShare)),
           format_bytes(static_cast<int64_t>(memory)));
     }
@@ -91,11 +83,16 @@ Size largest_that_fits(const model::DecoderConfig& config, const engine::Layout&
 
 }  // namespace
 
+options::Options on_one_rank(options::Options options) {
+  options.parallel = {};
+  options.train.micro_batch = 1;
+  return options;
+}
+
 std::vector<std::string> fit_to_one_rank(options::Options& options, hf::ModelSource& model,
                                          const engine::Machine& machine, int64_t memory_bytes) {
-  const DeviceHints hints = machine.device.hints();
   const engine::Layout layout =
-      options::plan_layout(options, model.config(), machine.job.rank_info().nodes, hints);
+      options::plan_layout(options, model.config(), machine.job.rank_info().nodes, machine.device.hints());
   options.train.micro_batch = layout.micro_batch;  // Its default would follow the sizes that change below.
   std::vector<std::string> notes;
 
@@ -109,7 +106,7 @@ std::vector<std::string> fit_to_one_rank(options::Options& options, hf::ModelSou
   }
 
   const double memory = machine.job.maximum({machine.job.leads() ? static_cast<double>(memory_bytes) : 0})[0];
-  const Size size = largest_that_fits(model.config(), layout, hints, memory);
+  const Size size = largest_that_fits(options, model.config(), layout, machine, memory);
   const std::string reason =
       fmt::format("to fit the {} of one rank", format_bytes(static_cast<int64_t>(memory)));
   if (size.layers < model.config().layers()) {

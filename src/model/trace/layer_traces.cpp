@@ -1,0 +1,166 @@
+#include "model/trace/layer_traces.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "model/attention/rope.hpp"
+#include "model/block.hpp"
+#include "model/embedding.hpp"
+#include "model/head/lm_head.hpp"
+#include "model/moe/aux_loss.hpp"
+#include "model/trace/counting_device.hpp"
+#include "model/trace/counting_group.hpp"
+#include "parallel/pipeline/stage.hpp"
+
+namespace weft::model {
+namespace {
+
+// Enough to reach every expert and for the allocator to round little up, and still one slice of the head.
+constexpr int64_t kTracedTokens = 256;
+
+std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel::MeshShape& shape,
+                                     const DecoderOptions& options, parallel::StoreOptions store_options) {
+  CallLog log;
+  CountingDevice device({DeviceKind::cuda}, shape, 0, &log);
+  parallel::Mesh mesh(counting_groups(log), shape, 0);
+  store_options.zero = 0;
+  store_options.trains = true;
+  parallel::ParameterStore store(device, mesh, store_options);
+  const parallel::ParallelContext context{device, mesh, store, options.sequence_parallel, options.plan};
+
+  // Each layer's unit has the number of its kind.
+  ForwardContexts batches;
+  Embedding embedding(context, config, store.add_unit(0), batches);
+  LmHead head(context, config, store.add_unit(0), batches, embedding.token_table(), false);
+  std::deque<Block> blocks;
+  std::vector<parallel::Layer*> layers{&embedding, &head};
+  for (int i = 0; i < config.layers(); ++i)
+    layers.push_back(&blocks.emplace_back(BlockPlace{context, config, store.add_unit(0), i}, batches));
+  store.allocate();
+
+  std::vector<LayerTrace> traces(layers.size());
+  for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id) {
+    const auto& parameter = store.entry(id);
+    const int holder = parameter.spec.placement.expert_rank;
+    const auto size = static_cast<double>(holder <= 0 ? parameter.local.size() : 0);
+    LayerTrace& trace = traces[parameter.units.front()];
+    (holder < 0 ? trace.size.dense : trace.size.experts) += size;
+    if (parameter.units.size() > 1) traces[parameter.units.back()].shared_parameters += size;
+  }
+
+  const int64_t tokens = round_up(kTracedTokens, shape.tp);
+  const std::vector<int32_t> ids(tokens * shape.cp);
+  std::vector<Tensor> rope_tables;
+  for (const RopeConfig& rope : config.ropes)
+    rope_tables.push_back(rope_table(device, rope, std::ssize(ids), false));
+  NextTokenLoss objective;
+  parallel::Metrics metrics(device, {objective.metrics(), AuxLoss::metrics(config)});
+  const Pass pass{.objective = &objective, .metrics = &metrics};
+  batches.emplace_back(
+      context, pass, MicroBatch{{.ids = ids, .targets = ids}},
+      ForwardContext::Settings{.trains = true,
+                               .recomputes_selectively = options.recompute == Recompute::selective,
+                               .rope_tables = rope_tables});
+  store.gradients().begin_step(2);  // The second never comes, so no gradient is reduced.
+
+  const auto stream = [&] {
+    return context.activation(context.own_tokens(tokens).size(), config.hidden_size);
+  };
+  // Returns the bytes for each token that are still held.
+  const auto end_pass = [&](CallLog& calls) {
+    calls = std::exchange(log, {});
+    return static_cast<double>(device.allocator().used_bytes(Purpose::activations)) /
+           static_cast<double>(tokens);
+  };
+  for (parallel::Layer* layer : layers) {
+    LayerTrace& trace = traces[layer->unit()];
+    parallel::Stage stage(store, {layer}, options.recompute == Recompute::full);
+    parallel::Stage::Record record;
+    parallel::WgradQueue queue(options.pipeline.splits_backward());
+    stage.forward(0, stream(), &record);
+    const double after_forward = end_pass(trace.forward);
+    stage.backward(0, std::move(record), stream(), queue);
+    const double after_backward = end_pass(trace.input_backward);
+    queue.run();
+    const double at_rest = end_pass(trace.weight_backward);
+    trace.tokens = static_cast<double>(tokens);
+    trace.size.kept_bytes = std::max(0.0, after_forward - at_rest);
+    trace.size.deferred_bytes = std::max(0.0, after_backward - at_rest);
+  }
+  return traces;
+}
+
+// Attention's backward pass counts as twice its forward pass, without the scores that it makes again.
+double useful_flops(const LayerTrace& trace, double keys) {
+  double flops = 0;
+  for (const CallLog* pass : {&trace.forward, &trace.input_backward}) {
+    for (const auto& call : *pass) {
+      const auto& kernel = std::get<TracedKernel>(call);
+      const double attention = pass == &trace.forward ? 3 * keys : 0;
+      flops += kernel.flops * (kernel.kind == TracedKernel::Kind::attention ? attention : 1);
+    }
+  }
+  return flops / trace.tokens;
+}
+
+}  // namespace
+
+void LayerSize::add(const LayerSize& other, double times) {
+  dense += times * other.dense;
+  experts += times * other.experts;
+  kept_bytes += times * other.kept_bytes;
+  deferred_bytes += times * other.deferred_bytes;
+}
+
+LayerTraces::LayerTraces(const DecoderConfig& config) : sample_(config) {
+  std::vector<BlockSpec> distinct;
+  for (BlockSpec block : config.blocks) {
+    block.attention.scale = 1;  // GPT-2's may differ by layer, at no cost.
+    const auto index = std::ranges::find(distinct, block) - distinct.begin();
+    if (index == std::ssize(distinct)) distinct.push_back(block);
+    kinds_.push_back(kHead + 1 + static_cast<int>(index));
+  }
+  // A trace is shorter than a sequence, so a window counts only through `mean_keys`.
+  for (BlockSpec& block : distinct)
+    sliding_windows_.push_back(std::exchange(block.attention.sliding_window, 0));
+  sample_.blocks = std::move(distinct);
+}
+
+double LayerTraces::most_keys(int kind, int64_t seq_len) const {
+  return static_cast<double>(sliding_windows_[kind] > 0 ? std::min(sliding_windows_[kind], seq_len)
+                                                        : seq_len);
+}
+
+// A query's own key counts as half, so that causal attention is half of all pairs.
+double LayerTraces::mean_keys(int kind, int64_t seq_len) const {
+  const double most = most_keys(kind, seq_len);
+  return most * (1 - most / (2 * static_cast<double>(seq_len)));
+}
+
+const std::vector<LayerTrace>& LayerTraces::on(const parallel::MeshShape& mesh, const DecoderOptions& options,
+                                               const parallel::StoreOptions& store) {
+  std::vector<LayerTrace>& traces =
+      traces_[{{mesh.tp, mesh.cp, mesh.inner_ring, mesh.ep},
+               options.plan.qkv,
+               options.plan.mlp_up,
+               options.recompute,
+               store.compute_type,
+               {options.sequence_parallel, options.pipeline.splits_backward(), store.overlap}}];
+  if (traces.empty()) {
+    traces = trace_layers(
+        sample_, {.dp = mesh.ep, .tp = mesh.tp, .cp = mesh.cp, .inner_ring = mesh.inner_ring, .ep = mesh.ep},
+        options, store);
+  }
+  return traces;
+}
+
+ModelFlops LayerTraces::flops_per_token(int64_t seq_len) {
+  std::vector<double> by_kind;
+  for (const LayerTrace& trace : on())
+    by_kind.push_back(useful_flops(trace, mean_keys(static_cast<int>(by_kind.size()), seq_len)));
+  ModelFlops flops{.head = by_kind[kHead]};
+  for (const int kind : kinds_) flops.blocks += by_kind[kind];
+  return flops;
+}
+
+}  // namespace weft::model
