@@ -101,7 +101,7 @@ class Result:
     tokens_per_s: float
     resident_mib: float  # The peak of the largest process.
     peak_memory_mib: float  # By the trainer's allocator; 0 for PyTorch on a CPU.
-    # The rest holds for weft alone, at the workload's own batch and window.
+    # The rest holds for weft alone, at the workload's own batch and sequence.
     start_seconds: float = 0  # From launch to the first step; pauses between later steps count too.
     timed_span: tuple[float, float] = (0, 0)  # When the steps after the first began and ended, by time.time.
 

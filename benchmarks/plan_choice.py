@@ -42,7 +42,7 @@ def best_plan(weft: Path, workload: measure.Workload, held: Sequence[str] = ()) 
 def suits(workload: measure.Workload, layout: dict[str, int | str]) -> bool:
     if "parallel.ep" in layout and "num_experts_per_tok" not in workload.config:
         return False
-    # Of a single window, a second data or pipeline rank could take no share at the same time.
+    # Of a single sequence, a second data or pipeline rank could take no share at the same time.
     return workload.global_batch > 1 or "parallel.tp" in layout or "parallel.sp" in layout
 
 

@@ -39,11 +39,11 @@ def make_step(workload: Workload, mode: str, ranks: int) -> Callable[[], float]:
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
 
     def step() -> float:
-        windows = torch.randint(config.vocab_size, (workload.global_batch // ranks, workload.seq_len))
+        sequences = torch.randint(config.vocab_size, (workload.global_batch // ranks, workload.seq_len))
         start = time.perf_counter()
-        windows = windows.to(device)
+        sequences = sequences.to(device)
         with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-            loss = model(input_ids=windows, labels=windows).loss
+            loss = model(input_ids=sequences, labels=sequences).loss
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(weights, settings["clip_grad_norm"], foreach=True)

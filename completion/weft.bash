@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Completion for bash. The program supplies the candidates: see src/cli/completion.hpp.
+# Completion for bash. The program supplies the candidates: see src/cli/completion.cpp.
 
 _weft() {
   # COMP_WORDS is also split at "=", so the line is split anew. The x keeps an empty last word.

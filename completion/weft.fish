@@ -1,4 +1,4 @@
-# Completion for fish. The program supplies the candidates: see src/cli/completion.hpp.
+# Completion for fish. The program supplies the candidates: see src/cli/completion.cpp.
 
 function __weft_candidates
     set -l words (commandline -opc)

@@ -29,7 +29,7 @@ struct GpuMove {
   size_t index = 0;
 };
 
-// For each UUID, the cheapest way to seat the next rank that adds a user to that GPU alone (Bellman-Ford).
+// For each UUID, the cheapest way to place the next rank that adds a user to that GPU alone (Bellman-Ford).
 std::map<std::string, GpuMove> cheapest_chains(const Sights& seen, const std::vector<size_t>& chosen) {
   std::map<std::string, GpuMove> chains;
   const auto try_moves = [&](size_t rank, int64_t cost_so_far) {

@@ -159,8 +159,8 @@ def facts(command: Command, output: str, folder: Path) -> Any:
     if command.line.startswith("generate"):
         return output
     answer = stable(json.loads(output))
-    if "windows" in answer:  # The rest of a window is prose.
-        answer["windows"] = [window | {"source": ANY} for window in answer["windows"]]
+    if "windows" in answer:  # The rest of a sequence is prose.
+        answer["windows"] = [sequence | {"source": ANY} for sequence in answer["windows"]]
     return answer
 
 

@@ -20,7 +20,7 @@ options::Options for_any_machine(options::Options options) {
 }
 
 // A checkpoint has the settings that it was saved with, and becomes model.from.
-options::Options settings_in_folder(const fs::path& folder, tools::Scored& scored) {
+options::Options settings_in_folder(const fs::path& folder, tools::EvalWeights& weights) {
   if (fs::exists(folder / "run.toml")) {
     options::Options options = options::read_run_file(folder / "run.toml");
     if (!fs::exists(folder / "metrics.jsonl") && !io::resolve_checkpoint(folder))
@@ -40,16 +40,16 @@ options::Options settings_in_folder(const fs::path& folder, tools::Scored& score
       options::parse_run_file(io::CheckpointReader(*checkpoint).document("run.toml"), run_file, {});
   options.model.config.clear();
   options.model.from = fs::absolute(*checkpoint);
-  scored = tools::Scored::model_from;
+  weights = tools::EvalWeights::model_from;
   return options;
 }
 
 int run_eval(const Arguments& arguments, Runtime& runtime) {
   const fs::path operand = arguments.operands[0];
-  tools::Scored scored = tools::Scored::newest_checkpoint;
+  tools::EvalWeights weights = tools::EvalWeights::newest_checkpoint;
   options::Options options;
   if (fs::is_directory(operand)) {
-    options = for_any_machine(settings_in_folder(operand, scored));
+    options = for_any_machine(settings_in_folder(operand, weights));
     if (runtime.job().size() > 1 && std::ranges::none_of(arguments.overrides, [](const std::string& setting) {
           return setting.starts_with("parallel.");
         }))
@@ -61,10 +61,10 @@ int run_eval(const Arguments& arguments, Runtime& runtime) {
   if (!options.model.from.empty() && std::ranges::any_of(arguments.overrides, [](const std::string& setting) {
         return setting.starts_with("model.from=");
       }))
-    scored = tools::Scored::model_from;
+    weights = tools::EvalWeights::model_from;
 
   const engine::Machine machine = runtime.open_machine(run::machine_request(options.train));
-  const tools::Evaluation evaluation = tools::evaluate(options, machine, scored);
+  const tools::Evaluation evaluation = tools::evaluate(options, machine, weights);
   Json result = Json::object().set("step", evaluation.step ? Json(*evaluation.step) : Json());
   run::add_validation_fields(evaluation.validation, result);
   result.set("perplexity", std::exp(evaluation.validation.loss));

@@ -13,8 +13,8 @@ namespace weft::inline core {
 class Timeline {
  public:
   struct Entry {
-    std::string
-        category;  // "step", "compute", "wait" or "transfer". Only transfers overlap other entries freely.
+    // "step", "compute", "wait" or "transfer". Only transfers overlap other entries freely.
+    std::string category;
     std::string name;
     double start_seconds = 0;
     double end_seconds = 0;

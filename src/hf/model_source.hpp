@@ -56,7 +56,7 @@ class ModelSource {
 
 // The tokenizer's files and the generation settings.
 io::Documents companion_files(const ModelSource& model);
-// The documents by which a checkpoint gives back this model's config and companion files.
+// The documents by which a checkpoint gives back this model's config and tokenizer and generation files.
 io::Documents model_documents(const ModelSource& model);
 // Whether this run, or the one that wrote the checkpoint, gave the config's key a value of its own.
 bool was_overridden(const ModelSource& model, const std::string& key);

@@ -81,8 +81,6 @@ std::unique_ptr<Optimizer> make_optimizer(parallel::ParameterStore& store, const
   return std::make_unique<AdamWOptimizer>(store, config);
 }
 
-int64_t state_bytes_per_parameter(const OptimizerConfig& /*config*/) {
-  return std::ssize(AdamWOptimizer::kState) * size_of(DType::fp32);
-}
+int64_t state_bytes_per_parameter() { return std::ssize(AdamWOptimizer::kState) * size_of(DType::fp32); }
 
 }  // namespace weft::optim

@@ -47,6 +47,6 @@ class Optimizer {
 // After `store.allocate()`.
 std::unique_ptr<Optimizer> make_optimizer(parallel::ParameterStore& store, const OptimizerConfig& config);
 // Of the named state, for each trained element. The store has the master weight.
-int64_t state_bytes_per_parameter(const OptimizerConfig& config = {});
+int64_t state_bytes_per_parameter();
 
 }  // namespace weft::optim

@@ -60,7 +60,7 @@ constexpr ForeignKeys kForeignKeys[] = {
     {"iterations_to_skip", "weft's key is data.skip"},
     {"mock_data", "weft's key is data.train = \"synthetic\""},
     {"*packing* padding_free pad_to_* group_by_length length_column_name",
-     "weft has no such key: it always packs its windows, whose length is data.seq_len"},
+     "weft has no such key: it always packs its sequences, whose length is data.seq_len"},
     {"assistant_only_loss completion_only_loss train_on_* roles_to_train answer_only_loss",
      "weft has no such key: in a conversation only the answers are in the loss, and in a text everything is"},
     {"dataset_prepared_path data_cache_path cache_dir overwrite_cache",

@@ -125,8 +125,9 @@ class Reader {
   // In one place, the two names of a key must agree.
   void assign(const Option& option, const toml::node& node, const ValueOrigin& origin) {
     std::string_view& last_name = last_names_[option.alias_of.empty() ? option.key : option.alias_of];
-    const std::string_view other = std::exchange(last_name, option.key);
-    if (other.empty() || other == option.key) return store(option, node, origin);
+    const bool clears = node.is_string() && node.as_string()->get().empty();
+    const std::string_view other = std::exchange(last_name, clears ? "" : option.key);
+    if (clears || other.empty() || other == option.key) return store(option, node, origin);
     const std::string before = option.text();
     store(option, node, origin);
     if (option.text() != before) {

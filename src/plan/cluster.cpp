@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kPresetMib = 1 << 20;
 
 // Fitted on the A100 and the H100. The other data-centre cards since Hopper take the H100's.
-double peak_share(const job::GpuSheet& card) {
+double gemm_efficiency_of(const job::GpuSheet& card) {
   return card.architecture >= 90 && card.architecture < 120 ? 0.54 : 0.64;
 }
 
@@ -28,6 +28,7 @@ double positive_number(const Json& value) {
 // The sum of 1 / size over a kernel's "sizes". Files of weft 0.1 have them only among the numbers of the
 // "shape", at the given places.
 double inverse_sizes(const Json& row, Range places) {
+  if (places.empty()) return 0;
   std::vector<double> sizes;
   for (const Json& size : row["sizes"].items()) sizes.push_back(positive_number(size));
   if (sizes.empty()) {
@@ -109,7 +110,7 @@ Cluster gpu_cluster(std::string_view preset, DType precision) {
           .memory_bytes_per_second = 1e9 * card->memory_gb_per_second,
           .in_node = {1e9 * card->node.link_gb_per_second, 2e-6},
           .network = {1e9 * card->node.network_gb_per_second, 6e-6},
-          .constants = gpu_time(peak_share(*card))};
+          .constants = gpu_time(gemm_efficiency_of(*card))};
 }
 
 Cluster cpu_cluster(int threads_per_rank, DType precision) {

@@ -21,7 +21,7 @@ DryRun::DryRun(const Workload& work, int rank)
       trainer_({.device = device_, .rank = rank, .make_group = model::counting_groups(transfers_)},
                work.model, for_dry_run(work.layout)) {}
 
-// Of the sizes that `deal` gives them. Every sequence is full, and one document.
+// Of the sizes that `sample_batch` gives them. Every sequence is full, and one document.
 std::vector<model::MicroBatch> DryRun::first_micro_batches(int64_t sequences, int64_t most) const {
   const int64_t count = micro_batches_of(work_.layout, sequences);
   const int64_t share = part_of(sequences, work_.layout.mesh.dp, trainer_.mesh().place().dp).size();

@@ -4,7 +4,7 @@
 namespace weft::plan {
 
 struct TimeConstants {
-  // A huge GEMM's share of the peak. One of m x n x k takes 1 + size/m + size/n + size/k times as long.
+  // A huge GEMM's rate over the peak. One of m x n x k takes 1 + size/m + size/n + size/k times as long.
   double gemm_efficiency = 0;
   double gemm_half_size = 0;
   // The same for attention, which takes 1 + length/keys times as long, for the keys of one block.
@@ -20,11 +20,11 @@ struct TimeConstants {
   double launch_seconds = 0;  // Of each kernel.
 };
 
-// Only the card's share of its peak is fitted, by benchmarks/published.py --fit. The rest are estimates.
-constexpr TimeConstants gpu_time(double peak_share) {
-  return {.gemm_efficiency = peak_share,
+// Only the card's GEMM efficiency is fitted, by benchmarks/published.py --fit. The rest are estimates.
+constexpr TimeConstants gpu_time(double efficiency) {
+  return {.gemm_efficiency = efficiency,
           .gemm_half_size = 128,
-          .attention_efficiency = peak_share * 2 / 3,
+          .attention_efficiency = efficiency * 2 / 3,
           .attention_half_length = 512,
           .memory_efficiency = 0.8,
           .link_efficiency = 0.75,

@@ -130,7 +130,7 @@ class Data(WeftTest):
     def test_each_conversation_is_scored_once_and_as_if_alone(self):
         settings = ("data.train=chats.jsonl", "data.valid=chats.jsonl")
         errors = self.train(*settings)
-        self.assertRegex(errors, "23 conversations packed.* 1 too long.* 1 with nothing to score")
+        self.assertRegex(errors, "23 conversations packed.* 1 too long.* 1 with no loss token")
         self.assertEqual(self.column("valid_tokens"), [len("".join(ANSWERS))])
         for window in self.windows([1, 2]):
             for span in window["spans"]:

@@ -50,7 +50,7 @@ class Preview(DataTest):
         cut = self.scored(1, *CHATS, "train.global_batch=3", "data.too_long=truncate")
         self.assertEqual(cut[1], "0123456")
         self.assertRegex(
-            self.said, r"2 too long and truncated.* 1 with nothing to score left out \(first: number 4\)"
+            self.said, r"2 too long and truncated.* 1 with no loss token left out \(first: number 4\)"
         )
 
     def test_remarks_come_from_the_cache_too_and_name_todays_path(self):

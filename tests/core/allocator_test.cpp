@@ -6,6 +6,8 @@
 #include <random>
 #include <vector>
 
+#include "core/out_of_memory.hpp"
+
 namespace weft {
 namespace {
 
@@ -56,17 +58,14 @@ TEST(Allocator, freed_neighbours_serve_a_larger_request_only_in_contiguous_memor
   }
 }
 
-TEST(Allocator, running_out_names_the_largest_user_first) {
+TEST(Allocator, running_out_tells_who_wanted_how_much) {
   Allocator allocator(std::make_unique<FixedSource>(true));
   const auto weights = allocator.allocate(1 << 20, Purpose::weights);
   try {
     allocator.allocate(1 << 22, Purpose::activations);
     FAIL();
-  } catch (const std::runtime_error& error) {
-    const std::string message = error.what();
-    EXPECT_LT(message.find("activations: 4.0 MiB; try a smaller train.micro_batch"),
-              message.find("weights: 1.0"));
-    EXPECT_NE(message.find("weights: 1.0 MiB"), std::string::npos);
+  } catch (const OutOfMemory& error) {
+    EXPECT_EQ(error.wanted_bytes, (std::array<int64_t, kPurposes>{1 << 20, 0, 0, 1 << 22, 0}));
   }
 }
 

@@ -187,7 +187,7 @@ TEST(Packing, each_usable_conversation_is_whole_in_one_sequence_and_sequences_ar
 TEST(Packing, what_is_left_out_is_counted_and_nothing_usable_is_a_refusal) {
   EXPECT_EQ(data::SequenceSource(numbered({1, 5, 30, 6, 12}, 0, true), 10, false).packing_report(),
             "2 conversations packed into 1 sequence, 100.0% full; 2 too long and left out (first: number 3; "
-            "data.seq_len = 29 fits all); 1 with nothing to score left out (first: number 1)");
+            "data.seq_len = 29 fits all); 1 with no loss token left out (first: number 1)");
   test::expect_refusal([] { data::SequenceSource(numbered({30, 12}, 0, true), 10, false).sequences(); },
                        "2 too long");
   test::expect_refusal([] { data::SequenceSource(numbered({1, 1}, 0, true), 10, false).sequences(); },

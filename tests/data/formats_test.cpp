@@ -20,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using Numbers = std::vector<int64_t>;
-using Documents = std::vector<Numbers>;  // A negative id is not scored.
+using Documents = std::vector<Numbers>;  // A negative id is not trained on.
 
 constexpr int32_t kDelimiter = 9;
 
@@ -43,7 +43,7 @@ std::string npy(const Numbers& values, int width, bool by_columns = false) {
          packed(values, width);
 }
 
-// The ids, negative where they are not scored, and the positions at which documents start.
+// The ids, negative where they are not trained on, and the positions at which documents start.
 struct Stream {
   Numbers ids, starts;
   bool operator==(const Stream&) const = default;

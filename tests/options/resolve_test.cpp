@@ -40,6 +40,7 @@ TEST(Aliases, two_values_in_one_place_are_refused) {
   test::expect_refusal([] { settings("parallel = {cp = 2, sp = 4}"); },
                        "parallel.cp is 2 and parallel.sp is 4");
   test::expect_refusal([] { settings("", {"parallel.sp=4", "parallel.cp=2"}); }, "two names of one key");
+  EXPECT_EQ(settings("", {"parallel.sp=", "parallel.cp=2"}).parallel.cp, 2);
 }
 
 TEST(OptionTable, a_row_must_say_whether_a_resume_keeps_it) {

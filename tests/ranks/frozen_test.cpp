@@ -107,7 +107,7 @@ void expect_the_rest_to_train_as_ever(const std::string& family, const Overrides
     for (const double value : gradients.at(spec.name)) squares += value * value;
   }
   EXPECT_GT(frozen_count, 0);
-  EXPECT_NEAR(got.grad_norm, std::sqrt(squares), 1e-6 * got.grad_norm);
+  EXPECT_NEAR(got.grad_norm, std::sqrt(squares) / got.loss_scale, 1e-6 * got.grad_norm);
   // Also the copies that this rank does not own.
   const std::vector<Outcome::Values> held = held_values(some.session->trainer().model_state());
   for (size_t i = 0; i < held.size(); ++i) {

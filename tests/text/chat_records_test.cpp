@@ -150,7 +150,7 @@ TEST(ChatRecords, MarksOnMessagesAreObeyedOrRefused) {
       {"role": "assistant", "content": "x", "mask": 1}, {"role": "assistant", "content": "y", "mask": 0}]})"),
             "[user]q<e>[assistant]x<e>[assistant]«y<e>»");
   EXPECT_EQ(chat.remarks(R"({"messages": [{"role": "user", "content": "q", "weight": 1}]})"),
-            Said{"a message that is no answer is marked for the loss, but only answers are scored"});
+            Said{"a message that is no answer is marked for the loss, but only answers are trained on"});
 }
 
 TEST(ChatRecords, MasksOnReadyIdsAreObeyed) {

@@ -110,7 +110,7 @@ TEST(ChatTurns, AnswersThatATemplateJoinsAreScoredAsOne) {
   };
   EXPECT_EQ(chat.show(record(1)), "<u>q<a>«x+y+z<e>»<u>r<a>«w<e>»");
   EXPECT_TRUE(chat.remarks(record(1)).empty());
-  chat.expect_refused(record(0), "cannot be scored apart");
+  chat.expect_refused(record(0), "cannot be masked apart");
 }
 
 TEST(ChatTurns, ATemplateIsJudgedByTheRecordAndNotByATrial) {

@@ -28,9 +28,8 @@ SequenceSource::SequenceSource(std::unique_ptr<io::Corpus> corpus, int64_t seq_l
       "{}. No conversation can be used: {} too long for data.seq_len = {}{}; data.seq_len = {} fits them "
       "all{}",
       corpus_->description(), format_count(counts.too_long), seq_len,
-      counts.without_loss > 0
-          ? fmt::format(", and {} with nothing to score", format_count(counts.without_loss))
-          : "",
+      counts.without_loss > 0 ? fmt::format(", and {} with no loss token", format_count(counts.without_loss))
+                              : "",
       counts.longest - 1, truncates ? "" : ", and data.too_long = \"truncate\" cuts them");
 }
 
@@ -83,7 +82,7 @@ std::string SequenceSource::packing_report() const {
                           format_count(counts.first_too_long + 1), counts.longest - 1);
   }
   if (counts.without_loss > 0) {
-    report += fmt::format("; {} with nothing to score left out (first: number {})",
+    report += fmt::format("; {} with no loss token left out (first: number {})",
                           format_count(counts.without_loss), format_count(counts.first_without_loss + 1));
   }
   return report;

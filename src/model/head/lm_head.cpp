@@ -74,6 +74,8 @@ parallel::LayerOutput LmHead::forward(int micro_batch, const Tensor& x, parallel
   NormLayer::Record norm_record;
   const Tensor normed = context_.gather_tokens(norm_.forward(x, norm_record), forward.batch.tokens());
   const Tensor input = normed.slice_cols(weight_.own_box().cols);
+  // They outlive the logits, and uploaded behind those would split the largest free block.
+  forward.batch.targets();
   auto record = std::make_unique<HeadRecord>();
   for (const Range rows : slices_of({objective.first_token(), input.rows})) {
     const Tensor slice = input.slice_rows(rows);

@@ -76,7 +76,7 @@ MaskedIds encode_completion(const Json& record, const Tokenizer& tokenizer) {
   require_valid_text(whole, record.where());
   if (whole.size() == prompt.size()) add_remark(result.remarks, io::kEmptyAnswerRemark);
   result.ids = tokenizer.encode(whole, record.where());
-  // A token that joins the prompt's last bytes to the completion's first is scored.
+  // A token that joins the prompt's last bytes to the completion's first is trained on.
   const std::vector<int32_t> prompt_ids = tokenizer.encode(prompt, record.where());
   result.loss_mask.assign(std::ranges::mismatch(prompt_ids, result.ids).in1 - prompt_ids.begin(), 0);
   if (result.ids.size() == result.loss_mask.size() || result.ids.back() != *end) result.ids.push_back(*end);

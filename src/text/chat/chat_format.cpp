@@ -21,10 +21,10 @@ class TokenMarks {
         loss_mask_(tokens_.ids.size(), 0) {}
 
   // Sets the mark of each token that has a byte in `span`.
-  void set(Span span, bool scored) {
+  void set(Span span, bool has_loss) {
     if (span.end <= span.begin) return;
     const size_t end = std::min(token_at(span.end - 1) + 1, loss_mask_.size());
-    for (size_t at = token_at(span.begin); at < end; ++at) loss_mask_[at] = scored ? 1 : 0;
+    for (size_t at = token_at(span.begin); at < end; ++at) loss_mask_[at] = has_loss ? 1 : 0;
   }
 
   bool marker_ends_at(size_t end) const { return end > 0 && is_marker_token(token_at(end - 1)); }
@@ -64,7 +64,8 @@ std::optional<Span> joined_turn(const ChatTemplate& chat, const FittedConversati
   for (size_t at = first; turn && at < end; ++at) {
     if (!std::ranges::binary_search(conversation.answers, at))
       refuse(
-          "the chat template joins answers that stand in a row, so they cannot be scored apart; score all or "
+          "the chat template joins answers that stand in a row, so they cannot be masked apart; train on all "
+          "or "
           "none");
   }
   return turn;
@@ -184,7 +185,7 @@ MaskedIds ChatFormat::encode(Conversation conversation, RecordRemarks remarks) c
     answer.begin = answer_begin(chat_, shape, fitted, message, answer);
     if (!score_text(whole, answer, shape, marks)) {
       add_remark(remarks,
-                 "an answer lies outside the chat template's generation blocks, so it is not scored");
+                 "an answer lies outside the chat template's generation blocks, so it is not trained on");
     } else if (const auto stop = stop_of(scored_end(whole.text, answer, shape), shape, marks)) {
       marks.set(*stop, true);
     } else {

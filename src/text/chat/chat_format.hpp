@@ -2,7 +2,7 @@
 //
 // No mark is found by searching for a message's content, which the template may rewrite and another message
 // may repeat. The interpreter reports what the template's loop wrote for each message. A trial conversation
-// shows how such a turn opens and closes, and what lies between is scored.
+// shows how such a turn opens and closes, and what lies between is trained on.
 #pragma once
 
 #include <optional>

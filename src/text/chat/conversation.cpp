@@ -77,7 +77,7 @@ void add_tools(const Json& record, Conversation& conversation, RecordRemarks& re
   if (tools.size() > 0) conversation.variables.set("tools", Value::from_json(tools));
 }
 
-// Whether the marks of `item` ask for it to be scored, if it has any. Adds their keys to `marks`.
+// Whether the marks of `item` ask for it to be trained on, if it has any. Adds their keys to `marks`.
 std::optional<bool> take_marks(const Json& item, const std::vector<Json>& items,
                                std::vector<std::string>& marks) {
   std::optional<bool> wanted;
@@ -98,7 +98,7 @@ bool says_nothing(const Dict& message) {
 
 }  // namespace
 
-void Conversation::add_messages(const Json& list, bool scored, RecordRemarks& remarks) {
+void Conversation::add_messages(const Json& list, bool has_loss, RecordRemarks& remarks) {
   if (list.size() > kMaxMessages) refuse("{} has over {} messages; split it", list.where(), kMaxMessages);
   const std::vector<Json> items = list.items();
   if (items.empty()) refuse("{} holds no messages", list.where());
@@ -106,7 +106,7 @@ void Conversation::add_messages(const Json& list, bool scored, RecordRemarks& re
     const std::optional<bool> wanted = take_marks(item, items, marks);
     Dict fields = read_message(item, remarks);
     fields.label = std::ssize(messages);
-    const bool is_answer = scored && role_of(fields) == "assistant";
+    const bool is_answer = has_loss && role_of(fields) == "assistant";
     if (is_answer && item.has("weight") && !as_flag(item["weight"]))
       refuse("{} is {:.40}; use 0 or 1", item["weight"].where(), item["weight"].dump());
     if (is_answer && wanted != false) {
@@ -114,7 +114,8 @@ void Conversation::add_messages(const Json& list, bool scored, RecordRemarks& re
       if (says_nothing(fields)) add_remark(remarks, io::kEmptyAnswerRemark);
     }
     if (!is_answer && wanted == true)
-      add_remark(remarks, "a message that is no answer is marked for the loss, but only answers are scored");
+      add_remark(remarks,
+                 "a message that is no answer is marked for the loss, but only answers are trained on");
     messages.emplace_back(std::move(fields));
   }
   // A key may be a mark in some messages only.

@@ -13,11 +13,11 @@ struct Conversation {
   static constexpr int64_t kMaxMessages = 100'000;
 
   std::vector<Value> messages;     // Mappings as `read_message` gives them, each labelled with its index.
-  std::vector<size_t> answers;     // The indices of the assistant's messages that are scored.
+  std::vector<size_t> answers;     // The indices of the assistant's messages that are trained on.
   Dict variables;                  // `tools`, and whatever else the record passes to the template.
   std::vector<std::string> marks;  // The keys of messages that weft itself has obeyed.
 
-  void add_messages(const Json& list, bool scored, RecordRemarks& remarks);
+  void add_messages(const Json& list, bool has_loss, RecordRemarks& remarks);
   const Dict& message(size_t index) const { return *messages[index].dict(); }
 
   // A copy in which `change(fields)` has been applied to each message.

@@ -9,7 +9,7 @@
 namespace weft::text {
 namespace {
 
-// True means that the message is scored.
+// True means that the message is trained on.
 constexpr std::array kWantedKeys{"weight",   "loss_weight",  "loss_scale",     "train",
                                  "training", "trainable",    "train_on",       "learn",
                                  "loss",     "compute_loss", "calculate_loss", "use_loss",
@@ -24,7 +24,7 @@ constexpr std::array kTokenMasks{"assistant_masks", "assistant_mask", "assistant
                                  "loss_mask",       "loss_masks",     "label_mask",
                                  "labels_mask",     "loss_weights"};
 
-// Data sets use `mask` both ways round. A question is never scored, so its value shows which is meant.
+// Data sets use `mask` both ways round. A question is never trained on, so its value shows which is meant.
 std::optional<bool> mask_of_questions(const std::vector<Json>& messages) {
   for (const Json& message : messages) {
     if (!message.is_object()) continue;
@@ -53,7 +53,8 @@ void check_answer_marks(const Json& answer, const std::vector<Json>& messages) {
       refuse_partial_mark(value);
     if (key == "mask" && as_flag(value).has_value() && !mask_of_questions(messages).has_value()) {
       refuse(
-          "{} could mean that the message is scored or that it is not; write \"weight\": 1 or 0 in its place",
+          "{} could mean that the message is trained on or that it is not; write \"weight\": 1 or 0 in its "
+          "place",
           value.where());
     }
     if (key != "content" || !value.is_array()) continue;

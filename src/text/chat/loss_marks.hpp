@@ -9,8 +9,8 @@
 
 namespace weft::text {
 
-// What one entry of a message, such as `weight`, `train` or `masked`, asks for: true if it is to be scored.
-// Nothing if it is no mark, or none that weft can obey. `neighbours` are all messages of its list.
+// What one entry of a message, such as `weight`, `train` or `masked`, asks for: true if it is to be trained
+// on. Nothing if it is no mark, or none that weft can obey. `neighbours` are all messages of its list.
 std::optional<bool> read_mark(const Json& message, std::string_view key, const std::vector<Json>& neighbours);
 
 // Such as those on a part of an answer. To pass them over would be to learn what is marked as unwanted.

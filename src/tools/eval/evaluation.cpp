@@ -8,10 +8,10 @@
 
 namespace weft::tools {
 
-Evaluation evaluate(const options::Options& options, const engine::Machine& machine, Scored scored) {
+Evaluation evaluate(const options::Options& options, const engine::Machine& machine, EvalWeights weights) {
   job::Job& job = machine.job;
   const hf::ModelSource model =
-      run::open_model(options, scored == Scored::model_from
+      run::open_model(options, weights == EvalWeights::model_from
                                    ? std::nullopt
                                    : run::newest_whole_checkpoint(options, job, io::CheckDepth::everything));
   if (model.weights() == nullptr) {

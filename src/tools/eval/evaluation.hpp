@@ -10,11 +10,11 @@ struct Evaluation {
   std::optional<int64_t> step;  // Only a checkpoint has one.
 };
 
-enum class Scored : uint8_t {
+enum class EvalWeights : uint8_t {
   newest_checkpoint,  // That in train.out, or model.from if there is none.
   model_from
 };
 
-Evaluation evaluate(const options::Options& options, const engine::Machine& machine, Scored scored);
+Evaluation evaluate(const options::Options& options, const engine::Machine& machine, EvalWeights weights);
 
 }  // namespace weft::tools
