@@ -48,7 +48,8 @@ def clashes(sources: list[Path]) -> Iterator[str]:
 def errors_alone(path: Path, flags: list[str]) -> str:
     command = ["clang++-19", *flags, "-w", "-fsyntax-only", "-ferror-limit=3", "-xc++", str(path)]
     result = subprocess.run(command, check=False, capture_output=True, text=True)
-    return "" if result.returncode == 0 else f"{path.relative_to(ROOT)} does not compile alone:\n{result.stderr}"
+    problem = f"{path.relative_to(ROOT)} does not compile alone:\n{result.stderr}"
+    return problem if result.returncode != 0 else ""
 
 
 def main() -> int:

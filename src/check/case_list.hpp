@@ -59,7 +59,8 @@ class CaseList {
   // One case for each variant, which calls check(trial, arguments...).
   void add(const std::string& kernel, const std::string& name, Variants variants, auto check,
            auto... arguments) {
-    insert(kernel, name, variants, [=](Trial& trial) { check(trial, arguments...); });
+    insert(kernel, name, variants,
+           [check, ... kept = std::move(arguments)](Trial& trial) { check(trial, kept...); });
   }
   const std::vector<KernelCase>& cases() const { return cases_; }
 

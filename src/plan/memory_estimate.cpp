@@ -178,7 +178,7 @@ MemoryEstimate estimate_memory(const Workload& work) {
   for (const int rank : ranks_worth_running(work)) {
     MemoryEstimate estimate = estimate_memory(work, rank);
     worst_case = std::max(worst_case, estimate.worst_case_bytes);
-    if (estimate.peak_bytes > fullest.peak_bytes) fullest = std::move(estimate);
+    if (estimate.peak_bytes > fullest.peak_bytes) fullest = estimate;
   }
   fullest.worst_case_bytes = worst_case;
   return fullest;

@@ -106,6 +106,14 @@ class PlanMemory(WeftTest):
                 print(f"{model} on {ranks}, {words}: predicted {predicted:.3f} MiB, real {real:.3f}")
                 self.assertAlmostEqual(predicted / real, 1, delta=0.03)
 
+    def test_no_small_tensor_pins_the_room_of_a_slice_of_logits(self):
+        sizes = {"vocab_size": 151936, "hidden_size": 96, "intermediate_size": 289, "num_hidden_layers": 2}
+        heads = {"num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 6}
+        self.write("wide.json", json.dumps(LLAMA | sizes | heads | {"tie_word_embeddings": True}))
+        plan = self.plan(settings_of("wide", "sp=2 zero=1 seq_len=128 global_batch=64 micro_batch=4"), 4)
+        # A slice is half of what is in use.
+        self.assertLess(plan["peak_memory_mib"], 1.05 * sum(plan["memory_mib"].values()))
+
     def test_skewed_routing_reaches_the_worst_case(self):
         # One token over and over goes to the same expert, so one of the ranks gets every row.
         self.write("same.txt", "a" * 4000)

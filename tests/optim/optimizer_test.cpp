@@ -78,6 +78,7 @@ TEST(Optimizer, the_role_decides_the_weight_decay) {
                                                   {Role::hidden, 0.75},    {Role::router, 0.75},
                                                   {Role::bias, 1},         {Role::head, 0.75}};
   std::vector<parallel::ParameterSpec> specs;
+  specs.reserve(after.size());
   for (const auto& [role, weight] : after) specs.push_back(matrix(role));
   Ones model(specs, {.weight_decay = 0.5});
   model.step(0, {.lr = 0.5});

@@ -51,6 +51,7 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel
   const int64_t tokens = round_up(kTracedTokens, shape.tp);
   const std::vector<int32_t> ids(tokens * shape.cp);
   std::vector<Tensor> rope_tables;
+  rope_tables.reserve(config.ropes.size());
   for (const RopeConfig& rope : config.ropes)
     rope_tables.push_back(rope_table(device, rope, std::ssize(ids), false));
   NextTokenLoss objective;

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "text/jinja/jinja.hpp"
+#include "text/jinja/operators.hpp"
 #include "text/jinja/print.hpp"
 
 namespace weft::text::jinja {
