@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Count what one bf16 training step asks of a simulated GPU: launches, host waits and global memory traffic.
+"""Count what one bf16 training step asks of a simulated Hopper: launches, host waits and global memory traffic.
 
 The counts are exact and repeat, but they are no timings. Every load is counted, also one that a real card
 would serve from its caches. The minimum is each operand of each operation read or written once, as if
@@ -25,14 +25,14 @@ HALF, FLOAT = 2, 4  # Bytes.
 
 # The first pattern that a kernel's name matches gives its operation.
 OPERATIONS = {
-    "products": "gemm",
+    "GEMMs": "gemm",
     "attention backward": "attention_(backward|d)",
     "attention": "attention",
     "norm backward, bias gradients": "norm_backward|column_",
     "norm, dropout, residual": "norm_|bias_dropout",
     "activation": "activate",
     "rotary": "rope",
-    "routing": "route|unpermute",
+    "routing": "route|sort_|balance_loss|unpermute",
     "lookups": "lookup",
     "loss": "cross_entropy|softmax_stats",
     "clipping, AdamW": "squares|total_|gradient_factor|adamw",
@@ -74,18 +74,19 @@ class Model:
 
         # A linear layer's input and output each pass through three products, and so does its weight.
         features = 3 * WIDTH + qkv + self.chosen * (2 * WIDTH + hidden + MLP_WIDTH)
-        products = 3 * HALF * (LAYERS * features + WIDTH + VOCABULARY) + (FLOAT - HALF) * VOCABULARY
+        products = 3 * HALF * (LAYERS * features + WIDTH + VOCABULARY)
         products += (2 * HALF + FLOAT) * weights // TOKENS
+        # A fused activation adds a write of its result, and on the way back a pass over its input.
+        products += LAYERS * self.chosen * HALF * 2 * hidden
         norms = 2 * LAYERS + 1
         least: dict[str, float] = {
-            "products": products,
+            "GEMMs": products,
             "attention": LAYERS * HALF * (qkv + WIDTH),
             "attention backward": LAYERS * HALF * 2 * (qkv + WIDTH),
             "norm, dropout, residual": norms * 2 * row,
             "norm backward, bias gradients": (4 * norms - 1) * row,
-            "activation": LAYERS * self.chosen * HALF * (3 * hidden + 2 * MLP_WIDTH),
             "lookups": 3 * row + 2 * FLOAT * WIDTH,
-            "loss": (FLOAT + HALF) * VOCABULARY,
+            "loss": 2 * HALF * VOCABULARY,
             "clipping, AdamW": (8 * FLOAT + HALF) * parameters / TOKENS,
         }
         if gpt2:
@@ -95,7 +96,7 @@ class Model:
             least["lookups"] = 2 * least["lookups"] + row
             return least
         least["rotary"] = LAYERS * 4 * HALF * (WIDTH + keys)
-        least["products"] += (
+        least["GEMMs"] += (
             LAYERS * row * (5 if self.experts else 2)
         )  # Residuals, and the router's operands.
         if self.experts:
@@ -116,7 +117,7 @@ def operation_of(kernel: str) -> str:
     return next((each for each, pattern in OPERATIONS.items() if re.search(pattern, name)), "other")
 
 
-def count_run(weft: Path, model: Model, gemm: str, steps: int) -> Counter[str]:
+def count_run(weft: Path, model: Model, steps: int) -> Counter[str]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "config.json").write_text(json.dumps(model.config()))
@@ -128,11 +129,11 @@ def count_run(weft: Path, model: Model, gemm: str, steps: int) -> Counter[str]:
             checkpoint.enabled = false"""
         )
         command = [str(ROOT / "scripts/gpusim"), str(weft.absolute()), "train", str(folder / "run.toml")]
-        command += [f"--train.gemm={gemm}", f"--train.out={folder / 'out'}"]
+        command += [f"--train.out={folder / 'out'}"]
         environment = os.environ | dict.fromkeys(
             ("WEFT_GPUSIM_COUNTERS", "WEFT_GPUSIM_PROFILE"), str(folder / "counts")
         )
-        environment["WEFT_GPUSIM_ARCH"] = "80"  # The minimums are those of unfused activations.
+        environment["WEFT_GPUSIM_ARCH"] = "90"
         run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         if run.returncode != 0:
             sys.exit(f"{run.stderr}\nexit status {run.returncode} from: {shlex.join(command)}")
@@ -150,9 +151,9 @@ def count_run(weft: Path, model: Model, gemm: str, steps: int) -> Counter[str]:
     return counts
 
 
-def count_step(weft: Path, model: Model, gemm: str) -> Counter[str]:
+def count_step(weft: Path, model: Model) -> Counter[str]:
     """What a second step adds, which leaves out the start of a run."""
-    return count_run(weft, model, gemm, 2) - count_run(weft, model, gemm, 1)
+    return count_run(weft, model, 2) - count_run(weft, model, 1)
 
 
 def print_table(heading: str, rows: Sequence[Sequence[str]]) -> None:
@@ -172,18 +173,15 @@ def main() -> None:
     parser.add_argument("--weft", type=Path, default=ROOT / "build/weft", help="default: build/weft")
     weft = parser.parse_args().weft
 
-    # The traffic inside cuBLASLt cannot be seen, so bytes are counted with the hand-written products.
-    default = [count_step(weft, model, "auto") for model in MODELS.values()]
-    by_hand = [count_step(weft, model, "weft") for model in MODELS.values()]
+    steps = [count_step(weft, model) for model in MODELS.values()]
     print(f"Simulated, in bf16: {LAYERS} blocks of width {WIDTH}, and {TOKENS} tokens a step.")
     queued = {
         "Launches of weft's kernels": "launches",
-        "cuBLASLt products": "cublasLtMatmul",
         "Fills": "cudaMemset",
         "Copies": "cudaMemcpy",
         "Host waits": "host waits",
     }
-    print_table("In a step", [[name, *(str(step[key]) for step in default)] for name, key in queued.items()])
+    print_table("In a step", [[name, *(str(step[key]) for step in steps)] for name, key in queued.items()])
 
     least = [model.least_bytes() for model in MODELS.values()]
     rows = [
@@ -191,11 +189,17 @@ def main() -> None:
             name,
             *(
                 traffic(step[name] / TOKENS, floor.get(name, 0))
-                for step, floor in zip(by_hand, least, strict=True)
+                for step, floor in zip(steps, least, strict=True)
             ),
         ]
         for name in sorted([*OPERATIONS, "other"])
     ]
+    between = OPERATIONS.keys() - {"GEMMs", "attention", "attention backward", "clipping, AdamW"}
+    totals = [
+        traffic(sum(step[name] for name in between) / TOKENS, sum(floor.get(name, 0) for name in between))
+        for step, floor in zip(steps, least, strict=True)
+    ]
+    rows.append(["All but GEMMs, attention and the update", *totals])
     print_table("Bytes a token: counted / minimum", [row for row in rows if any(row[1:])])
 
 

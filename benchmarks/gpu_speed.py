@@ -50,6 +50,7 @@ def speed_row(workload: Workload, results: dict[str, Result]) -> list[str]:
         f"{flops / 1e12:.0f}",
         f"{weft.peak_memory_mib / 1024:.1f}",
     ]
+    row.append(f"{results['fp8'].tokens_per_s / weft.tokens_per_s:.2f}" if "fp8" in results else "")
     if peer is None:
         return [*row, "", "", ""]
     ratio = weft.tokens_per_s / peer.tokens_per_s
@@ -75,6 +76,7 @@ def parse_arguments() -> argparse.Namespace:
     tracer = measure.HERE.parent / "build/kernel_trace.so"
     parser.add_argument("--tracer", type=Path, default=tracer, help="default: build/kernel_trace.so")
     parser.add_argument("--no-peer", action="store_true", help="time weft alone")
+    parser.add_argument("--no-fp8", action="store_true", help="for a card that lacks FP8")
     return parser.parse_args()
 
 
@@ -92,10 +94,12 @@ def main() -> None:
         contenders: dict[str, Callable[[], Result]] = {
             "weft": partial(measure.run_weft, arguments.weft, workload)
         }
+        if not arguments.no_fp8:
+            contenders["fp8"] = partial(measure.run_weft, arguments.weft, workload, settings=["train.precision=fp8"])
         if with_peer:
             contenders["peer"] = partial(run_peer, workload)
         rows.append(speed_row(workload, measure.alternate(contenders, arguments.rounds)))
-    headings = ["Workload", "weft tokens/s", "TFLOP/s", "GiB", "Peer tokens/s", "Peer GiB", "weft / peer"]
+    headings = ["Workload", "weft tokens/s", "TFLOP/s", "GiB", "fp8 / bf16", "Peer tokens/s", "Peer GiB", "weft / peer"]
     measure.print_table(headings, rows, arguments.rounds, measure.gpu_name())
 
     if not arguments.tracer.exists():

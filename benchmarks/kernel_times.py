@@ -11,8 +11,9 @@ KINDS = {
     "Norms, bias gradients": "norm_(backward_)?kernel|column_|bias_dropout",
     "RoPE": "rope",
     "Activations": "activate",
+    "Quantising": "quantize",
     "Loss": "cross_entropy|softmax_stats",
-    "Routing, lookups": "route|unpermute|lookup",
+    "Routing, lookups": "route|sort_|balance_loss|unpermute|lookup",
     "Clipping, AdamW": "squares|total_|gradient_factor|adamw",
     "Copies, fills, other": "",
 }

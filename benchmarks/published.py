@@ -32,14 +32,14 @@ PLAIN_LAYOUT = {
 }
 # Other trainers save other activations, so a published layout need not fit in weft. Only speed is compared.
 AMPLE_MEMORY_GIB = 1000
-# Fitted like the presets' shares of the peak, for a card that has no preset.
-OTHER_CARDS = {"H100, 500 W": 0.46}
+# Fitted like the A100's share of the peak. The H100's own preset has the rates of weft's kernels instead.
+OTHER_CARDS = {"H100": 0.54, "H100, 500 W": 0.46}
 FIT_ROUNDS = 8
 
 
 def efficiencies(share: float) -> dict[str, float]:
     """As `gpu_time` in src/plan/time_constants.hpp sets them."""
-    return {"product_efficiency": share, "attention_efficiency": share * 2 / 3}
+    return {"product_efficiency": share, "attention_efficiency": share * 2 / 3, "product_half_size": 128, "attention_half_length": 512, "activation_cost": 1,}
 
 
 class Case:

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "base/error.hpp"
+#include "core/hopper_plan.hpp"
 #include "cuda/kernels/sm80/launchers.hpp"
 #include "cuda/shared_library.hpp"
 
@@ -21,6 +22,8 @@ namespace {
 constexpr size_t kMaxPlans = 1024;
 // No more is ever declared, so the algorithm, and with it the bits, do not depend on where a buffer landed.
 constexpr uint32_t kAlignment = 16;
+
+constexpr size_t kFirstVersionWithRowScales = 120900;
 
 // The sizes that NVIDIA recommends.
 uint64_t workspace_limit_bytes(int architecture) { return uint64_t{architecture >= 90 ? 32U : 4U} << 20; }
@@ -41,6 +44,7 @@ struct Api {
   SharedLibrary library = load_cublas();
   WEFT_IMPORT(cublasLtCreate);
   WEFT_IMPORT(cublasLtDestroy);
+  WEFT_IMPORT(cublasLtGetVersion);
   WEFT_IMPORT(cublasLtMatmul);
   WEFT_IMPORT(cublasLtMatmulAlgoGetHeuristic);
   WEFT_IMPORT(cublasLtMatmulDescCreate);
@@ -64,6 +68,7 @@ Owned<Handle> make_owned(Create create, cublasStatus_t (*destroy)(Handle), Argum
 }
 
 cudaDataType_t cuda_type(DType dtype) {
+  if (dtype == DType::e4m3) return CUDA_R_8F_E4M3;
   if (dtype == DType::bf16) return CUDA_R_16BF;
   WEFT_ASSERT(dtype == DType::fp16 || dtype == DType::fp32);
   return dtype == DType::fp16 ? CUDA_R_16F : CUDA_R_32F;
@@ -117,15 +122,24 @@ Matmul part_of_gemm(const Matmul& call, Range m, Range n, Range k) {
           .addend = call.addend ? call.addend.slice({m, n}) : Tensor{}};
 }
 
-class Cublas {
+}  // namespace
+
+// A GEMM without scales is a `ScaledMatmul` that has none.
+class Cublas::Library {
  public:
-  void gemm_of_whole_rows(const Queue& queue, const Matmul& call) {
-    const Plan& plan = plan_for(queue, call);
-    plan.choice ? launch(queue, plan, call) : sm80::gemm(queue, call);
+  explicit Library(int architecture) : workspace_bytes_(workspace_limit_bytes(architecture)) {}
+
+  bool has_row_scales() const {
+    return std::min<size_t>(CUBLAS_VERSION, api_.cublasLtGetVersion()) >= kFirstVersionWithRowScales;
   }
 
- private:
-  const Plan& plan_for(const Queue& queue, const Matmul& call) {
+  void gemm_of_whole_rows(const Queue& queue, const Matmul& call) {
+    const Plan& plan = plan_for({call});
+    plan.choice ? launch(queue, plan, {call}) : sm80::gemm(queue, call);
+  }
+
+  const Plan& plan_for(const ScaledMatmul& scaled) {
+    const Matmul& call = scaled.gemm;
     const Problem problem{.a = Matrix(call.a),
                           .b = Matrix(call.b),
                           .addend = Matrix(addend_or_c(call)),
@@ -136,19 +150,20 @@ class Cublas {
     if (const auto known = plans_.find(problem); known != plans_.end()) return known->second;
     if (plans_.size() >= kMaxPlans) plans_.clear();
 
-    Plan made{describe(call), describe(problem.a), describe(problem.b), describe(problem.addend),
+    Plan made{describe(scaled), describe(problem.a), describe(problem.b), describe(problem.addend),
               describe(problem.c)};
-    made.choice = choose(made, workspace_limit_bytes(queue.architecture));
+    made.choice = choose(made);
     return plans_.emplace(problem, std::move(made)).first->second;
   }
 
-  void launch(const Queue& queue, const Plan& plan, const Matmul& call) const {
+  void launch(const Queue& queue, const Plan& plan, const ScaledMatmul& scaled) const {
+    const Matmul& call = scaled.gemm;
     const size_t workspace_bytes = plan.choice->workspaceSize;
     const Tensor workspace =
         workspace_bytes == 0 ? Tensor{}
                              : queue.device.allocate(DType::fp32, 1, ceil_div(workspace_bytes, sizeof(float)),
                                                      Purpose::workspace);
-    if (call.bias) set(plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias.data);
+    set_vectors(plan.operation, scaled);
     const float alpha = 1;
     const float beta = call.addend ? 1 : 0;
     // In place, the library wants one layout for both.
@@ -160,6 +175,7 @@ class Cublas {
             "a GEMM");
   }
 
+ private:
   template <class Value>
   void set(const Owned<cublasLtMatmulDesc_t>& operation, cublasLtMatmulDescAttributes_t attribute,
            Value value) const {
@@ -167,15 +183,28 @@ class Cublas {
             "describing a GEMM");
   }
 
-  Owned<cublasLtMatmulDesc_t> describe(const Matmul& call) const {
+  void set_vectors(const Owned<cublasLtMatmulDesc_t>& operation, const ScaledMatmul& call) const {
+    if (call.gemm.bias) set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.gemm.bias.data);
+    if (!call.a_scales) return;
+    set(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.b_scales.data);
+    set(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.a_scales.data);
+  }
+
+  Owned<cublasLtMatmulDesc_t> describe(const ScaledMatmul& scaled) const {
+    const Matmul& call = scaled.gemm;
     auto operation = make_owned(api_.cublasLtMatmulDescCreate, api_.cublasLtMatmulDescDestroy,
                                 CUBLAS_COMPUTE_32F, CUDA_R_32F);
     set(operation, CUBLASLT_MATMUL_DESC_TRANSA, call.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(operation, CUBLASLT_MATMUL_DESC_TRANSB, call.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
-    if (call.bias) {
-      set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-      set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias.data);
+    if (call.bias) set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+#if CUBLAS_VERSION >= 120900
+    if (scaled.a_scales) {
+      for (const auto mode : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE})
+        set(operation, mode, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
+      set(operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(scaled.is_wgrad() ? 0 : 1));
     }
+#endif
+    set_vectors(operation, scaled);
     return operation;
   }
 
@@ -185,14 +214,14 @@ class Cublas {
                       static_cast<uint64_t>(matrix.rows), matrix.stride);
   }
 
-  std::optional<cublasLtMatmulHeuristicResult_t> choose(const Plan& plan, uint64_t workspace_bytes) const {
+  std::optional<cublasLtMatmulHeuristicResult_t> choose(const Plan& plan) const {
     const auto preference =
         make_owned(api_.cublasLtMatmulPreferenceCreate, api_.cublasLtMatmulPreferenceDestroy);
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       require(api_.cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof(value)),
               "stating a preference");
     };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes_);
     // The other ways to join the parts of a split sum round each part to the type of c.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, kAlignment);
@@ -211,18 +240,27 @@ class Cublas {
     return best;
   }
 
+  uint64_t workspace_bytes_;
   Api api_;
   Owned<cublasLtHandle_t> handle_ = make_owned(api_.cublasLtCreate, api_.cublasLtDestroy);
   std::map<Problem, Plan> plans_;
 };
 
-void cublas_gemm(Cublas& cublas, const Queue& queue, const Matmul& call) {
+Cublas::Cublas(int architecture) : architecture_(architecture) {}
+Cublas::~Cublas() = default;
+
+Cublas::Library& Cublas::library() {
+  if (!library_) library_ = std::make_unique<Library>(architecture_);
+  return *library_;
+}
+
+void Cublas::gemm(const Queue& queue, const Matmul& call) {
   const auto [m, n, k] = aligned_sizes(call);
   const Range all_k{0, call.depth()};
   sm80::gemm(queue, part_of_gemm(call, {m, call.c.rows}, {0, call.c.cols}, all_k));
   sm80::gemm(queue, part_of_gemm(call, {0, m}, {n, call.c.cols}, all_k));
   Matmul main = part_of_gemm(call, {0, m}, {0, n}, {0, k});
-  if (k == call.depth()) return cublas.gemm_of_whole_rows(queue, main);
+  if (k == call.depth()) return library().gemm_of_whole_rows(queue, main);
 
   // The two parts of the sum meet in fp32, so that it is rounded once.
   const Tensor c = main.c;
@@ -235,13 +273,11 @@ void cublas_gemm(Cublas& cublas, const Queue& queue, const Matmul& call) {
   tail.c = main.c = main.addend = sum;
   main.bias = {};
   sm80::gemm(queue, tail);
-  cublas.gemm_of_whole_rows(queue, main);
+  library().gemm_of_whole_rows(queue, main);
   if (c.dtype != DType::fp32) queue.device.copy(sum, c);
 }
 
-}  // namespace
-
-bool cublas_supports(const Matmul& call) {
+bool Cublas::supports(const Matmul& call) {
   const auto [m, n, k] = aligned_sizes(call);
   const auto is_aligned = [](const Tensor& x) { return x.has_aligned_rows(); };
   // The library's bias has the type of c.
@@ -250,11 +286,15 @@ bool cublas_supports(const Matmul& call) {
          reinterpret_cast<uintptr_t>(call.bias.data) % kAlignment == 0;
 }
 
-std::function<void(const Queue&, const Matmul&)> make_cublas_gemm() {
-  return [cublas = std::shared_ptr<Cublas>()](const Queue& queue, const Matmul& call) mutable {
-    if (!cublas) cublas = std::make_shared<Cublas>();
-    cublas_gemm(*cublas, queue, call);
-  };
+bool Cublas::supports(const ScaledMatmul& call) {
+  const Matmul& gemm = call.gemm;
+  return architecture_ == hopper::kArchitecture && !call.offsets && !gemm.has_activation() &&
+         gemm.c.size() > 0 && gemm.depth() > 0 && !(gemm.bias && call.is_wgrad()) &&
+         library().has_row_scales() && library().plan_for(call).choice.has_value();
+}
+
+void Cublas::scaled_gemm(const Queue& queue, const ScaledMatmul& call) {
+  library().launch(queue, library().plan_for(call), call);
 }
 
 }  // namespace weft::cuda

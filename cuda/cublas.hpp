@@ -1,18 +1,36 @@
-// GEMMs by cuBLASLt, summed in true fp32 and in a fixed order.
+// GEMMs by cuBLASLt, summed in a fixed order and never in TF32.
 #pragma once
 
-#include <functional>
+#include <memory>
 
 #include "cuda/queue.hpp"
 
 namespace weft::cuda {
 
-// Of calls without an activation. The library is given only aligned matrices whose rows are multiples of 16
-// bytes long: on others it falls back to kernels that are up to eight times slower.
-bool cublas_supports(const Matmul& call);
+// Its first GEMM loads the library, for the current GPU. It takes no activation.
+class Cublas {
+ public:
+  explicit Cublas(int architecture);
+  ~Cublas();
+  Cublas(const Cublas&) = delete;
+  Cublas& operator=(const Cublas&) = delete;
 
-// Its first call loads the library, for the current GPU. Ragged ends, and whatever the library has no
-// algorithm for, go to weft's own kernels.
-std::function<void(const Queue&, const Matmul&)> make_cublas_gemm();
+  // The library is given only aligned matrices whose rows are multiples of 16 bytes long: on others it falls
+  // back to kernels that are up to eight times slower.
+  static bool supports(const Matmul& call);
+  // Ragged ends, and whatever the library has no algorithm for, go to weft's own kernels.
+  void gemm(const Queue& queue, const Matmul& call);
+
+  // It has a scale for each row only on Hopper, and since CUDA 12.9.
+  bool supports(const ScaledMatmul& call);
+  void scaled_gemm(const Queue& queue, const ScaledMatmul& call);
+
+ private:
+  class Library;
+  Library& library();
+
+  int architecture_;
+  std::unique_ptr<Library> library_;
+};
 
 }  // namespace weft::cuda

@@ -94,6 +94,9 @@ class CudaDevice final : public Gpu {
     check(cudaStreamSynchronize(stream_.get()), "a download");
     calls_.settle();
   }
+  void download_while(const Tensor& from, void* host, const std::function<void()>& meanwhile) override {
+    downloader_.download(from, host, meanwhile);
+  }
   void synchronize() override {
     cuda::wait_on_host(cuda::record_event(stream_.get()));
     calls_.settle();
@@ -116,6 +119,7 @@ class CudaDevice final : public Gpu {
   cuda::Queue queue_{*this, stream_.get(), info_.multiprocessors, info_.architecture, info_.shared_bytes};
   cuda::NcclCalls calls_{info_.index, stream_.get()};
   cuda::Uploader uploader_{stream_.get()};
+  cuda::Downloader downloader_{stream_.get()};
   std::shared_ptr<void> counters_ = cuda::allocate_apart(kCounters * sizeof(unsigned));
   cuda::Ops ops_;
 };

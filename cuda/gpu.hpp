@@ -43,9 +43,9 @@ std::string nccl_version();
 // Who computes the GEMMs.
 enum class Gemm : uint8_t { automatic, weft, cublas };
 
-enum class HopperKernel : uint8_t { gemm, attention, attention_backward };
-inline constexpr std::array kHopperKernels{HopperKernel::gemm, HopperKernel::attention,
-                                           HopperKernel::attention_backward};
+enum class HopperKernel : uint8_t { gemm, fp8_gemm, attention, attention_backward };
+inline constexpr std::array kHopperKernels{HopperKernel::gemm, HopperKernel::fp8_gemm,
+                                           HopperKernel::attention, HopperKernel::attention_backward};
 
 struct GpuOptions {
   int index = 0;
@@ -75,8 +75,8 @@ struct KernelFault {
   std::string problem;
 };
 
-// Sets each of Hopper's kernels that these options would use for `dtype` against the older one, on a small
-// case. ptxas has miscompiled such kernels without a warning, which only a real card can show.
-std::vector<KernelFault> try_hopper_kernels(const GpuOptions& options, DType dtype);
+// Sets each of Hopper's kernels that these options would use in that precision against the older one, on a
+// small case. ptxas has miscompiled such kernels without a warning, which only a real card can show.
+std::vector<KernelFault> try_hopper_kernels(const GpuOptions& options, Precision precision);
 
 }  // namespace weft

@@ -106,4 +106,18 @@ void Uploader::upload(const std::byte* host, const Tensor& to) {
   }
 }
 
+void Downloader::download(const Tensor& from, void* host, const std::function<void()>& meanwhile) {
+  if (from.size() == 0) return meanwhile();
+  if (pinned_bytes_ < from.bytes()) {
+    pinned_.reset(allocate_pinned(from.bytes()));
+    pinned_bytes_ = from.bytes();
+  }
+  copy_bytes(stream_, from, Tensor::borrow(pinned_.get(), from.dtype, from.rows, from.cols),
+             cudaMemcpyDeviceToHost);
+  const Event copied = record_event(stream_);
+  meanwhile();
+  wait_on_host(copied);
+  std::memcpy(host, pinned_.get(), from.bytes());
+}
+
 }  // namespace weft::cuda

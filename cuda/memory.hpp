@@ -35,4 +35,18 @@ class Uploader {
   int64_t used_ = 0;
 };
 
+// Downloads through pinned memory, which lets the host go on before the copy is done.
+class Downloader {
+ public:
+  explicit Downloader(cudaStream_t stream) : stream_(stream) {}
+
+  // As `Device::download_while`, of which `meanwhile` must start no other.
+  void download(const Tensor& from, void* host, const std::function<void()>& meanwhile);
+
+ private:
+  cudaStream_t stream_;
+  std::unique_ptr<void, decltype(&cudaFreeHost)> pinned_{nullptr, cudaFreeHost};
+  int64_t pinned_bytes_ = 0;
+};
+
 }  // namespace weft::cuda

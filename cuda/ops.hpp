@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "cuda/cublas.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/queue.hpp"
 
@@ -43,6 +44,10 @@ class Ops {
 
  private:
   void add_gemms(Gemm choice, bool on_hopper);
+  void add_scaled_gemms(Gemm choice, bool on_hopper);
+  void add_norms();
+
+  Cublas cublas_;
 };
 
 }  // namespace weft::cuda

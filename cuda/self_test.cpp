@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 
+#include "core/fp8.hpp"
 #include "cuda/gpu.hpp"
 
 namespace weft {
@@ -56,6 +57,17 @@ double difference_in(const SelfTestCase& run, Device& tried, Device& trusted) {
 
 enum class GemmEnding : uint8_t { rounded, addend, fp32, activation, activation_backward };
 
+// Gives a call that has its c the operands of that ending, and returns its result.
+Tensor add_ending(Device& device, Matmul& call, GemmEnding ending, bool gated) {
+  const int64_t m = call.c.rows, n = call.c.cols;
+  if (ending == GemmEnding::addend || ending == GemmEnding::fp32) call.addend = call.c;
+  call.activation = gated ? Activation::silu : Activation::gelu_tanh;
+  if (ending == GemmEnding::activation)
+    return call.activated = device.allocate(call.c.dtype, m, gated ? n / 2 : n);
+  if (ending != GemmEnding::activation_backward) return call.c;
+  return call.preactivation = random_matrix(device, call.c.dtype, m, gated ? 2 * n : n, 4);
+}
+
 // The plan takes the narrowest tile that holds n columns, and splits only a deep sum of one tile.
 SelfTestCase gemm_case(DType dtype, int64_t n, bool transpose_a, bool transpose_b, GemmEnding ending,
                        int64_t m = 776, int64_t k = 456) {
@@ -68,15 +80,42 @@ SelfTestCase gemm_case(DType dtype, int64_t n, bool transpose_a, bool transpose_
                 .c = random_matrix(device, ending == GemmEnding::fp32 ? DType::fp32 : dtype, m, n, 3),
                 .transpose_a = transpose_a,
                 .transpose_b = transpose_b};
-    if (ending == GemmEnding::addend || ending == GemmEnding::fp32) call.addend = call.c;
-    const bool gated = transpose_b == (ending == GemmEnding::activation);
-    call.activation = gated ? Activation::silu : Activation::gelu_tanh;
-    if (ending == GemmEnding::activation) call.activated = device.allocate(dtype, m, gated ? n / 2 : n);
-    if (ending == GemmEnding::activation_backward)
-      call.preactivation = random_matrix(device, dtype, m, gated ? 2 * n : n, 4);
+    const Tensor result = add_ending(device, call, ending, transpose_b == (ending == GemmEnding::activation));
     device.matmul(call);
-    return std::vector{call.activated ? call.activated : call.preactivation ? call.preactivation : call.c};
+    return std::vector{result};
   };
+}
+
+SelfTestCase fp8_gemm_case(GemmEnding ending, bool gated = false) {
+  return [=](Device& device) {
+    constexpr int64_t kRows = 776, kCols = 224, kDepth = 912;
+    const auto operand = [&](int64_t rows, uint64_t key, float init_std) {
+      const Quantize call = with_outputs(
+          device, {.x = random_matrix(device, DType::bf16, rows, kDepth, key, init_std)}, true, false);
+      device.quantize(call);
+      return call.plain;
+    };
+    const Fp8Matrix a = operand(kRows, 1, 1), b = operand(kCols, 2, 0.04F);
+    Matmul call{
+        .a = a.values,
+        .b = b.values,
+        .c = random_matrix(device, ending == GemmEnding::fp32 ? DType::fp32 : DType::bf16, kRows, kCols, 3),
+        .transpose_b = true};
+    const Tensor result = add_ending(device, call, ending, gated);
+    device.scaled_matmul({call, a.scales, b.scales});
+    return std::vector{result};
+  };
+}
+
+std::vector<SelfTestCase> fp8_gemm_cases() {
+  using enum GemmEnding;
+  return {fp8_gemm_case(rounded),
+          fp8_gemm_case(addend),
+          fp8_gemm_case(fp32),
+          fp8_gemm_case(activation),
+          fp8_gemm_case(activation, true),
+          fp8_gemm_case(activation_backward),
+          fp8_gemm_case(activation_backward, true)};
 }
 
 std::vector<SelfTestCase> gemm_cases(DType dtype) {
@@ -128,7 +167,8 @@ SelfTestCase attention_case(DType dtype, int head_dim, bool backward) {
 
 }  // namespace
 
-std::vector<KernelFault> try_hopper_kernels(const GpuOptions& options, DType dtype) {
+std::vector<KernelFault> try_hopper_kernels(const GpuOptions& options, Precision precision) {
+  const DType dtype = precision.compute_type;
   if (dtype == DType::fp32) return {};
   GpuOptions own{.index = options.index,
                  .gemm = Gemm::weft,
@@ -151,6 +191,8 @@ std::vector<KernelFault> try_hopper_kernels(const GpuOptions& options, DType dty
     }
   };
   if (options.gemm != Gemm::cublas) attempt(HopperKernel::gemm, "GEMM", gemm_cases(dtype));
+  if (options.gemm != Gemm::cublas && precision.fp8)
+    attempt(HopperKernel::fp8_gemm, "FP8 GEMM", fp8_gemm_cases());
   for (const bool backward : {false, true}) {
     attempt(backward ? HopperKernel::attention_backward : HopperKernel::attention,
             backward ? "attention backward" : "attention forward",

@@ -95,12 +95,14 @@ def attention_faults(kernel: Kernel, direction: str, head_dim: int) -> Iterator[
 
 def gemm_faults(kernel: Kernel) -> Iterator[str]:
     """A letter for each mark: a step is `wa mmmM d r`, and pieces of the epilogue, `e`, lie between steps."""
+    # FP8's wgrad waits for each step, to add it to its fp32 sums.
+    pending = 0 if "e4m3" in kernel.name and "Fp32Epilogue" in kernel.name else 1
     letters = {
         r"SYNCS\.PHASECHK": "w",
         r"WARPGROUP\.ARRIVE": "a",
-        r"HGMMA.*gsb0": "M",
-        r"HGMMA": "m",
-        r"WARPGROUP\.DEPBAR\.LE gsb0, 0x1": "d",
+        r"[HQ]GMMA.*gsb0": "M",
+        r"[HQ]GMMA": "m",
+        rf"WARPGROUP\.DEPBAR\.LE gsb0, 0x{pending}": "d",
         r"SYNCS\.ARRIVE": "r",
         r"STSM|UTMASTG|UTMAREDG|MUFU\.EX2": "e",
     }

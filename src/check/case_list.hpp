@@ -73,6 +73,7 @@ class CaseList {
 
 void add_memory_cases(CaseList& list);
 void add_matmul_cases(CaseList& list);
+void add_fp8_cases(CaseList& list);
 void add_pointwise_cases(CaseList& list);
 void add_norm_cases(CaseList& list);
 void add_lookup_cases(CaseList& list);

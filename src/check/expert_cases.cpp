@@ -184,6 +184,67 @@ void check_route_sums(Trial& trial, const Routing& routing, bool one_sequence) {
   });
 }
 
+void check_sort(Trial& trial, const Routing& routing, bool skewed) {
+  const Operand experts = skewed ? trial.dense(DType::i32, routing.tokens, routing.k,
+                                               [&](int64_t, int64_t j) { return routing.experts - 1 - j; })
+                                 : any_experts(trial, routing);
+  const SortByExpert call{.experts = experts,
+                          .slots = trial.dense(DType::i32, routing.tokens, routing.k),
+                          .tokens = trial.dense(DType::i32, experts.size(), 1),
+                          .offsets = trial.dense(DType::i32, 1, routing.experts + 1)};
+  trial.run(&Device::sort_by_expert, call);
+  const std::vector<double>& chosen = experts.values;
+  const std::vector<int32_t> order =
+      ranked(experts.size(), [&](int32_t a, int32_t b) { return chosen[a] < chosen[b]; });
+  const std::vector<int32_t> slots =
+      ranked(experts.size(), [&](int32_t a, int32_t b) { return order[a] < order[b]; });
+  trial.expect_exactly("slots", call.slots,
+                       [&](int64_t token, int64_t j) { return slots[token * routing.k + j]; });
+  trial.expect_exactly("tokens", call.tokens, [&](int64_t row, int64_t) { return order[row] / routing.k; });
+  trial.expect_exactly("offsets", call.offsets, [&](int64_t, int64_t expert) {
+    return std::ranges::count_if(chosen, [&](double other) { return other < static_cast<double>(expert); });
+  });
+}
+
+// Sequence s has 3·s tokens, so the first is empty.
+void check_balance_loss(Trial& trial, const Routing& routing, bool reports, bool has_slopes) {
+  constexpr int64_t kSequences = 4;
+  const int64_t experts = routing.experts;
+  const Fill noise = trial.noise(0.5, 0.5);
+  const Operand sums = trial.dense(DType::fp32, kSequences, 2 * experts, [&](int64_t sequence, int64_t col) {
+    return col < experts ? static_cast<double>(part_of(3 * sequence * routing.k, experts, col).size())
+                         : noise(sequence, col);
+  });
+  const Operand loss = trial.dense(DType::fp64, 1, 1, noise),
+                load = trial.dense(DType::fp64, 1, experts, noise);
+  const BalanceLoss call{.sums = sums,
+                         .k = routing.k,
+                         .layers = 3,
+                         .gradient_scale = 0.02,
+                         .loss = reports ? loss : Operand{},
+                         .load = reports ? load : Operand{},
+                         .slopes = has_slopes ? trial.dense(DType::fp32, kSequences, experts) : Operand{}};
+  trial.run(&Device::balance_loss, call);
+  const auto slope = [&](int64_t sequence, int64_t expert) {
+    const double tokens = std::max(1.0, 3.0 * static_cast<double>(sequence));
+    return sums(sequence, expert) * static_cast<double>(experts) / (tokens * tokens * call.layers);
+  };
+  if (has_slopes)
+    trial.expect("slopes", call.slopes, [&](int64_t sequence, int64_t expert) {
+      return slope(sequence, expert) * call.gradient_scale;
+    });
+  if (!reports) return;
+  trial.expect("load", load, [&](int64_t, int64_t expert) {
+    return sum_over(
+        {0, kSequences}, [&](int64_t sequence) { return sums(sequence, expert); }, load(0, expert));
+  });
+  const auto term = [&](int64_t i) {
+    return slope(i / experts, i % experts) * sums(i / experts, experts + i % experts);
+  };
+  trial.expect("loss", loss,
+               [&](int64_t, int64_t) { return sum_over({0, kSequences * experts}, term, loss(0, 0)); });
+}
+
 // The gradient of one token's probabilities that comes through its weights.
 std::vector<Estimate> through_weights(const Routed& in, const Operand& dweights, int64_t token,
                                       bool normalizes) {
@@ -312,6 +373,11 @@ void add_routing_cases(CaseList& list, const Routing& routing) {
     list.add("route_sums", routing.name() + (one_sequence ? ", one sequence" : ""), kDenseVariants,
              check_route_sums, routing, one_sequence);
   }
+  list.add("sort_by_expert", routing.name(), kDenseVariants, check_sort, routing, false);
+  for (const bool reports : {false, true}) {
+    list.add("balance_loss", routing.name() + (reports ? ", metrics" : ", slopes"), kDenseVariants,
+             check_balance_loss, routing, reports, !reports);
+  }
 }
 
 void add_mixing_cases(CaseList& list, const Mixing& mixing) {
@@ -332,6 +398,13 @@ void add_mixing_cases(CaseList& list, const Mixing& mixing) {
 
 void add_expert_cases(CaseList& list) {
   for (const Routing& routing : kRoutings) add_routing_cases(list, routing);
+  // Several blocks of a GPU, and more assignments than its blocks take at their smallest.
+  for (const Routing& routing : {Routing{700, 70, 7}, {33'001, 3, 2}}) {
+    for (const bool skewed : {false, true}) {
+      list.add("sort_by_expert", routing.name() + (skewed ? ", all alike" : ""),
+               Variants(kDenseVariants).first(1), check_sort, routing, skewed);
+    }
+  }
   for (const Mixing& mixing : kMixings) add_mixing_cases(list, mixing);
 }
 

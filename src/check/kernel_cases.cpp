@@ -38,6 +38,7 @@ std::vector<KernelCase> kernel_cases() {
   check::CaseList list;
   check::add_memory_cases(list);
   check::add_matmul_cases(list);
+  check::add_fp8_cases(list);
   check::add_pointwise_cases(list);
   check::add_norm_cases(list);
   check::add_lookup_cases(list);

@@ -38,7 +38,7 @@ struct RowStats {
 struct LossInputs {
   LossInputs(Trial& trial, const Logits& kind) {
     const Fill noise = trial.noise(kind.spread, kind.centre);
-    logits = trial.matrix(DType::fp32, kind.tokens, kind.ids, [&](int64_t token, int64_t id) {
+    logits = trial.matrix(trial.type(), kind.tokens, kind.ids, [&](int64_t token, int64_t id) {
       return kind.poisoned && token == 0 && id == kind.ids - 1 ? kNaN : noise(token, id);
     });
     targets = trial.dense(DType::i32, kind.tokens, 1, [&](int64_t token, int64_t) -> int64_t {
@@ -48,7 +48,7 @@ struct LossInputs {
   }
 
   Operand shard(Trial& trial, Range ids) const {
-    return trial.matrix(DType::fp32, logits.rows, ids.size(),
+    return trial.matrix(trial.type(), logits.rows, ids.size(),
                         [&](int64_t token, int64_t col) { return logits.at(token, ids.begin + col); });
   }
 
@@ -134,7 +134,7 @@ void add_loss_cases(CaseList& list) {
   for (const Logits& kind : kLogits) {
     // The maximum of a row with a NaN is not specified.
     if (kind.poisoned) continue;
-    list.add("softmax_stats", kind.name, kFp32Variants, check_softmax_stats, kind);
+    list.add("softmax_stats", kind.name, kMainVariants, check_softmax_stats, kind);
   }
   for (const Logits& kind : kLogits) {
     for (const bool sharded : {false, true}) {
@@ -142,17 +142,17 @@ void add_loss_cases(CaseList& list) {
         list.add("cross_entropy", fmt::format("{}{}{}", kind.name, sharded ? ", sharded" : "", ending),
                  variants, check_cross_entropy, kind, sharded, gradient);
       };
-      add(", loss alone", kFp32Variants, Optional::none);
+      add(", loss alone", kMainVariants, Optional::none);
       if (kind.poisoned) continue;
       add("", kMainVariants, Optional::separate);
-      add(", in place", kFp32Variants, Optional::in_place);
+      add(", in place", kMainVariants, Optional::in_place);
     }
   }
   // A GPU holds the first of these in registers, the next partly in shared memory, and reads the last twice.
   for (const Logits& kind :
-       {Logits{"20,001 ids", 5, 20'001}, {"50,257 ids", 10, 50'257}, {"100,003 ids", 6, 100'003}}) {
+       {Logits{"40,001 ids", 5, 40'001}, {"100,003 ids", 6, 100'003}, {"200,003 ids", 5, 200'003}}) {
     list.add("cross_entropy", kind.name, kAlignedVariants, check_cross_entropy, kind, false,
-             Optional::separate);
+             Optional::in_place);
   }
 }
 

@@ -1,22 +1,10 @@
 // Cases for GEMMs, dense and grouped, and their epilogues.
 #include <numeric>
 
-#include "check/case_list.hpp"
+#include "check/epilogues.hpp"
 
 namespace weft::check {
 namespace {
-
-enum class Follows : uint8_t { nothing, activation, activation_backward };
-
-struct Epilogue {
-  const char* name = "plain";
-  bool bias = false;
-  Optional addend = Optional::none;
-  bool fp32_output = false;
-  Follows follows = Follows::nothing;
-  Activation activation = Activation::gelu_tanh;
-  bool gated = false;
-};
 
 struct GemmCase {
   int64_t m = 0, n = 0, k = 0;
@@ -26,19 +14,6 @@ struct GemmCase {
   std::vector<int32_t> offsets;  // If it is grouped.
 };
 
-constexpr Epilogue kPlain;
-constexpr Epilogue kAccumulate{.name = "added to fp32", .addend = Optional::in_place, .fp32_output = true};
-constexpr Epilogue kResidual{.name = "bias and addend", .bias = true, .addend = Optional::separate};
-constexpr Epilogue kGelu{.name = "bias and gelu_tanh", .bias = true, .follows = Follows::activation};
-constexpr Epilogue kInPlace{.name = "in place", .addend = Optional::in_place};
-constexpr Epilogue kIntoFp32{.name = "into fp32", .fp32_output = true};
-constexpr Epilogue kGeluBackward{.name = "gelu_tanh backward", .follows = Follows::activation_backward};
-constexpr Epilogue kSwiglu{
-    .name = "SwiGLU", .follows = Follows::activation, .activation = Activation::silu, .gated = true};
-constexpr Epilogue kSwigluBackward{.name = "SwiGLU backward",
-                                   .follows = Follows::activation_backward,
-                                   .activation = Activation::silu,
-                                   .gated = true};
 constexpr std::array<Epilogue, 13> kEpilogues{{
     kPlain,
     kAccumulate,
@@ -80,67 +55,20 @@ Sum product_at(const GemmCase& gemm, const Operand& a, const Operand& b, int64_t
   return sum;
 }
 
-// Recomputation relies on the fused activation having the bits of the separate one.
-void check_activation(Trial& trial, const Matmul& call) {
-  trial.read(call.activated);
-  const Tensor y = trial.output(call.activated.rows, call.activated.cols);
-  trial.run(&Device::activate, {.activation = call.activation, .x = call.c, .y = y});
-  trial.expect_same("activated", call.activated, y);
-}
-
-// `call` has stored its c. The fused call must give what the separate kernel makes of that.
-void check_activation_backward(Trial& trial, Matmul call, bool gated,
-                               const std::function<void(const Matmul&)>& multiply) {
-  const int64_t cols = call.c.cols * (gated ? 2 : 1);
-  call.preactivation = trial.input(call.c.rows, cols);
-  const Tensor dx = trial.output(call.c.rows, cols);
-  trial.run(&Device::activate_backward,
-            {.activation = call.activation, .x = call.preactivation, .dy = call.c, .dx = dx});
-  trial.read(dx);
-  multiply(call);
-  trial.read(call.c);
-  trial.expect_same("the preactivation's gradient", call.preactivation, dx);
-}
-
 void check_matmul(Trial& trial, const GemmCase& gemm) {
   const int64_t m = gemm.m, n = gemm.n, k = gemm.k;
-  const Epilogue& epilogue = gemm.epilogue;
   const int64_t experts = std::max<int64_t>(1, std::ssize(gemm.offsets) - 1);
   const int64_t weights = gemm.transpose_a ? 1 : experts, rows = gemm.transpose_a ? experts * m : m;
-  const DType c_type = epilogue.fp32_output ? DType::fp32 : trial.type();
   const Operand a = gemm.transpose_a ? trial.input(k, m) : trial.input(m, k);
   const Operand b = gemm.transpose_b ? trial.input(weights * n, k) : trial.input(weights * k, n);
-  const Operand bias = epilogue.bias ? trial.input(1, n) : Operand{};
-  const Operand addend =
-      epilogue.addend == Optional::none ? Operand{} : trial.matrix(c_type, rows, n, trial.noise());
-  const bool activates = epilogue.follows == Follows::activation;
-  const Matmul call{.a = a,
-                    .b = b,
-                    .c = epilogue.addend == Optional::in_place ? addend : trial.matrix(c_type, rows, n),
-                    .transpose_a = gemm.transpose_a,
-                    .transpose_b = gemm.transpose_b,
-                    .bias = bias,
-                    .addend = addend,
-                    .activated = activates ? trial.output(rows, epilogue.gated ? n / 2 : n) : Operand{},
-                    .activation = epilogue.activation};
-  const auto multiply = [&](const Matmul& whole) {
-    if (gemm.offsets.empty()) return trial.run(&Device::matmul, whole);
-    trial.run(&Device::matmul_group, {whole, gemm.offsets});
-  };
-  multiply(call);
-  const bool rounds_twice = trial.latitude().rounds_product && c_type != DType::fp32 && (bias || addend);
-  trial.expect("c", call.c, [&](int64_t row, int64_t col) {
-    Sum sum = product_at(gemm, a, b, row, col);
-    const Estimate plain = sum.total();
-    sum.add(bias.or_zero(0, col));
-    sum.add(addend.or_zero(row, col));
-    Estimate total = sum.total();
-    if (rounds_twice) total.error += stored_as(c_type, plain).error - plain.error;
-    return total;
-  });
-  if (activates) check_activation(trial, call);
-  if (epilogue.follows == Follows::activation_backward)
-    check_activation_backward(trial, call, epilogue.gated, multiply);
+  const Operand offsets = trial.offsets(gemm.offsets);
+  check_gemm(
+      trial, {.a = a, .b = b, .transpose_a = gemm.transpose_a, .transpose_b = gemm.transpose_b}, {rows, n},
+      gemm.epilogue,
+      [&](const Matmul& call) {
+        offsets ? trial.run(&Device::matmul_group, {call, offsets}) : trial.run(&Device::matmul, call);
+      },
+      [&](int64_t row, int64_t col) { return product_at(gemm, a, b, row, col); });
 }
 
 std::string layout_of(const GemmCase& gemm) {

@@ -85,7 +85,7 @@ void check_column_sums(Trial& trial, Shape shape) {
 
 Operand run_add_squares(Trial& trial, const Tensor& x) {
   Operand total = trial.matrix(DType::fp64, 1, 1, [](int64_t, int64_t) { return 2.5; });
-  trial.run(&Device::add_squares, {.x = x, .total = total});
+  trial.run(&Device::add_squares, {.slices = {x}, .total = total});
   return total;
 }
 
@@ -101,6 +101,23 @@ void check_squares(Trial& trial, int64_t count, double last) {
       trial.matrix(DType::fp32, 1, count + 1, [&](int64_t, int64_t i) { return fill(0, i - 1); });
   trial.expect_same("total at another address", run_add_squares(trial, moved.slice_cols({1, count + 1})),
                     total);
+}
+
+// They have more tiles than a GPU has blocks for, so that some blocks go on into a later slice.
+void check_squares_of_slices(Trial& trial) {
+  const Operand x = trial.matrix(DType::fp32, 1, 70'001, trial.noise()),
+                total = trial.matrix(DType::fp64, 1, 1, trial.noise());
+  constexpr int kRepeats = 30;
+  SumSquares call{.total = total};
+  Sum sum;
+  sum.add(total(0, 0));
+  for (int64_t i = 0; i < kRepeats + 5; ++i) {
+    const Range cols = i < kRepeats ? Range{i, x.cols} : Range{i, i + i % 3 * 2049};
+    call.slices.push_back(x.slice_cols(cols));
+    sum.add(sum_over(cols, [&](int64_t col) { return x(0, col) * x(0, col); }));
+  }
+  trial.run(&Device::add_squares, call);
+  trial.expect("total", total, [&](int64_t, int64_t) { return sum.total(); });
 }
 
 void check_fill_normal(Trial& trial, Shape shape) {
@@ -152,6 +169,7 @@ void add_memory_cases(CaseList& list) {
     list.add("add_squares", fmt::format("{} reaches the total", last), kFp32Variants, check_squares, 1031,
              last);
   }
+  list.add("add_squares", "many slices", kFp32Variants.first(1), check_squares_of_slices);
   add_shapes(list, "fill_normal", kFp32Variants, check_fill_normal);
 }
 

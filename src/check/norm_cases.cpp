@@ -176,6 +176,41 @@ void check_norm_backward(Trial& trial, NormShape shape, const NormKind& kind) {
   if (dbias) expect_added("dbias", dbias, dbiases);
 }
 
+// Fused or not, RoPE and a head's norm must give the same bits.
+void check_norm_with_rope(Trial& trial, NormShape shape, bool backward) {
+  const int64_t tokens = shape.tokens, cols = shape.groups * shape.width;
+  const Operand x = trial.input(tokens, cols), weight = trial.input(1, shape.width);
+  const Rope angles{
+      .table = trial.matrix(DType::fp32, 9, shape.width, trial.noise()),
+      .positions = trial.dense(DType::i32, tokens, 1, [](int64_t token, int64_t) { return token * 5 % 9; }),
+      .inverse = backward};
+  const Fill gradient = trial.noise(), rstd = trial.noise(0.5, 1);
+  std::array<Norm, 2> forward;
+  std::array<NormBackward, 2> back;
+  std::array<Rope, 2> ropes{angles, angles};
+  for (size_t i = 0; i < 2; ++i) {
+    const Tensor y = ropes.at(i).x = trial.matrix(trial.type(), tokens, cols, gradient);
+    const Tensor scales = trial.dense(DType::fp32, tokens, shape.groups, rstd);
+    forward.at(i) = {.x = x, .weight = weight, .y = y, .rstd = scales, .epsilon = kNormEpsilon};
+    back.at(i) = {.x = x,
+                  .weight = weight,
+                  .rstd = scales,
+                  .dy = y,
+                  .dx = y,
+                  .dweight = trial.dense(DType::fp32, 1, shape.width, gradient)};
+  }
+  forward[0].rope = back[0].rope = ropes[0];
+  Device& device = trial.device();
+  trial.run([&] {
+    if (backward) device.rope(ropes[1]);
+    for (size_t i = 0; i < 2; ++i) backward ? device.norm_backward(back.at(i)) : device.norm(forward.at(i));
+    if (!backward) device.rope(ropes[1]);
+  });
+  trial.expect_same(backward ? "dx" : "y", ropes[0].x, ropes[1].x);
+  trial.expect_same("rstd", forward[0].rstd, forward[1].rstd);
+  trial.expect_same("dweight", back[0].dweight, back[1].dweight);
+}
+
 void add_kinds(CaseList& list, const char* kernel, auto check, auto... arguments) {
   for (const NormKind& kind : kKinds) {
     for (const NormShape shape : kNormShapes) {
@@ -202,6 +237,17 @@ void add_norm_cases(CaseList& list) {
              shape, false, false, 0.0F);
   }
   add_kinds(list, "norm_backward", check_norm_backward);
+  for (const NormShape shape :
+       {NormShape{0, 2, 16}, {5, 3, 6}, {7, 1, 16}, {9, 5, 64}, {3, 2, 96}, {37, 3, 128}, {4, 2, 256}}) {
+    for (const bool backward : {false, true}) {
+      list.add(backward ? "norm_backward" : "norm",
+               fmt::format("RMSNorm with RoPE, {} tokens, {} heads of {}", shape.tokens, shape.groups,
+                           shape.width),
+               kMainVariants, check_norm_with_rope, shape, backward);
+    }
+  }
+  list.add("norm_backward", "RMSNorm with RoPE, many heads", Variants(kAlignedVariants).first(1),
+           check_norm_with_rope, NormShape{67, 64, 256}, true);
   // More lines than a GPU's blocks take in two turns.
   list.add("norm_backward", "LayerNorm, many tokens", Variants(kAlignedVariants).first(1),
            check_norm_backward, NormShape{1100, 1, 768}, kKinds[0]);

@@ -54,17 +54,17 @@ struct Update {
     exp_avg_sq = spanning(trial.noise(0.4 * history, 0.5 * history), 2);
     gradient = spanning(trial.noise(), 1);
     factor = scalar(trial, DType::fp32, factor_value);
-    call = {.master = master,
-            .exp_avg = exp_avg,
-            .exp_avg_sq = exp_avg_sq,
-            .gradient = gradient,
+    call = {.slices = {{.master = master,
+                        .exp_avg = exp_avg,
+                        .exp_avg_sq = exp_avg_sq,
+                        .gradient = gradient,
+                        .rounded = trial.type() == DType::fp32 ? Operand{} : trial.input(1, count),
+                        .weight_decay = updates > 1 ? 0.1 : 0}},
             .factor = factor,
-            .rounded = trial.type() == DType::fp32 ? Operand{} : trial.input(1, count),
             .lr = 0.05,
             .beta1 = 0.9,
             .beta2 = 0.999,
-            .epsilon = 1e-6,
-            .weight_decay = updates > 1 ? 0.1 : 0};
+            .epsilon = 1e-6};
     call.correction1 = 1 - std::pow(call.beta1, updates);
     call.correction2 = 1 - std::pow(call.beta2, updates);
   }
@@ -76,6 +76,7 @@ struct Update {
 void check_adamw(Trial& trial, int64_t count, int updates) {
   const Update update(trial, count, 0.7, updates);
   const AdamW& call = update.call;
+  const AdamW::Slice& slice = call.slices.front();
   trial.run(&Device::adamw, call);
 
   // As in PyTorch, settings are combined in float64 and then rounded: 1 − beta2 in fp32 has too few digits.
@@ -88,15 +89,15 @@ void check_adamw(Trial& trial, int64_t count, int updates) {
     return setting(call.beta2) * update.exp_avg_sq(0, i) +
            setting(1 - call.beta2) * gradient(i) * gradient(i);
   };
-  trial.expect("exp_avg", call.exp_avg, average);
-  trial.expect("exp_avg_sq", call.exp_avg_sq, average_square);
-  trial.expect("master", call.master, [&](int64_t, int64_t i) {
+  trial.expect("exp_avg", slice.exp_avg, average);
+  trial.expect("exp_avg_sq", slice.exp_avg_sq, average_square);
+  trial.expect("master", slice.master, [&](int64_t, int64_t i) {
     const Estimate denominator =
         sqrt(average_square(0, i) / setting(call.correction2)) + setting(call.epsilon);
-    return update.master(0, i) * setting(1 - call.lr * call.weight_decay) -
+    return update.master(0, i) * setting(1 - call.lr * slice.weight_decay) -
            setting(call.lr / call.correction1) * average(0, i) / denominator;
   });
-  if (call.rounded) trial.expect_same("rounded", call.rounded, call.master);
+  if (slice.rounded) trial.expect_same("rounded", slice.rounded, slice.master);
 }
 
 // Nothing is declared an output, so nothing may change.
@@ -110,18 +111,20 @@ void check_cuts(Trial& trial) {
   };
   const Operand master = duplicate(whole.master), exp_avg = duplicate(whole.exp_avg),
                 exp_avg_sq = duplicate(whole.exp_avg_sq);
+  AdamW pieces = whole.call;
+  pieces.slices.clear();
+  // Pieces of 0, 1, 2 and so on put many elements into the ragged end of a vector loop.
+  for (int64_t begin = 0, size = 0; begin < count; begin += size++) {
+    const Range cut{begin, std::min(begin + size, count)};
+    pieces.slices.push_back({.master = master.slice_cols(cut),
+                             .exp_avg = exp_avg.slice_cols(cut),
+                             .exp_avg_sq = exp_avg_sq.slice_cols(cut),
+                             .gradient = whole.gradient.slice_cols(cut),
+                             .weight_decay = whole.call.slices.front().weight_decay});
+  }
   trial.run([&] {
     trial.device().adamw(whole.call);
-    // Pieces of 1, 2, 3 and so on put many elements into the ragged end of a vector loop.
-    for (int64_t begin = 0, size = 1; begin < count; begin += size++) {
-      const Range cut{begin, std::min(begin + size, count)};
-      AdamW piece = whole.call;
-      piece.master = master.slice_cols(cut);
-      piece.exp_avg = exp_avg.slice_cols(cut);
-      piece.exp_avg_sq = exp_avg_sq.slice_cols(cut);
-      piece.gradient = whole.gradient.slice_cols(cut);
-      trial.device().adamw(piece);
-    }
+    trial.device().adamw(pieces);
   });
   trial.expect_same("master", master, whole.master);
   trial.expect_same("exp_avg", exp_avg, whole.exp_avg);

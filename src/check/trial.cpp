@@ -4,11 +4,12 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "core/e4m3.hpp"
 
 namespace weft::check {
 namespace {
 
-constexpr int64_t kGuardElements = 128;  // A multiple of 256 bytes in every type.
+constexpr int64_t kGuardElements = 256;  // A multiple of 256 bytes in every type.
 
 template <class T>
 void store(T value, std::byte* to) {
@@ -24,6 +25,7 @@ T load(const std::byte* from) {
 
 // Signalling NaNs: a stray read poisons a result, and even adding zero to one changes its bits.
 void store_guard(DType dtype, std::byte* to) {
+  if (dtype == DType::e4m3) return store<uint8_t>(0xff, to);
   if (dtype == DType::bf16) return store<uint16_t>(0x7fa5, to);
   if (dtype == DType::fp16) return store<uint16_t>(0x7d5a, to);
   if (dtype == DType::fp64) return store<uint64_t>(0x7ff5a5a5a5a5a5a5, to);
@@ -42,12 +44,14 @@ void encode(double value, DType dtype, std::byte* to) {
   if (dtype == DType::fp64) return store(value, to);
   if (dtype == DType::i32) return store(static_cast<int32_t>(value), to);
   const auto single = static_cast<float>(value);
+  if (dtype == DType::e4m3) return store(static_cast<uint8_t>(to_e4m3(single)), to);
   narrow(&single, to, dtype, 1);
 }
 
 double decode(const std::byte* from, DType dtype) {
   if (dtype == DType::fp64) return load<double>(from);
   if (dtype == DType::i32) return load<int32_t>(from);
+  if (dtype == DType::e4m3) return from_e4m3(load<uint8_t>(from));
   float single = 0;
   widen(from, dtype, &single, 1);
   return single;
@@ -69,6 +73,11 @@ Operand Trial::matrix(DType dtype, int64_t rows, int64_t cols, const Fill& fill)
 
 Operand Trial::dense(DType dtype, int64_t rows, int64_t cols, const Fill& fill) {
   return place(dtype, rows, cols, cols, fill);
+}
+
+Operand Trial::offsets(const std::vector<int32_t>& values) {
+  if (values.empty()) return {};
+  return dense(DType::i32, 1, std::ssize(values), [&](int64_t, int64_t i) { return values[i]; });
 }
 
 Operand Trial::places(int64_t tokens, int64_t first_offset) {

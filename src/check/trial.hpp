@@ -55,6 +55,8 @@ class Trial {
   Operand dense(DType dtype, int64_t rows, int64_t cols, const Fill& fill = {});
   Operand input(int64_t rows, int64_t cols) { return matrix(type(), rows, cols, noise()); }
   Operand output(int64_t rows, int64_t cols) { return matrix(type(), rows, cols); }
+  // i32 [1, count], or absent if there are none.
+  Operand offsets(const std::vector<int32_t>& values);
   // i32 [tokens, 2]: samples of 50 tokens, none starting at zero.
   Operand places(int64_t tokens, int64_t first_offset);
 

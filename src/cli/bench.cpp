@@ -127,7 +127,7 @@ Command bench_command() {
   return {.name = "bench",
           .summary = "Time the kernels against the hardware's peak, and under mpiexec the collectives.",
           .flags = {{"device", "D", "auto (the default), cpu or cuda"},
-                    {"precision", "P", "fp32, bf16 or fp16; by default what training would use"},
+                    {"precision", "P", "fp32, bf16, fp16 or fp8; by default what training would use"},
                     {"small", "", "tiny shapes, which only show that everything runs"},
                     {"json", "", "print one JSON object"}},
           .collective = true,

@@ -8,7 +8,14 @@ namespace {
 
 int run_export(const Arguments& arguments, Runtime& /*runtime*/) {
   std::optional<DType> dtype;
-  if (arguments.has("dtype")) dtype = options::parse_precision(arguments.flags.at("dtype"));
+  if (arguments.has("dtype")) {
+    const std::string& name = arguments.flags.at("dtype");
+    for (const DType known : {DType::fp32, DType::bf16, DType::fp16}) {
+      if (name == name_of(known)) dtype = known;
+    }
+    if (!dtype)
+      refuse("\"{}\" is not a precision that weights are exported in; use fp32, bf16 or fp16", name);
+  }
   tools::export_model(arguments.operands[0], arguments.operands[1], dtype, arguments.has("force"));
   return 0;
 }
@@ -21,7 +28,7 @@ Command export_command() {
           .operands = {"RUN_DIR|CHECKPOINT", "OUT_DIR"},
           .flags = {{"dtype",
                      "TYPE",
-                     "fp32, bf16 or fp16 (default: the run's precision)",
+                     "fp32, bf16 or fp16 (default: the run's precision, and bf16 for fp8)",
                      {"fp32", "bf16", "fp16"}},
                     {"force", "", "write even over another model in OUT_DIR"}},
           .run = run_export};

@@ -82,7 +82,8 @@ double positive_flag(const Arguments& arguments, const std::string& flag, double
 plan::Cluster this_machine(const options::Options::Train& settings, int ranks_per_node, int cores) {
   const auto threads =
       static_cast<int>(settings.threads > 0 ? settings.threads : std::max(1, cores / ranks_per_node));
-  plan::Cluster cluster = plan::cpu_cluster(threads, options::parse_precision(settings.precision));
+  plan::Cluster cluster =
+      plan::cpu_cluster(threads, options::parse_precision(settings.precision).compute_type);
   cluster.memory_bytes = job::host_memory_bytes() / ranks_per_node;
   cluster.ranks_per_core = std::max(1.0, static_cast<double>(ranks_per_node) * threads / cores);
   cluster.ranks_per_node = ranks_per_node;
@@ -98,16 +99,17 @@ plan::Cluster describe_cluster(const Arguments& arguments, options::Options::Tra
                                                  : assumed_hardware(settings, bench, ranks, cores);
   const bool is_cpu = hardware.preset == "cpu";
   if (settings.precision.empty()) settings.precision = is_cpu ? "fp32" : "bf16";
-  const DType precision = options::parse_precision(settings.precision);
+  const Precision precision = options::parse_precision(settings.precision);
   const int64_t node = arguments.count("ranks-per-node", ranks);
   if (node < 1 || node > plan::kMostPlannedRanks)
     refuse("--ranks-per-node is {}; it must be from 1 to {}", node, format_count(plan::kMostPlannedRanks));
 
   plan::Cluster cluster = is_cpu ? this_machine(settings, std::min(ranks, static_cast<int>(node)), cores)
-                                 : plan::gpu_cluster(hardware.preset, precision);
+                                 : plan::gpu_cluster(hardware.preset, precision.compute_type);
   if (arguments.has("ranks-per-node")) cluster.ranks_per_node = static_cast<int>(node);
   if (hardware.memory_bytes > 0) cluster.memory_bytes = hardware.memory_bytes;
   if (hardware.device) cluster.device = *hardware.device;
+  options::check_precision(precision, cluster.device, hardware.preset);
   if (arguments.has("constants"))
     plan::adopt_constants(cluster, Json::parse(arguments.flags.at("constants"), "--constants"));
   if (arguments.has("bench")) {

@@ -26,6 +26,11 @@ void Device::run_activation_of(const Matmul& call) {
     activate_backward({call.activation, call.preactivation, call.c, call.preactivation});
 }
 
+void Device::download_while(const Tensor& from, void* host, const std::function<void()>& meanwhile) {
+  download(from, host);
+  meanwhile();
+}
+
 std::unique_ptr<Event> Device::record_event() { return std::make_unique<HostEvent>(); }
 
 Tensor Device::allocate(DType dtype, int64_t rows, int64_t cols, Purpose purpose) {

@@ -1,7 +1,8 @@
 // Memory and kernels on one processor. Calls come from one thread and take effect in order, but may return
-// before they have run: only `download` and `synchronize` make the host wait.
+// before they have run: only the downloads and `synchronize` make the host wait.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -44,6 +45,8 @@ class Device {
   // The host's side is dense and of the tensor's type, and is free again when the call returns.
   virtual void upload(const void* host, const Tensor& to) = 0;
   virtual void download(const Tensor& from, void* host) = 0;
+  // The same, but the host does not wait for the work that `meanwhile` queues, which keeps the device busy.
+  virtual void download_while(const Tensor& from, void* host, const std::function<void()>& meanwhile);
   virtual void synchronize() = 0;
   // By default the host's clock, which is right for a device whose calls have run when they return.
   virtual std::unique_ptr<Event> record_event();

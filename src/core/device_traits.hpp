@@ -10,11 +10,16 @@ namespace weft::inline core {
 
 enum class DeviceKind : uint8_t { cpu, cuda };
 
+constexpr int kFirstFp8Architecture = 89;
+
 // All that a device's use of memory depends on.
 struct DeviceModel {
   DeviceKind kind = DeviceKind::cpu;
   int architecture = 0;  // 90 for sm_90.
   int multiprocessors = 0;
+
+  // A CPU emulates it.
+  bool has_fp8() const { return kind == DeviceKind::cpu || architecture >= kFirstFp8Architecture; }
 };
 
 // Sizes at which a device works well. They are constants, so that no default depends on a timing.
@@ -22,11 +27,14 @@ struct DeviceHints {
   int64_t micro_batch_tokens = 0;
   int64_t logits_bytes = 0;  // For one slice of the head.
   int64_t gemm_rows = 1;     // A GEMM wastes no work on multiples of this many rows.
+  int exchange_parts = 1;    // The experts' rows travel in so many parts, each beside another's GEMMs.
 };
 
 constexpr DeviceHints hints_of(DeviceKind kind) {
-  if (kind == DeviceKind::cpu) return {.micro_batch_tokens = 2048, .logits_bytes = int64_t{52} << 20};
-  return {.micro_batch_tokens = 8192, .logits_bytes = int64_t{1} << 30, .gemm_rows = 256};
+  if (kind == DeviceKind::cpu)
+    return {.micro_batch_tokens = 2048, .logits_bytes = int64_t{52} << 20, .exchange_parts = 2};
+  return {
+      .micro_batch_tokens = 8192, .logits_bytes = int64_t{1} << 30, .gemm_rows = 256, .exchange_parts = 4};
 }
 
 constexpr int64_t kGpuPageBytes = int64_t{2} << 20;

@@ -7,11 +7,20 @@
 
 namespace weft::inline core {
 
-// Weights and activations are fp32, bf16 or fp16. i32 holds indices, and fp64 a step's few totals.
-enum class DType : uint8_t { fp32, bf16, fp16, fp64, i32 };
+// Weights and activations are fp32, bf16 or fp16. i32 holds indices, fp64 a step's few totals, and e4m3 the
+// operands of FP8 GEMMs.
+enum class DType : uint8_t { fp32, bf16, fp16, fp64, i32, e4m3 };
+
+// As `train.precision` names it.
+struct Precision {
+  DType compute_type = DType::fp32;
+  bool fp8 = false;  // The blocks' GEMMs take e4m3 operands. The compute type is then bf16.
+};
 
 constexpr int64_t size_of(DType dtype) {
   switch (dtype) {
+    case DType::e4m3:
+      return 1;
     case DType::bf16:
     case DType::fp16:
       return 2;
@@ -25,6 +34,9 @@ constexpr int64_t size_of(DType dtype) {
 }
 
 std::string_view name_of(DType dtype);
+inline std::string_view name_of(Precision precision) {
+  return precision.fp8 ? "fp8" : name_of(precision.compute_type);
+}
 
 inline float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 float from_fp16(uint16_t bits);

@@ -17,14 +17,15 @@ bool tma_reaches(std::initializer_list<const Tensor*> tensors) {
 }
 
 // Only the pairings of today's models are compiled: GPT-2's weights are [in, out], and all gated ones [out,
-// in].
+// in]. FP8 has one layout.
 bool fuses_activation(const Matmul& call) {
   if (call.addend || call.transpose_a || (call.preactivation && call.bias)) return false;
   const bool forward = static_cast<bool>(call.activated);
   const int64_t width = forward ? call.activated.cols : call.c.cols;
   const bool gated = (forward ? call.c.cols : call.preactivation.cols) > width;
-  if (!gated) return call.activation == Activation::gelu_tanh && call.transpose_b != forward;
-  return call.activation == Activation::silu && call.transpose_b == forward && width % 8 == 0;
+  if (call.a.dtype != DType::e4m3 && call.transpose_b != (gated == forward)) return false;
+  return gated ? call.activation == Activation::silu && width % 8 == 0
+               : call.activation == Activation::gelu_tanh;
 }
 
 bool supports(const AttentionInputs& in) {
@@ -32,17 +33,21 @@ bool supports(const AttentionInputs& in) {
          tma_reaches({&in.q, &in.k, &in.v}) && reinterpret_cast<uintptr_t>(in.visible.data) % 8 == 0;
 }
 
-}  // namespace
-
-bool supports(const Matmul& call) {
-  if (size_of(call.a.dtype) != 2 || (call.transpose_a && call.transpose_b) ||
-      !tma_reaches({&call.a, &call.b, &call.c, &call.addend, &call.activated, &call.preactivation})) {
+bool has_epilogue_for(const Matmul& call) {
+  if (!tma_reaches({&call.a, &call.b, &call.c, &call.addend, &call.activated, &call.preactivation}))
     return false;
-  }
   if (call.has_activation()) return fuses_activation(call);
   if (call.c.dtype != DType::fp32) return !call.transpose_a;
   return !call.bias && (!call.addend || call.addend.data == call.c.data);
 }
+
+}  // namespace
+
+bool supports(const Matmul& call) {
+  return size_of(call.a.dtype) == 2 && !(call.transpose_a && call.transpose_b) && has_epilogue_for(call);
+}
+
+bool supports(const ScaledMatmul& call) { return has_epilogue_for(call.gemm); }
 
 // An fp32 store cannot stop at an expert's last row.
 bool supports(const GroupedMatmul& call) {
@@ -61,7 +66,7 @@ GemmPlan plan_gemm(const Matmul& call, int clusters) {
   constexpr double kJoin = 4, kJoinedBytesPerStep = 1.2e6;
   GemmPlan best;
   if (call.has_activation() || call.c.size() == 0) return best;
-  const int64_t steps = ceil_div(call.depth(), kGemmStepDepth);
+  const int64_t steps = ceil_div(call.depth() * size_of(call.a.dtype), kGemmStepBytes);
   double least = std::numeric_limits<double>::max();
   for (const auto& [cols, step_cost] : {std::pair{256, 1.0}, {192, 0.77}, {128, 0.55}}) {
     const int64_t tiles = ceil_div(call.c.rows, kGemmTileRows) * ceil_div(call.c.cols, cols);

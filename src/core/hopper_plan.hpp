@@ -8,12 +8,13 @@ namespace weft::inline core::hopper {
 
 constexpr int kArchitecture = 90;  // Their instructions exist on no other.
 
-constexpr int kGemmTileRows = 256;  // Of a cluster of two blocks.
-constexpr int kGemmStepDepth = 64;
+constexpr int kGemmTileRows = 256;   // Of a cluster of two blocks.
+constexpr int kGemmStepBytes = 128;  // Of each row of an operand.
 
 // A call with an activation is taken only if the kernel fuses that.
 bool supports(const Matmul& call);
 bool supports(const GroupedMatmul& call);
+bool supports(const ScaledMatmul& call);
 bool supports(const Attention& call);
 bool supports(const AttentionBackward& call);
 

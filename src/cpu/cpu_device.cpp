@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/strings.hpp"
+#include "core/fp8.hpp"
 #include "cpu/dispatch.hpp"
 #include "cpu/host_memory.hpp"
 
@@ -71,9 +72,10 @@ class CpuDevice final : public Device {
     run_activation_of(call);
   }
   void run(const GroupedMatmul& call, const auto& /*none*/) {
-    multiply(call.of_busy_experts());
+    multiply(call.of_busy_experts({call.offsets.as<int32_t>(), static_cast<size_t>(call.offsets.size())}));
     run_activation_of(call.all);
   }
+  void run(const ScaledMatmul& call, const auto& /*none*/) { emulate_scaled_matmul(*this, call); }
 
   void run(const AttentionBackward& call, const auto& add_gradients) {
     // Many tasks add to a key's gradients, which must be rounded only once.

@@ -74,21 +74,7 @@ void activate_backward(Workers& workers, const ActivateBackward& call) {
 }
 
 void rope(Workers& workers, const Rope& call) {
-  const int64_t half = call.table.cols / 2;
-  workers.for_rows(call.x.rows, call.x.cols, [&](int64_t row) {
-    const int64_t position = call.positions.as<int32_t>()[row];
-    const Row cosines(call.table, position), sines(call.table, position, half);
-    for_lanes(half, [&](Lanes at) WEFT_INLINE {
-      const Floats cosine = cosines[at];
-      const Floats sine = call.inverse ? hn::Neg(sines[at]) : sines[at];
-      for (int64_t head = 0; head < call.x.cols; head += 2 * half) {
-        const Row low(call.x, row, head), high(call.x, row, head + half);
-        const Floats first = low[at], second = high[at];
-        low.set(at, hn::NegMulAdd(second, sine, hn::Mul(first, cosine)));
-        high.set(at, hn::MulAdd(first, sine, hn::Mul(second, cosine)));
-      }
-    });
-  });
+  workers.for_rows(call.x.rows, call.x.cols, [&](int64_t row) { rope_row(call, row); });
 }
 
 void lookup(Workers& workers, const Lookup& call) {

@@ -1,6 +1,7 @@
 // The kernels of an MoE: routing tokens, and unpermuting what their experts return.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "cpu/dispatch.hpp"
 
@@ -14,8 +15,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
-
-constexpr int64_t kMostExperts = 1024;
 
 template <class T>
 T* row_of(const Tensor& tensor, int64_t row) {
@@ -39,7 +38,7 @@ void softmax_row(Row logits, Row probabilities, int64_t count) {
   for_lanes(count,
             [&](Lanes at) WEFT_INLINE { maximum = hn::Max(maximum, at.pad(logits[at], kMinusInfinity)); });
   maximum = hn::MaxOfLanes(kF32, maximum);
-  float terms[kMostExperts];
+  float terms[kMostRoutedExperts];
   for_lanes(count, [&](Lanes at) WEFT_INLINE {
     const Floats term = at.pad(exponential(hn::Sub(logits[at], maximum)), 0);
     store(term, terms + at.first);
@@ -81,7 +80,7 @@ int64_t sequence_of(const Tensor& bounds, int64_t token) {
 
 void route(Workers& workers, const Route& call) {
   const int64_t experts = call.logits.cols, k = call.experts.cols;
-  WEFT_ASSERT(k <= experts && experts <= kMostExperts);
+  WEFT_ASSERT(k <= experts && experts <= kMostRoutedExperts);
   workers.for_rows(call.logits.rows, experts * k, [&](int64_t token) {
     auto* chosen = row_of<int32_t>(call.experts, token);
     // By the logits, which still differ where the probabilities round to the same number.
@@ -96,12 +95,12 @@ void route(Workers& workers, const Route& call) {
 
 void route_sums(Workers& workers, const RouteSums& call) {
   const int64_t experts = call.probabilities.cols, sequences = call.sums.rows;
-  WEFT_ASSERT(experts <= kMostExperts);
+  WEFT_ASSERT(experts <= kMostRoutedExperts);
   if (sequences == 0) return;
   const auto* bounds = call.bounds.as<int32_t>();
   workers.for_rows(sequences, call.probabilities.size() / sequences, [&](int64_t sequence) {
     // In fp64, so that the error does not grow with the sequence.
-    double sums[2 * kMostExperts];
+    double sums[2 * kMostRoutedExperts];
     std::fill_n(sums, 2 * experts, 0.0);
     for (int64_t token = bounds[sequence]; token < bounds[sequence + 1]; ++token) {
       const auto* chosen = row_of<int32_t>(call.experts, token);
@@ -114,14 +113,49 @@ void route_sums(Workers& workers, const RouteSums& call) {
   });
 }
 
+void balance_loss(Workers& /*workers*/, const BalanceLoss& call) {
+  const int64_t experts = call.sums.cols / 2;
+  for (int64_t sequence = 0; sequence < call.sums.rows; ++sequence) {
+    const float* sums = row_of<float>(call.sums, sequence);
+    const double tokens =
+        std::max(1.0, std::accumulate(sums, sums + experts, 0.0) / static_cast<double>(call.k));
+    for (int64_t expert = 0; expert < experts; ++expert) {
+      const double slope = static_cast<double>(experts) * sums[expert] / (tokens * tokens * call.layers);
+      if (call.slopes)
+        row_of<float>(call.slopes, sequence)[expert] = static_cast<float>(slope * call.gradient_scale);
+      if (call.loss) *call.loss.as<double>() += slope * sums[experts + expert];
+      if (call.load) call.load.as<double>()[expert] += sums[expert];
+    }
+  }
+}
+
+// A counting sort.
+void sort_by_expert(Workers& /*workers*/, const SortByExpert& call) {
+  const int64_t count = call.experts.size(), experts = call.offsets.size() - 1;
+  WEFT_ASSERT(experts <= kMostRoutedExperts);
+  const auto* chosen = call.experts.as<int32_t>();
+  auto* offsets = call.offsets.as<int32_t>();
+  std::fill_n(offsets, experts + 1, 0);
+  for (int64_t i = 0; i < count; ++i) ++offsets[chosen[i] + 1];
+  std::partial_sum(offsets, offsets + experts + 1, offsets);
+  int32_t next_row[kMostRoutedExperts];
+  std::copy_n(offsets, experts, next_row);
+  for (int32_t token = 0, i = 0; token < call.experts.rows; ++token) {
+    for (int64_t j = 0; j < call.experts.cols; ++j, ++i) {
+      const int32_t slot = call.slots.as<int32_t>()[i] = next_row[chosen[i]]++;
+      call.tokens.as<int32_t>()[slot] = token;
+    }
+  }
+}
+
 // With g the gradient of the probabilities p: dlogits = p·(g − Σ p·g).
 void route_backward(Workers& workers, const RouteBackward& call) {
   const int64_t experts = call.probabilities.cols;
-  WEFT_ASSERT(experts <= kMostExperts);
+  WEFT_ASSERT(experts <= kMostRoutedExperts);
   workers.for_rows(call.probabilities.rows, experts, [&](int64_t token) {
     const Row probabilities(call.probabilities, token), dlogits(call.dlogits, token);
     const Row slopes(call.slopes, call.slopes ? sequence_of(call.bounds, token) : 0);
-    float gradient[kMostExperts];
+    float gradient[kMostRoutedExperts];
     for_lanes(experts,
               [&](Lanes at) WEFT_INLINE { store(slopes ? slopes[at] : splat(0), gradient + at.first); });
     add_weight_gradients(call, token, gradient);

@@ -157,6 +157,22 @@ inline void bias_dropout_add_row(const BiasDropoutAdd& call, int64_t row, Range 
   });
 }
 
+// One row of a `Rope`, for that kernel and for the norms that run it too.
+inline void rope_row(const Rope& call, int64_t row) {
+  const int64_t half = call.table.cols / 2, position = call.positions.as<int32_t>()[row];
+  const Row cosines(call.table, position), sines(call.table, position, half);
+  for_lanes(half, [&](Lanes at) WEFT_INLINE {
+    const Floats cosine = cosines[at];
+    const Floats sine = call.inverse ? hn::Neg(sines[at]) : sines[at];
+    for (int64_t head = 0; head < call.x.cols; head += 2 * half) {
+      const Row low(call.x, row, head), high(call.x, row, head + half);
+      const Floats first = low[at], second = high[at];
+      low.set(at, hn::NegMulAdd(second, sine, hn::Mul(first, cosine)));
+      high.set(at, hn::MulAdd(first, sine, hn::Mul(second, cosine)));
+    }
+  });
+}
+
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

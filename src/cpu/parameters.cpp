@@ -45,6 +45,32 @@ double sum_of_squares(const float* x, int64_t count) {
   return sum;
 }
 
+void update_piece(const AdamW& call, const AdamW::Slice& slice, Range cols, float factor) {
+  const auto constant = [](double value) WEFT_INLINE { return splat(static_cast<float>(value)); };
+  const Floats decay = constant(1 - call.lr * slice.weight_decay);
+  const Floats rest1 = constant(1 - call.beta1), beta2 = constant(call.beta2),
+               rest2 = constant(1 - call.beta2);
+  const Floats step = constant(call.lr / call.correction1);
+  const Floats unbias = constant(1 / std::sqrt(call.correction2)), epsilon = constant(call.epsilon);
+  const Floats scale = splat(factor);
+  const Row master(slice.master.as<float>() + cols.begin), gradient(slice.gradient.as<float>() + cols.begin);
+  const Row exp_avg(slice.exp_avg.as<float>() + cols.begin),
+      exp_avg_sq(slice.exp_avg_sq.as<float>() + cols.begin);
+  const Row rounded(slice.rounded, 0, cols.begin);
+  for_lanes(cols.size(), [&](Lanes at) WEFT_INLINE {
+    const Floats g = hn::Mul(gradient[at], scale);
+    const Floats old_mean = exp_avg[at];
+    const Floats mean = hn::MulAdd(hn::Sub(g, old_mean), rest1, old_mean);
+    const Floats square = hn::MulAdd(hn::Mul(g, rest2), g, hn::Mul(exp_avg_sq[at], beta2));
+    const Floats direction = hn::Div(mean, hn::MulAdd(hn::Sqrt(square), unbias, epsilon));
+    const Floats weight = hn::NegMulAdd(step, direction, hn::Mul(master[at], decay));
+    exp_avg.set(at, mean);
+    exp_avg_sq.set(at, square);
+    master.set(at, weight);
+    if (rounded) rounded.set(at, weight);
+  });
+}
+
 }  // namespace
 
 // As random_normal.
@@ -64,13 +90,14 @@ void fill_normal(Workers& workers, const FillNormal& call) {
 }
 
 void add_squares(Workers& workers, const SumSquares& call) {
-  const Tensor& x = call.x;
-  const int64_t pieces = ceil_div(x.cols, kTaskElements) * x.rows;
-  auto* sums = workers.partials<double>(pieces);
-  workers.for_pieces(x.rows, x.cols, [&](int64_t /*row*/, Range cols) {
-    sums[cols.begin / kTaskElements] = sum_of_squares(x.as<float>() + cols.begin, cols.size());
-  });
-  *call.total.as<double>() += std::accumulate(sums, sums + pieces, 0.0);
+  for (const Tensor& x : call.slices) {
+    const int64_t pieces = ceil_div(x.cols, kTaskElements) * x.rows;
+    auto* sums = workers.partials<double>(pieces);
+    workers.for_pieces(x.rows, x.cols, [&](int64_t /*row*/, Range cols) {
+      sums[cols.begin / kTaskElements] = sum_of_squares(x.as<float>() + cols.begin, cols.size());
+    });
+    *call.total.as<double>() += std::accumulate(sums, sums + pieces, 0.0);
+  }
 }
 
 void gradient_factor(Workers& /*workers*/, const GradientFactor& call) {
@@ -85,31 +112,10 @@ void gradient_factor(Workers& /*workers*/, const GradientFactor& call) {
 void adamw(Workers& workers, const AdamW& call) {
   const float factor = *call.factor.as<float>();
   if (std::isnan(factor)) return;
-  workers.for_pieces(call.master.rows, call.master.cols, [&](int64_t /*row*/, Range cols) {
-    const auto constant = [](double value) WEFT_INLINE { return splat(static_cast<float>(value)); };
-    const Floats decay = constant(1 - call.lr * call.weight_decay);
-    const Floats rest1 = constant(1 - call.beta1), beta2 = constant(call.beta2),
-                 rest2 = constant(1 - call.beta2);
-    const Floats step = constant(call.lr / call.correction1);
-    const Floats unbias = constant(1 / std::sqrt(call.correction2)), epsilon = constant(call.epsilon);
-    const Floats scale = splat(factor);
-    const Row master(call.master.as<float>() + cols.begin), gradient(call.gradient.as<float>() + cols.begin);
-    const Row exp_avg(call.exp_avg.as<float>() + cols.begin),
-        exp_avg_sq(call.exp_avg_sq.as<float>() + cols.begin);
-    const Row rounded(call.rounded, 0, cols.begin);
-    for_lanes(cols.size(), [&](Lanes at) WEFT_INLINE {
-      const Floats g = hn::Mul(gradient[at], scale);
-      const Floats old_mean = exp_avg[at];
-      const Floats mean = hn::MulAdd(hn::Sub(g, old_mean), rest1, old_mean);
-      const Floats square = hn::MulAdd(hn::Mul(g, rest2), g, hn::Mul(exp_avg_sq[at], beta2));
-      const Floats direction = hn::Div(mean, hn::MulAdd(hn::Sqrt(square), unbias, epsilon));
-      const Floats weight = hn::NegMulAdd(step, direction, hn::Mul(master[at], decay));
-      exp_avg.set(at, mean);
-      exp_avg_sq.set(at, square);
-      master.set(at, weight);
-      if (rounded) rounded.set(at, weight);
-    });
-  });
+  for (const AdamW::Slice& slice : call.slices) {
+    workers.for_pieces(slice.master.rows, slice.master.cols,
+                       [&](int64_t /*row*/, Range cols) { update_piece(call, slice, cols, factor); });
+  }
 }
 
 }  // namespace weft::cpu::HWY_NAMESPACE

@@ -117,30 +117,33 @@ void norm_backward_run(const NormBackward& call, int64_t row, int64_t group, flo
 }
 
 // It may miss a NaN, which then shows in the sum of exponentials.
-float maximum_of(float* logits, int64_t count) {
+float maximum_of(Row logits, int64_t count) {
   Floats a = splat(kMinusInfinity), b = a;
   int64_t done = 0;
   for (; done + 2 * kLanes <= count; done += 2 * kLanes) {
-    a = hn::Max(a, load(logits + done));
-    b = hn::Max(b, load(logits + done + kLanes));
+    a = hn::Max(a, logits[{done}]);
+    b = hn::Max(b, logits[{done + kLanes}]);
   }
-  const Row rest(logits + done);
-  for_lanes(count - done, [&](Lanes at) WEFT_INLINE { a = hn::Max(a, at.pad(rest[at], kMinusInfinity)); });
+  for_lanes(count - done, [&](Lanes at) WEFT_INLINE {
+    a = hn::Max(a, at.pad(logits[{done + at.first, at.count}], kMinusInfinity));
+  });
   return hn::GetLane(hn::MaxOfLanes(kF32, hn::Max(a, b)));
 }
 
 // Returns the sum of exp(logit − maximum), and keeps the terms if there is a place for them. Meanwhile it
-// fetches `next`, as long as a row, into the cache.
-double exponentiate(float* logits, int64_t count, float maximum, float* terms, const float* next) {
+// fetches the next row into the cache.
+double exponentiate(const Tensor& logits, int64_t row, float maximum, float* terms) {
+  const int64_t count = logits.cols, size = size_of(logits.dtype);
   // Short runs are summed in fp32 and their sums in fp64, so the error does not grow with the vocabulary.
   constexpr int64_t kRun = 64 * kLanes;
   const Floats shift = softmax_shift(splat(maximum));
   double total = 0;
   for (int64_t first = 0; first < count; first += kRun) {
+    const Row run(logits, row, first), next(logits, std::min(row + 1, logits.rows - 1), first);
     Floats sum = splat(0);
     for_lanes(std::min(kRun, count - first), [&](Lanes at) WEFT_INLINE {
-      __builtin_prefetch(next + first + at.first, 0, 2);
-      const Floats term = at.pad(exponential(hn::Sub(Row(logits + first)[at], shift)), 0);
+      __builtin_prefetch(next.data() + at.first * size, 0, 2);
+      const Floats term = at.pad(exponential(hn::Sub(run[at], shift)), 0);
       sum = hn::Add(sum, term);
       if (terms != nullptr) Row(terms + first).set(at, term);
     });
@@ -156,11 +159,10 @@ struct RowStats {
 };
 
 RowStats stats_of_row(const Tensor& logits, int64_t row, int64_t target, float* terms) {
-  float* values = logits.as<float>() + row * logits.stride;
+  const Row values(logits, row);
   RowStats stats{.maximum = maximum_of(values, logits.cols)};
-  if (target >= 0 && target < logits.cols) stats.target = values[target];
-  const float* next = row + 1 < logits.rows ? values + logits.stride : values;
-  stats.sum = exponentiate(values, logits.cols, stats.maximum, terms, next);
+  if (target >= 0 && target < logits.cols) stats.target = hn::GetLane(values[{target, 1}]);
+  stats.sum = exponentiate(logits, row, stats.maximum, terms);
   return stats;
 }
 
@@ -192,7 +194,7 @@ double cross_entropy_row(const CrossEntropy& call, int64_t row) {
                                     : stats_of_row(call.logits, row, target, terms);
   if (dlogits) {
     const Floats gain = splat(static_cast<float>(call.scale / stats.sum)), shift = splat(stats.maximum);
-    const Row source(terms != nullptr ? terms : call.logits.as<float>() + row * call.logits.stride);
+    const Row source = terms != nullptr ? Row(terms) : Row(call.logits, row);
     for_lanes(count, [&](Lanes at) WEFT_INLINE {
       dlogits.set(at, hn::Mul(terms != nullptr ? source[at] : exponential(hn::Sub(source[at], shift)), gain));
     });
@@ -220,12 +222,14 @@ void norm(Workers& workers, const Norm& call) {
   workers.for_rows(call.x.rows, call.x.cols, [&](int64_t row) {
     if (call.sum.x) bias_dropout_add_row(call.sum, row, {0, call.x.cols});
     for (int64_t group = 0; group * call.weight.cols < call.x.cols; ++group) norm_run(call, row, group);
+    if (call.rope.x) rope_row(call.rope, row);
   });
 }
 
 void norm_backward(Workers& workers, const NormBackward& call) {
   const ColumnAccumulator columns(workers, call.x, call.dbias ? 2 : 1, call.weight.cols);
   columns.gather([&](int64_t row, float* sums) {
+    if (call.rope.x) rope_row(call.rope, row);
     for (int64_t group = 0; group * call.weight.cols < call.x.cols; ++group) {
       norm_backward_run(call, row, group, sums, call.dbias ? sums + columns.stride() : nullptr);
     }

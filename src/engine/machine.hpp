@@ -11,9 +11,9 @@ struct Machine {
   job::Job& job;
   Device& device;
   GroupMaker make_group;
-  DType precision = DType::fp32;  // Of a run that names none.
+  Precision precision{};  // Of a run that names none.
   int threads = 1;
-  double peak_flops = 0;  // Of this rank, per second, in the run's precision. Zero is unknown.
+  double peak_flops = 0;  // Of this rank, per second, in the compute type. Zero is unknown.
   std::function<int64_t()> gpu_free_bytes{};  // With what the allocator holds. Empty on a CPU.
 };
 

@@ -55,8 +55,8 @@ class Trainer {
 
   void draw_weights();
 
-  // Takes the step after `state.step`, and advances the state. In a dense model the host waits for the device
-  // once for each attempt.
+  // Takes the step after `state.step`, and advances the state. Without expert parallelism the host waits for
+  // the device once for each attempt.
   StepResult step(const Batch& batch, TrainerState& state);
   // The sum of the losses, over all ranks.
   double evaluate(const MicroBatchSource& source);

@@ -23,7 +23,6 @@ DeviceBatch::DeviceBatch(Device& device, const parallel::Mesh& mesh, const Micro
                          int64_t first_position)
     : device_(&device), layout_(device, mesh, documents_of(sequences)) {
   const parallel::Zigzag& zigzag = layout_.zigzag();
-  for (const Sequence& sequence : sequences) sequence_lengths_.push_back(std::ssize(sequence.ids));
   sequence_bounds_.host.resize(sequences.size() + 1);
   auto sequence = sequences.begin();
   for (const parallel::Zigzag::Chunk& chunk : zigzag.chunks(mesh.place().cp)) {

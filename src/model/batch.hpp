@@ -34,9 +34,7 @@ class DeviceBatch {
               int64_t first_position = 0);
 
   int64_t tokens() const { return std::ssize(ids_.host); }
-  int64_t sequences() const { return std::ssize(sequence_lengths_); }
-  // Over the whole ring.
-  int64_t sequence_length(int64_t sequence) const { return sequence_lengths_[sequence]; }
+  int64_t sequences() const { return std::ssize(sequence_bounds_.host) - 1; }
   // [sequences + 1, 1]: the first row of each sequence, and the end of the last.
   const Tensor& sequence_bounds() { return uploaded(sequence_bounds_); }
   const Tensor& ids() { return uploaded(ids_); }
@@ -61,7 +59,6 @@ class DeviceBatch {
 
   Device* device_;
   Column ids_, targets_, positions_, sequence_bounds_;
-  std::vector<int64_t> sequence_lengths_;
   parallel::TokenLayout layout_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 struct BranchRecord {
   NormLayer::Record before, after;
-  Tensor input;  // The body's. Absent if selective recomputation makes it again.
+  GemmOperand input;  // The body's. Absent if selective recomputation makes it again.
   std::unique_ptr<parallel::Saved> body;
 };
 
@@ -64,16 +64,17 @@ parallel::LayerOutput Block::forward(int micro_batch, const Tensor& x, parallel:
     if (!branch.before && stream.x) context_.device.bias_dropout_add(stream);
     const Tensor input = branch.before ? branch.before->forward_after(stream, record.before) : stream.y;
     const Tensor residual = std::exchange(stream, {}).y;
-    record.input = branch.before ? forward.kept_unless_cheap(input) : input;
 
     const Dropout dropout = forward.dropout(dropout_rate_, branch.dropout_site, layer_);
     const bool ends_replay = mode == parallel::Mode::replay && i + 1 == branches_.size();
     const bool offers_residual = dropout.rate == 0 && !branch.after;
-    auto [sum, body] = branch.body->forward(forward, {.x = input,
-                                                      .addend = offers_residual ? residual : Tensor{},
-                                                      .mode = mode,
-                                                      .needs_output = !ends_replay || branch.after});
+    auto [sum, body, operand] =
+        branch.body->forward(forward, {.x = input,
+                                       .addend = offers_residual ? residual : Tensor{},
+                                       .mode = mode,
+                                       .needs_output = !ends_replay || branch.after});
     record.body = std::move(body);
+    record.input = branch.before ? forward.kept_unless_cheap(operand) : operand.for_wgrad();
     if (branch.after)
       sum = {branch.after->forward_after(pending_sum({.y = sum.y, .bias = sum.bias}), record.after)};
     if (ends_replay) break;

@@ -65,9 +65,7 @@ parallel::Metrics::Fields Decoder::metrics() const { return AuxLoss::metrics(con
 
 void Decoder::run(const Pass& pass, const std::vector<MicroBatch>& micro_batches, bool trains) {
   const ForwardContext::Settings settings{
-      .trains = trains,
-      .recomputes_selectively = options_.recompute == Recompute::selective,
-      .rope_tables = rope_tables_};
+      .trains = trains, .recompute = options_.recompute, .rope_tables = rope_tables_};
   for (const MicroBatch& sequences : micro_batches)
     micro_batches_.emplace_back(context_, pass, sequences, settings);
   const auto count = static_cast<int>(micro_batches.size());

@@ -3,11 +3,15 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <span>
 #include <vector>
 
 #include "model/attention/kv_cache.hpp"
 #include "model/batch.hpp"
+#include "model/decoder_options.hpp"
+#include "model/linear/gemm_operand.hpp"
+#include "parallel/layer.hpp"
 #include "parallel/metrics.hpp"
 #include "parallel/tensor/parallel_context.hpp"
 
@@ -40,7 +44,7 @@ class ForwardContext {
  public:
   struct Settings {
     bool trains = false;
-    bool recomputes_selectively = false;
+    Recompute recompute = Recompute::none;
     std::span<const Tensor> rope_tables;  // As the config's `ropes`.
   };
 
@@ -52,6 +56,9 @@ class ForwardContext {
 
   const Pass& pass;
   DeviceBatch batch;
+  // By layer, the expert ranks' shared offsets. A replay and the backward pass so need not wait for them
+  // again.
+  std::map<int, std::vector<int32_t>> expert_offsets;
 
   bool trains() const { return settings_.trains; }
   parallel::AttentionBackend& attention() const { return pass.cache != nullptr ? *pass.cache : *attention_; }
@@ -63,7 +70,14 @@ class ForwardContext {
   // x, a tensor between layers, with the dropout's mask and gain. It is x itself if there is no dropout.
   Tensor dropped(const Dropout& dropout, const Tensor& x);
   // With selective recomputation, a tensor that is cheap to make again is not kept.
-  Tensor kept_unless_cheap(const Tensor& x) const { return settings_.recomputes_selectively ? Tensor{} : x; }
+  GemmOperand kept_unless_cheap(const GemmOperand& x) const {
+    return settings_.recompute == Recompute::selective ? GemmOperand{} : x.for_wgrad();
+  }
+  // Whether wgrad will take the inputs of this pass's GEMMs, and not ones that are made again.
+  bool keeps_inputs(parallel::Mode mode) const {
+    return mode == parallel::Mode::replay ||
+           (mode == parallel::Mode::train && settings_.recompute == Recompute::none);
+  }
 
  private:
   const parallel::ParallelContext& context_;

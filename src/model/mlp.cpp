@@ -7,7 +7,7 @@ namespace {
 
 struct MlpRecord final : parallel::Saved {
   Tensor preactivation;
-  Tensor activated;  // Absent with selective recomputation.
+  GemmOperand activated;  // Absent with selective recomputation.
 };
 
 LinearSpec up_spec(const BlockPlace& place, const MlpSpec& mlp) {
@@ -40,18 +40,22 @@ Sublayer::Output Mlp::forward(ForwardContext& forward, const Input& input) const
   auto record = std::make_unique<MlpRecord>();
   const int64_t tokens = forward.batch.tokens();
   const Tensor activated = new_activated(tokens);
-  record->preactivation = up_.forward(input.x, tokens, activated, activation_);
-  record->activated = forward.kept_unless_cheap(activated);
-  return {input.needs_output ? down_.forward_open(activated, tokens, input.addend) : OpenSum{},
-          std::move(record)};
+  const bool keeps = forward.keeps_inputs(input.mode);
+  const GemmOperand x = up_.prepare(input.x, {.wgrad = keeps});
+  record->preactivation = up_.forward(x, tokens, activated, activation_);
+  const GemmOperand hidden = down_.prepare(activated, {input.needs_output, keeps});
+  record->activated = forward.kept_unless_cheap(hidden);
+  return {input.needs_output ? down_.forward_open(hidden, tokens, input.addend) : OpenSum{},
+          std::move(record), x.for_wgrad()};
 }
 
-Tensor Mlp::backward(ForwardContext& /*forward*/, const Tensor& x, std::unique_ptr<parallel::Saved> saved,
-                     Tensor dy, parallel::WgradQueue& queue) const {
+Tensor Mlp::backward(ForwardContext& /*forward*/, const GemmOperand& x,
+                     std::unique_ptr<parallel::Saved> saved, Tensor dy, parallel::WgradQueue& queue) const {
   auto& record = static_cast<MlpRecord&>(*saved);
   if (!record.activated) {
     record.activated = new_activated(record.preactivation.rows);
-    context_.device.activate({.activation = activation_, .x = record.preactivation, .y = record.activated});
+    context_.device.activate(
+        {.activation = activation_, .x = record.preactivation, .y = record.activated.values});
   }
   down_.backward_through(activation_, record.preactivation, std::exchange(record.activated, {}),
                          std::exchange(dy, {}), queue);

@@ -10,8 +10,8 @@ class Mlp final : public Sublayer {
   Mlp(const BlockPlace& place, const MlpSpec& spec);
 
   Output forward(ForwardContext& forward, const Input& input) const override;
-  Tensor backward(ForwardContext& forward, const Tensor& x, std::unique_ptr<parallel::Saved> saved, Tensor dy,
-                  parallel::WgradQueue& queue) const override;
+  Tensor backward(ForwardContext& forward, const GemmOperand& x, std::unique_ptr<parallel::Saved> saved,
+                  Tensor dy, parallel::WgradQueue& queue) const override;
 
  private:
   Tensor new_activated(int64_t tokens) const {

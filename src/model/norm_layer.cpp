@@ -16,22 +16,18 @@ NormLayer::NormLayer(const parallel::ParallelContext& context, parallel::UnitId 
   if (spec.layer_norm) bias_ = declare(".bias", 0);
 }
 
-Tensor NormLayer::forward_after(const BiasDropoutAdd& sum, Record& record, Tensor y) const {
-  const Tensor& x = sum.y;
+// Gives the call its parameters and its statistics.
+void NormLayer::run(Norm call, Record& record) const {
   Device& device = context_.device;
-  if (!y) y = device.allocate_like(x);
-  record.x = x;
-  record.rstd = device.allocate(DType::fp32, x.rows, x.cols / width_);
-  if (bias_) record.mean = device.allocate_like(record.rstd);
-  device.norm({.x = x,
-               .weight = context_.store.weights().of(weight_),
-               .bias = bias_ ? context_.store.weights().of(*bias_) : Tensor{},
-               .y = y,
-               .mean = record.mean,
-               .rstd = record.rstd,
-               .epsilon = epsilon_,
-               .sum = sum});
-  return y;
+  record.x = call.x;
+  call.rstd = record.rstd = device.allocate(DType::fp32, call.x.rows, call.x.cols / width_);
+  call.weight = context_.store.weights().of(weight_);
+  call.epsilon = epsilon_;
+  if (bias_) {
+    call.mean = record.mean = device.allocate_like(record.rstd);
+    call.bias = context_.store.weights().of(*bias_);
+  }
+  device.norm(call);
 }
 
 Tensor NormLayer::repeat(const Record& record) const {
@@ -46,8 +42,8 @@ Tensor NormLayer::gradient_of(parallel::ParameterId id) const {
                          : context_.device.zeros(DType::fp32, 1, width_, Purpose::workspace);
 }
 
-void NormLayer::backward(const Record& record, const Tensor& dy, const Tensor& dx,
-                         const Tensor& addend) const {
+void NormLayer::backward(const Record& record, const Tensor& dy, const Tensor& dx, const Tensor& addend,
+                         const Rope& rope) const {
   context_.device.norm_backward({.x = record.x,
                                  .weight = context_.store.weights().of(weight_),
                                  .mean = record.mean,
@@ -56,7 +52,8 @@ void NormLayer::backward(const Record& record, const Tensor& dy, const Tensor& d
                                  .addend = addend,
                                  .dx = dx,
                                  .dweight = gradient_of(weight_),
-                                 .dbias = bias_ ? gradient_of(*bias_) : Tensor{}});
+                                 .dbias = bias_ ? gradient_of(*bias_) : Tensor{},
+                                 .rope = rope});
 }
 
 }  // namespace weft::model

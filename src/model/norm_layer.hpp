@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <utility>
 
 #include "model/config.hpp"
 #include "parallel/tensor/parallel_context.hpp"
@@ -19,18 +18,26 @@ class NormLayer {
   NormLayer(const parallel::ParallelContext& context, parallel::UnitId unit, const NormSpec& spec,
             int64_t width, const parallel::Placement& placement);
 
-  // x: [tokens, a multiple of the width]. Writes to y if one is given.
-  Tensor forward(const Tensor& x, Record& record, Tensor y = {}) const {
-    return forward_after({.y = x}, record, std::move(y));
-  }
+  // x: [tokens, width]
+  Tensor forward(const Tensor& x, Record& record) const { return forward_after({.y = x}, record); }
   // The same for the output of `sum`, which runs in the same kernel if it has an x.
-  Tensor forward_after(const BiasDropoutAdd& sum, Record& record, Tensor y = {}) const;
+  Tensor forward_after(const BiasDropoutAdd& sum, Record& record) const {
+    Tensor y = context_.device.allocate_like(sum.y);
+    run({.x = sum.y, .y = y, .sum = sum}, record);
+    return y;
+  }
+  // x and y: [tokens, heads·width]. `rope` is as in `Norm`.
+  void forward_heads(const Tensor& x, Record& record, const Tensor& y, const Rope& rope) const {
+    run({.x = x, .y = y, .rope = rope}, record);
+  }
   // The forward pass's output once more.
   Tensor repeat(const Record& record) const;
-  // dx may be dy. `addend`, if it is given, is added to it.
-  void backward(const Record& record, const Tensor& dy, const Tensor& dx, const Tensor& addend = {}) const;
+  // dx may be dy. `addend`, if it is given, is added to it. `rope` is as in `NormBackward`.
+  void backward(const Record& record, const Tensor& dy, const Tensor& dx, const Tensor& addend = {},
+                const Rope& rope = {}) const;
 
  private:
+  void run(Norm call, Record& record) const;
   Tensor gradient_of(parallel::ParameterId id) const;
 
   const parallel::ParallelContext& context_;

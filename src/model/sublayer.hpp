@@ -35,6 +35,7 @@ class Sublayer {
   struct Output {
     OpenSum sum;
     std::unique_ptr<parallel::Saved> saved;
+    GemmOperand x;  // The input, as the backward pass would like it. That also takes the plain tensor.
   };
 
   virtual ~Sublayer() = default;
@@ -42,8 +43,9 @@ class Sublayer {
   virtual Output forward(ForwardContext& forward, const Input& input) const = 0;
   // Returns the gradient of x. `saved` and dy are its own, so that it can free them early. It must not write
   // to dy.
-  virtual Tensor backward(ForwardContext& forward, const Tensor& x, std::unique_ptr<parallel::Saved> saved,
-                          Tensor dy, parallel::WgradQueue& queue) const = 0;
+  virtual Tensor backward(ForwardContext& forward, const GemmOperand& x,
+                          std::unique_ptr<parallel::Saved> saved, Tensor dy,
+                          parallel::WgradQueue& queue) const = 0;
 };
 
 }  // namespace weft::model

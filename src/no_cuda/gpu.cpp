@@ -13,6 +13,8 @@ constexpr const char* kProblem = "this weft was built without the CUDA toolkit";
 GpuSurvey survey_gpus() { return {.problem = kProblem, .versions = "none"}; }
 std::string nccl_version() { refuse("{}", kProblem); }
 std::unique_ptr<Gpu> make_gpu(const GpuOptions& /*options*/) { refuse("{}", kProblem); }
-std::vector<KernelFault> try_hopper_kernels(const GpuOptions& /*options*/, DType /*dtype*/) { return {}; }
+std::vector<KernelFault> try_hopper_kernels(const GpuOptions& /*options*/, Precision /*precision*/) {
+  return {};
+}
 
 }  // namespace weft

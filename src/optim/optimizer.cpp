@@ -18,11 +18,18 @@ class AdamWOptimizer final : public Optimizer {
       : Optimizer(store, config, kState) {}
 
  private:
-  // One call for each stretch of a bucket with one weight decay. Padding is zero and stays zero.
+  // One slice for each stretch of a bucket with one weight decay. Padding is zero and stays zero.
   void apply(const Tensor& factor, const Update& update) override {
     const parallel::Buckets& buckets = store_.buckets();
     const parallel::BucketTensors& masters = store_.weights().masters();
     const double beta2 = beta2_at(config_, update.number);
+    AdamW call{.factor = factor,
+               .lr = update.lr,
+               .beta1 = config_.beta1,
+               .beta2 = beta2,
+               .epsilon = config_.eps,
+               .correction1 = 1 - std::pow(config_.beta1, update.number),
+               .correction2 = 1 - std::pow(beta2, update.number)};
     for (int i = 0; i < buckets.size(); ++i) {
       if (buckets[i].frozen) continue;
       const std::vector<parallel::ParameterId>& ids = buckets[i].parameters;
@@ -33,21 +40,15 @@ class AdamWOptimizer final : public Optimizer {
         const Range own = stretch.overlap(buckets[i].held).shifted(-buckets[i].held.begin);
         if (own.empty()) continue;
         const Tensor weights = store_.weights().held()[i].slice_cols(own);
-        store_.device().adamw({.master = masters[i].slice_cols(own),
+        call.slices.push_back({.master = masters[i].slice_cols(own),
                                .exp_avg = state_[0].tensors[i].slice_cols(own),
                                .exp_avg_sq = state_[1].tensors[i].slice_cols(own),
                                .gradient = store_.gradients().reduced()[i].slice_cols(own),
-                               .factor = factor,
                                .rounded = weights.dtype != DType::fp32 ? weights : Tensor{},
-                               .lr = update.lr,
-                               .beta1 = config_.beta1,
-                               .beta2 = beta2,
-                               .epsilon = config_.eps,
-                               .weight_decay = decay ? config_.weight_decay : 0,
-                               .correction1 = 1 - std::pow(config_.beta1, update.number),
-                               .correction2 = 1 - std::pow(beta2, update.number)});
+                               .weight_decay = decay ? config_.weight_decay : 0});
       }
     }
+    store_.device().adamw(call);
   }
 };
 

@@ -159,11 +159,18 @@ int64_t plan_micro_batch(const Options& options, const model::DecoderConfig& mod
 
 }  // namespace
 
-DType parse_precision(std::string_view name) {
-  for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
-    if (name == name_of(dtype)) return dtype;
+Precision parse_precision(std::string_view name) {
+  for (const Precision precision :
+       {Precision{DType::fp32}, {DType::bf16}, {DType::fp16}, {DType::bf16, true}}) {
+    if (name == name_of(precision)) return precision;
   }
-  refuse("\"{}\" is not a precision; use fp32, bf16 or fp16", name);
+  refuse("\"{}\" is not a precision; use fp32, bf16, fp16 or fp8", name);
+}
+
+void check_precision(Precision precision, const DeviceModel& device, std::string_view card) {
+  if (!precision.fp8 || device.has_fp8()) return;
+  refuse("the precision is fp8, but the {} is sm_{}, and tensor cores have FP8 only from sm_{} on; use bf16",
+         card, device.architecture, kFirstFp8Architecture);
 }
 
 engine::Layout plan_layout(const Options& options, const model::DecoderConfig& model,
@@ -180,7 +187,9 @@ engine::Layout plan_layout(const Options& options, const model::DecoderConfig& m
   const int ranks = layout.mesh.ranks();
   layout.mesh.ep = plan_expert_split(options.parallel.ep, model, layout.mesh.dp);
   layout.micro_batch = plan_micro_batch(options, model, layout.mesh, hints);
-  layout.store = {.compute_type = parse_precision(options.train.precision),
+  const Precision precision = parse_precision(options.train.precision);
+  layout.store = {.compute_type = precision.compute_type,
+                  .fp8 = precision.fp8,
                   .zero = static_cast<int>(options.parallel.zero),
                   .bucket_bytes = static_cast<int64_t>(std::ceil(options.parallel.bucket_mb * (1 << 20))),
                   .overlap = options.parallel.overlap};

@@ -15,7 +15,9 @@ engine::Layout plan_layout(const Options& options, const model::DecoderConfig& m
                            const std::vector<int>& nodes, const DeviceHints& hints,
                            model::LayerTraces* traces = nullptr);
 
-DType parse_precision(std::string_view name);
+Precision parse_precision(std::string_view name);
+// Refuses one that the card lacks.
+void check_precision(Precision precision, const DeviceModel& device, std::string_view card);
 
 // RoPE positions go on without end, but a model has learnt, and is served with, only so many.
 void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model);

@@ -41,7 +41,7 @@ Cluster cluster_at_hand(const options::Options& options, const engine::Machine& 
   for (const auto& other : machine.job.all_gather_values(least))
     std::ranges::transform(least, other, least.begin(), std::ranges::min);
   const auto [memory_bytes, ranks_per_node, threads] = least;
-  const DType precision = options::parse_precision(options.train.precision);
+  const DType precision = options::parse_precision(options.train.precision).compute_type;
   Cluster cluster = on_gpu ? gpu_cluster(preset_at_hand(machine), precision)
                            : cpu_cluster(static_cast<int>(threads), precision);
   cluster.device = machine.device.model();

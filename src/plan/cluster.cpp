@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/strings.hpp"
+#include "core/hopper_plan.hpp"
 #include "job/gpu_table.hpp"
 
 namespace weft::plan {
@@ -14,9 +15,10 @@ namespace {
 
 constexpr int64_t kPresetMib = 1 << 20;
 
-// Fitted on the A100 and the H100. The other data-centre cards since Hopper take the H100's.
-double gemm_efficiency_of(const job::GpuSheet& card) {
-  return card.architecture >= 90 && card.architecture < 120 ? 0.54 : 0.64;
+// The other cards' shares are fitted to other trainers, on the A100 and, for the newer ones, the H100.
+TimeConstants constants_of(const job::GpuSheet& card) {
+  if (card.architecture == hopper::kArchitecture) return hopper_time();
+  return gpu_time(card.architecture > 90 && card.architecture < 120 ? 0.54 : 0.64);
 }
 
 double positive_number(const Json& value) {
@@ -110,7 +112,7 @@ Cluster gpu_cluster(std::string_view preset, DType precision) {
           .memory_bytes_per_second = 1e9 * card->memory_gb_per_second,
           .in_node = {1e9 * card->node.link_gb_per_second, 2e-6},
           .network = {1e9 * card->node.network_gb_per_second, 6e-6},
-          .constants = gpu_time(gemm_efficiency_of(*card))};
+          .constants = constants_of(*card)};
 }
 
 Cluster cpu_cluster(int threads_per_rank, DType precision) {
@@ -122,7 +124,7 @@ Cluster cpu_cluster(int threads_per_rank, DType precision) {
           .constants = kCpuTime};
 }
 
-void adopt_measurements(Cluster& cluster, const Json& bench, DType precision) {
+void adopt_measurements(Cluster& cluster, const Json& bench, Precision precision) {
   if (bench.get_bool("simulated", false))
     refuse("{} is from a simulated GPU, whose timings mean nothing; leave out --bench", bench.where());
   if (bench.get_string("precision") != name_of(precision)) {
@@ -134,6 +136,10 @@ void adopt_measurements(Cluster& cluster, const Json& bench, DType precision) {
       measured_rate(bench, "linear", "flops", constants.gemm_half_size, {0, 3}) / constants.gemm_efficiency;
   constants.attention_efficiency =
       measured_rate(bench, "attention", "flops", constants.attention_half_length, {1, 2}) / cluster.flops;
+  if (precision.fp8) {
+    constants.fp8_speedup = measured_rate(bench, "FP8", "flops", constants.gemm_half_size, {0, 3}) /
+                            (cluster.flops * constants.gemm_efficiency);
+  }
   cluster.memory_bytes_per_second = measured_rate(bench, "AdamW", "bytes") / constants.memory_efficiency;
   adopt_collectives(cluster, bench);
 }
@@ -153,6 +159,8 @@ void adopt_constants(Cluster& cluster, const Json& values) {
       {"link_efficiency", {&constants.link_efficiency, 1e-3, 1}},
       {"overlap", {&constants.overlap, 0, 1}},
       {"lockstep_loss", {&constants.lockstep_loss, 0, 1}},
+      {"activation_cost", {&constants.activation_cost, 0, 10}},
+      {"fp8_speedup", {&constants.fp8_speedup, 1e-3, 10}},
       {"launch_seconds", {&constants.launch_seconds, 0, 1}}};
   std::vector<std::string> names;
   names.reserve(table.size());

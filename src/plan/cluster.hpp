@@ -50,7 +50,7 @@ Cluster cpu_cluster(int threads_per_rank, DType precision);
 
 // Takes the rates from the output of `weft bench --json`. Its collectives speak for the network if it had
 // more ranks than a node, and otherwise for the links within one.
-void adopt_measurements(Cluster& cluster, const Json& bench, DType precision);
+void adopt_measurements(Cluster& cluster, const Json& bench, Precision precision);
 // `values` has some of the names in `TimeConstants`.
 void adopt_constants(Cluster& cluster, const Json& values);
 

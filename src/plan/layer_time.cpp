@@ -18,10 +18,13 @@ struct PassClock {
     using enum model::TracedKernel::Kind;
     const double flops = scale * kernel.flops, passing = time.memory_pass(scale * kernel.bytes);
     if (kernel.kind == memory_bound) return {Spent::memory_bound, passing};
+    if (kernel.kind == activation_of_gemm)
+      return {Spent::memory_bound, passing * time.constants().activation_cost};
     if (kernel.kind == attention)
       return {Spent::attention, std::max(passing, time.attention(flops * mean_keys, most_keys))};
     return {Spent::gemm,
-            time.gemm(flops, kernel.inverse_widths + (kernel.tokens > 0 ? 1 / (scale * kernel.tokens) : 0))};
+            time.gemm(flops / (kernel.kind == fp8_gemm ? time.constants().fp8_speedup : 1),
+                      kernel.inverse_widths + (kernel.tokens > 0 ? 1 / (scale * kernel.tokens) : 0))};
   }
 
   std::pair<Spent, double> price(const model::TracedTransfer& transfer) const {

@@ -61,6 +61,8 @@ std::vector<int64_t> memory_floors(model::LayerTraces& traces, const Workload& w
                       .deferred = static_cast<double>(own_tokens) * size.deferred_bytes});
     stages.back().add_state(size.dense, layout.mesh.zero_size, layout);
     stages.back().add_state(size.experts, expert_shard_size(layout.mesh), layout);
+    // Two copies of a byte each, which come and go with the whole weights.
+    if (layout.store.zero < 3) stages.back().state += 2 * size.in_fp8;
   }
 
   const auto listed = static_cast<int>(std::min(count, int64_t{3} * shape.ranks));

@@ -33,6 +33,7 @@ class OperationTime {
  public:
   OperationTime(const Cluster& cluster, const engine::Layout& layout);
 
+  const TimeConstants& constants() const { return cluster_.constants; }
   // `inverse_sizes` is 1/m + 1/n + 1/k.
   double gemm(double flops, double inverse_sizes) const;
   double attention(double flops, double block_keys) const;

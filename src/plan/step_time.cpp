@@ -143,6 +143,9 @@ class StepClock {
     const double backward = pass.input_backward.total() + pass.weight_backward.total();
     Seconds seconds;
     seconds[Spent::optimizer] = sync.optimizer;
+    // Quantising reads a weight twice and writes two copies, or at each gather one.
+    const double quantizing = repeats_each_pass(3) && shard.size > 1 ? 10 * passes_ : 6;
+    seconds[Spent::memory_bound] = time_.memory_pass(quantizing * parameters.in_fp8, 0);
     seconds[Spent::dp] =
         table + time_.exposed(sync.beside_backward - table, backward * (repeats_each_pass(2) ? passes_ : 1)) +
         time_.exposed(sync.beside_forward, pass.forward.total() * (repeats_each_pass(3) ? passes_ : 1));

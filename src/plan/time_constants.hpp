@@ -17,10 +17,13 @@ struct TimeConstants {
   double overlap = 0;
   // The share of a layer's time that is lost when ranks meet in it, and go at the slowest one's pace.
   double lockstep_loss = 0;
-  double launch_seconds = 0;  // Of each kernel.
+  double launch_seconds = 0;   // Of each kernel.
+  double activation_cost = 1;  // That of a GEMM's activation, over that of a pass of its own.
+  double fp8_speedup = 0.9;    // Of a GEMM, over bf16. An emulation first widens its operands.
 };
 
-// Only the card's GEMM efficiency is fitted, by benchmarks/published.py --fit. The rest are estimates.
+// For a card on which weft's kernels have not been timed. Only the GEMM efficiency is fitted, by
+// benchmarks/published.py --fit. The rest are estimates.
 constexpr TimeConstants gpu_time(double efficiency) {
   return {.gemm_efficiency = efficiency,
           .gemm_half_size = 128,
@@ -31,6 +34,17 @@ constexpr TimeConstants gpu_time(double efficiency) {
           .overlap = 0.8,
           .lockstep_loss = 0.02,
           .launch_seconds = 4e-6};
+}
+
+// weft's own kernels, as they ran on an H200.
+constexpr TimeConstants hopper_time() {
+  TimeConstants constants = gpu_time(0.70);
+  constants.gemm_half_size = 24;
+  constants.attention_efficiency = 0.70;
+  constants.attention_half_length = 1100;
+  constants.activation_cost = 0.1;
+  constants.fp8_speedup = 1.85;
+  return constants;
 }
 
 // The cores that compute also copy the messages, so nothing overlaps.

@@ -210,7 +210,8 @@ class Run {
 
 Outcome train(const options::Options& options, const engine::Machine& machine) {
   check_complete(options);
-  options::loss_scale_config(options, machine.precision);  // Refuses before any data is tokenized.
+  options::loss_scale_config(options,
+                             machine.precision.compute_type);  // Refuses before any data is tokenized.
   job::Job& job = machine.job;
   if (job.leads()) check_train_out(options);
   // The job keeps the monitor alive, since an error has unwound all this by the time that it is reported.

@@ -66,9 +66,9 @@ bool nccl_can_join(job::Job& job, const GpuInfo& gpu) {
 
 // Those that are wrong on any rank's card: all ranks must compute alike.
 std::set<HopperKernel> faulty_kernels(job::Job& job, const GpuInfo& gpu, const GpuOptions& options,
-                                      DType dtype) {
+                                      Precision precision) {
   const std::vector<KernelFault> faults =
-      gpu.needs_self_test() ? try_hopper_kernels(options, dtype) : std::vector<KernelFault>{};
+      gpu.needs_self_test() ? try_hopper_kernels(options, precision) : std::vector<KernelFault>{};
   std::set<HopperKernel> faulty;
   if (job.sum(std::ssize(faults)) == 0) return faulty;
   for (const HopperKernel kernel : kHopperKernels) {
@@ -84,6 +84,14 @@ std::set<HopperKernel> faulty_kernels(job::Job& job, const GpuInfo& gpu, const G
                     first - problems.begin(), *first));
   }
   return faulty;
+}
+
+void note_emulated_fp8(const job::Job& job, Precision precision, std::string_view device) {
+  if (!precision.fp8 || !job.leads()) return;
+  log_line(
+      fmt::format("note: weft has FP8 kernels only for Hopper. On {} it emulates their roundings, which is "
+                  "slower than bf16",
+                  device));
 }
 
 }  // namespace
@@ -123,24 +131,27 @@ engine::Machine Runtime::open_machine(const MachineRequest& request) {
   if (request.device != DeviceKind::cpu) {
     const GpuSurvey survey = survey_gpus();
     if (decide_on_gpu(*job_, request.device.has_value(), survey))
-      return open_gpu(choose_gpu(*job_, survey.gpus), request.gemm, request.precision.value_or(DType::bf16),
-                      threads);
+      return open_gpu(choose_gpu(*job_, survey.gpus), request.gemm,
+                      request.precision.value_or(Precision{DType::bf16}), threads);
   }
   if (request.gemm == Gemm::cublas && job_->leads())
     log_line("note: train.gemm=cublas applies only on a GPU");
   device_ = make_cpu_device(threads);
   transport_ = "MPI";
-  const DType precision = request.precision.value_or(DType::fp32);
+  const Precision precision = request.precision.value_or(Precision{});
+  note_emulated_fp8(*job_, precision, "a CPU");
   return {
       .job = *job_,
       .device = *device_,
       .make_group = [this](int color, int key, const GroupUse& /*use*/) { return job_->split(color, key); },
       .precision = precision,
       .threads = threads,
-      .peak_flops = cpu::measure_peak(threads, precision, kPeakSeconds).flops};
+      .peak_flops = cpu::measure_peak(threads, precision.compute_type, kPeakSeconds).flops};
 }
 
-engine::Machine Runtime::open_gpu(const GpuInfo& chosen, Gemm gemm, DType precision, int threads) {
+engine::Machine Runtime::open_gpu(const GpuInfo& chosen, Gemm gemm, Precision precision, int threads) {
+  options::check_precision(precision, {DeviceKind::cuda, chosen.architecture}, chosen.name);
+  if (chosen.architecture != hopper::kArchitecture) note_emulated_fp8(*job_, precision, "the " + chosen.name);
   GpuOptions options{.index = chosen.index, .gemm = gemm};
   options.without = faulty_kernels(*job_, chosen, options, precision);
   std::unique_ptr<Gpu> gpu = make_gpu(options);
@@ -168,7 +179,7 @@ engine::Machine Runtime::open_gpu(const GpuInfo& chosen, Gemm gemm, DType precis
               },
           .precision = precision,
           .threads = threads,
-          .peak_flops = sheet == nullptr ? 0 : sheet->flops(precision) / sharers,
+          .peak_flops = sheet == nullptr ? 0 : sheet->flops(precision.compute_type) / sharers,
           .gpu_free_bytes = [this] { return gpu_->free_bytes() + gpu_->allocator().held_bytes(); }};
 }
 

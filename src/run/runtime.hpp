@@ -14,7 +14,7 @@ namespace weft::run {
 // What is absent, or 0, is left to the machine.
 struct MachineRequest {
   std::optional<DeviceKind> device{};
-  std::optional<DType> precision{};
+  std::optional<Precision> precision{};
   int threads = 0;
   Gemm gemm = Gemm::automatic;
   bool deterministic = false;
@@ -40,7 +40,7 @@ class Runtime {
   const std::string& transport() const { return transport_; }
 
  private:
-  engine::Machine open_gpu(const GpuInfo& chosen, Gemm gemm, DType precision, int threads);
+  engine::Machine open_gpu(const GpuInfo& chosen, Gemm gemm, Precision precision, int threads);
 
   bool catches_signals_;
   std::unique_ptr<job::Job> job_;

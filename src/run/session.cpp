@@ -8,6 +8,7 @@
 #include "base/log.hpp"
 #include "engine/state_transfer.hpp"
 #include "job/watchdog.hpp"
+#include "model/linear/weight.hpp"
 
 namespace weft::run {
 namespace {
@@ -28,6 +29,9 @@ Session::Session(const engine::Machine& machine, const engine::Layout& layout, c
     : job_(machine.job),
       trainer_(resources_of(machine, start), model.config(), layout, config),
       skips_(start.skip, config.global_batch) {
+  if (const std::string note = model::describe_unfit_for_fp8(decoder().store());
+      !note.empty() && job_.leads())
+    log_line("note: " + note);
   if (const io::TensorSource* weights = model.weights()) {
     load(model, *weights, start);
   } else {

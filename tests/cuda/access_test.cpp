@@ -68,7 +68,8 @@ TEST_P(AlignedShapes, linear) {
     for (const bool transpose_b : {false, true}) {
       const Matmul call = product(128, 128, 192, transpose_a, transpose_b);
       gpu->matmul(call);
-      if (!transpose_a || !transpose_b) gpu->matmul_group({call, {0, static_cast<int32_t>(call.a.rows)}});
+      if (!transpose_a || !transpose_b)
+        gpu->matmul_group({call, gpu->indices({0, static_cast<int32_t>(call.a.rows)}, 2)});
     }
   }
   gpu->matmul(product(128, 128, 1024, true, false));  // Deep enough to be split and joined.

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import shutil
+import subprocess
 
 from harness import GPT2, LLAMA
 from simulator import ON_GPU, SimulatedTest
@@ -52,6 +54,10 @@ class Training(HopperTest):
                     self.assertGreater(total(counters["wgmma"], kernel), 0, kernel)
                 self.assertEqual((total(counters["mma"]), counters["calls"]["cublasLtMatmul"]), (0, 0))
                 self.assertEqual(total(counters["launches"], "activate"), 0)
+
+    def test_the_heads_norms_run_rope(self):
+        self.train(*ON_GPU, "model.config=qwen3.json")
+        self.assertEqual(total(self.take_counters()["launches"], "rope_kernel"), 0)
 
     def test_small_buckets_part_no_projections_and_no_experts(self):
         for model in ("llama", "mixtral"):
@@ -108,6 +114,56 @@ class Training(HopperTest):
         self.assertGreater(counters["calls"]["cublasLtMatmul"], 0)
 
 
+class Fp8(HopperTest):
+    SETTINGS = (*ON_GPU, "train.precision=fp8")
+
+    def test_fprop_and_dgrad_are_wefts_and_a_dense_wgrad_is_the_librarys_exact_one(self):
+        for model, dense in (("llama", 4), ("gpt2", 4), ("mixtral", 2)):
+            with self.subTest(model):
+                settings = (*self.SETTINGS, f"model.config={model}.json", "train.micro_batch=1")
+                self.assertNotIn("note:", self.train(*settings, f"train.out={model}"))
+                counters = self.take_counters()
+                launches = counters["launches"]
+                # In two steps of two micro-batches, through two blocks.
+                self.assertEqual(counters["calls"]["cublasLtMatmul, FP8"], 8 * dense)
+                self.assertEqual(counters["calls"]["cublasLtMatmul"], 8 * dense)
+                self.assertEqual(total(launches, "e4m3", "Fp32Epilogue"), 8 * (4 - dense))
+                self.assertEqual(total(launches, "dequantize") + total(launches, "activate"), 0)
+                # Each of a block's 4 GEMMs has an input and a gradient in a micro-batch, and a weight in a step.
+                # The validation has its inputs, and new weights.
+                self.assertEqual(total(launches, "::quantize_kernel"), 2 * 4 * (4 * 2 + 2 + 2))
+                self.train(*settings, "train.device=cpu", f"train.out=cpu-{model}")
+                # The devices sum in other orders, and so round some values to other e4m3 numbers.
+                for key, limit in (("loss", 0.01), ("grad_norm", 0.05)):
+                    for got, wanted in zip(self.column(key, model), self.column(key, f"cpu-{model}"), strict=True):
+                        self.assertAlmostEqual(got / wanted, 1, delta=limit)
+
+    def test_the_multi_rank_tests_pass(self):
+        launcher = [*shlex.split(os.environ["WEFT_MPIEXEC"]), "2"]
+        suites = "--gtest_filter=Fp8.a_linear*:Fp8.layouts*"
+        subprocess.run([*launcher, os.environ["WEFT_RANKS_TEST"], suites, "train.device=cuda"], check=True)
+
+    def test_recomputation_and_a_resume_change_no_bit(self):
+        settings = (*self.SETTINGS, "model.config=mixtral.json")
+        self.train(*settings, "train.out=whole")
+        self.train(*settings, "train.stop_after=1", "train.recompute=selective")
+        self.train(*settings, "train.recompute=full")
+        self.assertEqual(self.column("grad_norm"), self.column("grad_norm", "whole"))
+
+    def test_the_plan_predicts_the_copies(self):
+        self.set_variables(WEFT_GPUSIM_MULTIPROCESSORS="132")
+        self.write("wide.json", json.dumps(MODELS["mixtral"] | {"intermediate_size": 512}))
+        sizes = ("train.micro_batch=2", "train.recompute=none", "train.steps=1")
+        self.assert_planned_memory("h100", *self.SETTINGS[1:], "model.config=wide.json", *sizes)
+
+    def test_a_card_without_it_is_refused_and_a_newer_one_emulates_it(self):
+        self.set_variables(WEFT_GPUSIM_ARCH="86")
+        self.assert_one_message(self.train(*self.SETTINGS, status=2), "is sm_86", "FP8 only from sm_89")
+        self.set_variables(WEFT_GPUSIM_ARCH="89")
+        self.assertIn("emulates", self.train(*self.SETTINGS))
+        self.assertGreater(total(self.take_counters()["launches"], "dequantize"), 0)
+
+
 class SelfTest(HopperTest):
     """The simulator takes a real card's name, since weft tries its kernels only there."""
 
@@ -118,7 +174,7 @@ class SelfTest(HopperTest):
         self.set_variables(WEFT_GPUSIM_NAME="NVIDIA H100")
 
     def test_a_healthy_card_passes_after_trying_every_kernel_of_the_precision(self):
-        self.assertNotIn("is wrong", self.train(*self.SETTINGS, "train.steps=1"))
+        self.assertNotIn("is wrong", self.train(*self.SETTINGS, "train.steps=1", "train.precision=fp8"))
         launches = self.take_counters()["launches"]
         own = {name: count for name, count in launches.items() if "sm90" in name and "__half" not in name}
         self.assertTrue(own)
@@ -138,6 +194,13 @@ class SelfTest(HopperTest):
             backward.append(total(wgmma, "attention_backward"))
         self.assertGreater(forward[1], forward[0])
         self.assertEqual(backward[1], backward[0])
+
+    def test_a_wrong_fp8_gemm_gives_way_to_cublas(self):
+        self.set_variables(WEFT_GPUSIM_MISCOMPILE="e4m3")
+        errors = self.train(*self.SETTINGS, "train.precision=fp8")
+        self.assertEqual(errors.count("is wrong"), 1)
+        self.assertIn("Hopper's FP8 GEMM kernel is wrong", errors)
+        self.assertGreater(self.take_counters()["calls"]["cublasLtMatmul, FP8, fast"], 0)
 
     def test_a_wrong_gemm_gives_way_to_cublas(self):
         self.set_variables(WEFT_GPUSIM_MISCOMPILE="gemm")

@@ -38,6 +38,9 @@ TEST(Cublas, matmul_matches_its_reference) { expect_cases_to_pass("matmul", {.ge
 TEST(Cublas, matmul_group_matches_its_reference) {
   expect_cases_to_pass("matmul_group", {.gemm = Gemm::cublas});
 }
+TEST(Cublas, scaled_matmul_matches_its_reference) {
+  expect_cases_to_pass("scaled_matmul", {.gemm = Gemm::cublas});
+}
 
 // A real card has a multiprocessor for every tile of these small cases, and on Hopper never reaches the older
 // kernels with the calls that its own take. The simulator does both without this help.
@@ -51,8 +54,8 @@ TEST_P(RealCard, matches_without_hoppers_kernels) {
                        {.gemm = Gemm::weft, .without = {kHopperKernels.begin(), kHopperKernels.end()}});
 }
 INSTANTIATE_TEST_SUITE_P(Gpu, RealCard,
-                         testing::Values("matmul", "matmul_group", "attention", "attention_backward",
-                                         "cross_entropy"),
+                         testing::Values("matmul", "matmul_group", "scaled_matmul", "attention",
+                                         "attention_backward", "cross_entropy"),
                          kKernelName);
 
 }  // namespace

@@ -3,8 +3,10 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 from harness import LLAMA
@@ -39,6 +41,20 @@ class Accesses(SimulatedTest):
                 if "gemm_tensor" in name and profile["registers"]:
                     # The plan counts on two blocks of 128 among an A100 multiprocessor's 2,048 threads.
                     self.assertEqual(profile["occupancy"], 2 * 128 / 2048)
+
+    def test_the_passes_between_gemms_have_no_bank_conflicts_and_transpose_in_whole_sectors(self):
+        self.set_variables(WEFT_GPUSIM_ARCH="90", WEFT_GPUSIM_PROFILE=str(self.folder / "profile"))
+        sizes = {"hidden_size": 256, "head_dim": 64, "moe_intermediate_size": 128, "vocab_size": 512}
+        experts = {"model_type": "qwen3_moe", "num_hidden_layers": 1, "num_experts": 8, "num_experts_per_tok": 2}
+        self.write("config.json", json.dumps(LLAMA | sizes | experts))
+        self.train(*ON_GPU, "train.precision=fp8", "train.steps=1", "data.seq_len=64")
+        (report,) = (self.folder / "profile").iterdir()
+        profiles = list(map(json.loads, report.read_text().splitlines()))
+        for kernel in ("quantize", "::norm_kernel", "cross_entropy", "sort_"):
+            conflicts = [each["bank_conflicts"] for each in profiles if kernel in each["kernel"]]
+            self.assertEqual(set(conflicts), {0}, kernel)
+        (cast,) = (each for each in profiles if "::quantize_kernel" in each["kernel"])
+        self.assertEqual(cast["written_sector_bytes"], cast["written_bytes"])
 
 
 class Transports(SimulatedTest):
@@ -108,6 +124,8 @@ class Training(SimulatedTest):
         )
         rows = {cells[0]: cells[1:] for cells in (line[2:-2].split(" | ") for line in table.splitlines())}
         self.assertNotIn("other", rows)
+        self.assertEqual(rows["Host waits"], ["1", "1", "1"])
+        self.assertLess(int(rows["All but GEMMs, attention and the update"][0].split()[0].replace(",", "")), 17000)
         most = {"Launches of weft's kernels": (52, 77, 94), "Fills": (5, 5, 7), "Copies": (7, 9, 18)}
         for name, limits in most.items():
             for count, limit in zip(rows[name], limits, strict=True):
@@ -122,6 +140,31 @@ class Training(SimulatedTest):
         self.set_variables(WEFT_GPUSIM_MEMORY_MIB="4")
         errors = self.train(*ON_GPU, "train.global_batch=512", status=2)
         self.assert_one_message(errors, "out of memory", "activations: ", "train.micro_batch")
+
+
+class Experts(SimulatedTest):
+    def count_step(self, experts, *settings, ranks=0):
+        """What a second step, of two micro-batches through two blocks, adds on one rank."""
+        self.write("config.json", json.dumps(LLAMA | {"model_type": "mixtral", "num_local_experts": experts}))
+        counts = []
+        for steps in (1, 2):
+            sizes = (f"train.steps={steps}", f"train.global_batch={2 * max(1, ranks)}", "train.micro_batch=1")
+            self.train(*ON_GPU, *sizes, *settings, "checkpoint.enabled=false", ranks=ranks)
+            shutil.rmtree(self.folder / "out")
+            counters = self.take_counters()
+            counts.append(counters["launches"] + Counter({"host waits": counters["host_waits"]}))
+        return {name: count // max(1, ranks) for name, count in (counts[1] - counts[0]).items()}
+
+    def test_one_rank_waits_once_and_launches_no_more_for_more_experts(self):
+        few = self.count_step(8)
+        self.assertEqual(few["host waits"], 1)
+        self.assertEqual(self.count_step(64, "parallel.bucket_mb=0.001"), few)
+        for kernel, launches in (("adamw", 1), ("squares", 1), ("gemm_group", 2 * 2 * 6)):
+            self.assertEqual(sum(count for name, count in few.items() if kernel in name), launches, kernel)
+
+    def test_expert_ranks_wait_once_for_each_routing_and_not_again_when_they_recompute_it(self):
+        counts = self.count_step(4, "parallel.ep=2", "train.recompute=full", ranks=2)
+        self.assertEqual(counts["host waits"], 1 + 2 * 2)
 
 
 class DeviceChoice(SimulatedTest):

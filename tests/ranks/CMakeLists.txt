@@ -42,6 +42,7 @@ weft_ranks_test(sp Ring 8 SIMULATED 8)
 weft_ranks_test(sp ContextParallel 2 5 SIMULATED 3)
 weft_ranks_test(sp ContextWithOthers 8)
 weft_ranks_test(tp BlockSpec 4)
+weft_ranks_test(fp8 Fp8 2)
 weft_ranks_test(verify Verify 4)
 # These pass over tensors of millions of elements.
 set_source_files_properties(harness.cpp ring_attention_test.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -158,6 +158,14 @@ TEST(Experts, every_token_may_go_to_one_rank) {
   EXPECT_EQ(outcome.steps[0].sums.at("expert_load")[0], 5 * 19);
 }
 
+TEST(Experts, a_rank_with_one_expert_cuts_its_rows_into_parts) {
+  const Json config =
+      tiny_config("mixtral", fmt::format(R"({{"num_local_experts": {}}})", machine().job.size()));
+  expect_same_as_one_rank(config, {all_ranks()});
+  expect_close(run_on_all_ranks(config, {all_ranks(), "train.recompute=full"}, to_first_experts),
+               run_alone(config, {}, to_first_experts));
+}
+
 TEST(Experts, the_worst_routing_needs_no_more_memory_than_the_best) {
   job::Job& job = machine().job;
   const auto peak_bytes = [&](const model::RoutingReview& review) {

@@ -88,10 +88,11 @@ TEST(Verify, SoundLayoutsAgreeInEveryPrecision) {
       {"qwen2", {"parallel.pp=2", "parallel.schedule=zb1p", "parallel.zero=1"}},
       {"mixtral", {"parallel.ep=2", "parallel.tp=2", "train.recompute=full"}},
       {"qwen3_moe", {"parallel.ep=2", "parallel.sp=2", "parallel.zero=2"}}};
-  for (const std::string precision : {"fp32", "bf16", "fp16"}) {
+  for (const std::string precision : {"fp32", "bf16", "fp16", "fp8"}) {
     for (auto [family, overrides] : cases) {
       overrides.push_back("train.precision=" + precision);
-      const tools::Verdict verdict = run_verify(tiny_config(family), overrides);
+      const tools::Verdict verdict =
+          run_verify(precision == "fp8" ? fp8_config(family) : tiny_config(family), overrides);
       EXPECT_EQ(verdict.problem, "") << verdict.subject;
     }
   }
@@ -124,6 +125,13 @@ TEST(Verify, OneRanksLostGradientIsCaughtIn16Bits) {
         run_verify(tiny_config("llama"), {kOwnBuckets[0], "train.precision=" + precision}, with_fault(fault)),
         "the gradient of model.layers.0.mlp.gate_proj.weight");
   }
+}
+
+TEST(Verify, OneRanksLostGradientIsCaughtInFp8) {
+  const auto is_down_proj = [](const Tensor& bucket) { return bucket.size() == int64_t{32} * 64; };
+  const Fault fault{Call::reduce_scatter, is_down_proj, machine().job.rank() == 3 ? 0.0F : 1.0F};
+  expect_problem(run_verify(fp8_config("llama"), {kOwnBuckets[0], "train.precision=fp8"}, with_fault(fault)),
+                 "the gradient of model.layers.0.");
 }
 
 TEST(Verify, AGradientThatIsNotANumberDisagrees) {

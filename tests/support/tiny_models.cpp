@@ -44,6 +44,12 @@ Json tiny_config(const std::string& family, const std::string& changes) {
   return config;
 }
 
+Json fp8_config(const std::string& family) {
+  if (family == "gpt2") return tiny_config(family, R"({"n_embd": 32, "n_head": 2, "n_inner": 64})");
+  return tiny_config(family, R"({"hidden_size": 32, "intermediate_size": 64, "moe_intermediate_size": 32,
+      "head_dim": 16, "num_attention_heads": 4, "num_key_value_heads": 2})");
+}
+
 std::unique_ptr<io::Corpus> random_documents() { return std::make_unique<RandomDocuments>(); }
 
 }  // namespace weft::test

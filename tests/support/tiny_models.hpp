@@ -18,6 +18,8 @@ constexpr int32_t kTinyVocabulary = 61;  // Every family's vocab_size.
 std::vector<std::string> tiny_families();
 // `changes` is a JSON object whose keys replace the family's.
 Json tiny_config(const std::string& family, const std::string& changes = "{}");
+// The same with widths that FP8 takes, also on two tensor ranks.
+Json fp8_config(const std::string& family);
 
 // Documents of 1 to 20 tokens, and no end to speak of.
 std::unique_ptr<io::Corpus> random_documents();

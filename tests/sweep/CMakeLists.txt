@@ -1,6 +1,7 @@
 add_executable(sweep_driver driver.cpp)
 target_link_libraries(sweep_driver PRIVATE weft_tools)
 
-add_test(NAME sweep COMMAND ${PROJECT_SOURCE_DIR}/scripts/sweep --seed 1 --draws 48
-                            --driver $<TARGET_FILE:sweep_driver> --mpiexec ${launcher})
-set_tests_properties(sweep PROPERTIES TIMEOUT 600 LABELS sweep)
+set(sweep ${PROJECT_SOURCE_DIR}/scripts/sweep --seed 1 --driver $<TARGET_FILE:sweep_driver> --mpiexec ${launcher})
+add_test(NAME sweep COMMAND ${sweep} --draws 48)
+add_test(NAME sweep_fp8 COMMAND ${sweep} --draws 32 --precision fp8)
+set_tests_properties(sweep sweep_fp8 PROPERTIES TIMEOUT 600 LABELS sweep)

@@ -3,7 +3,7 @@
 import json
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from random import Random
@@ -81,6 +81,10 @@ class Draw:
         (folder / "imported.toml").write_text(text + 'model.from = "start/exported"\n')
         write_token_file(folder / "tokens", self.documents)
 
+    def splits_sums(self) -> bool:
+        """Whether a token's own sums, over features or over keys, run otherwise than on one rank."""
+        return any(layout.parallel["tp"] > 1 or layout.parallel["sp"] > 1 for layout in self.layouts)
+
     def describe(self) -> str:
         lines = [json.dumps(self.config), json.dumps(self.run | {"imported": self.imported})]
         for layout, stop in zip(self.layouts, (self.stop_after, STEPS), strict=False):
@@ -139,8 +143,16 @@ def draw_model(random: Random) -> Model:
     )
 
 
-def draw_expert_config(random: Random, model: Model) -> Settings:
-    chosen = random.randint(1, min(3, model.experts))
+def widened_for_fp8(random: Random, model: Model) -> Model:
+    """FP8 takes multiples of 16 on each tensor rank. Some layouts still leave a few layers in bf16."""
+    width = 16 * model.heads if model.family == "gpt2" else random.choice((32, 48, 64))
+    mlp_width = random.choice((32, 64, 96))
+    return replace(model, vocabulary=max(model.vocabulary, 23), width=width, mlp_width=mlp_width, layers=min(model.layers, 4), head_dim=16)
+
+
+def draw_expert_config(random: Random, model: Model, fp8: bool) -> Settings:
+    # FP8's rounding would flip many choices, so there each token takes every expert.
+    chosen = model.experts if fp8 else random.randint(1, min(3, model.experts))
     config: Settings = {
         "num_experts_per_tok": chosen,
         # If every expert is chosen the balance loss is constant, and its gradient is nothing but rounding.
@@ -150,14 +162,14 @@ def draw_expert_config(random: Random, model: Model) -> Settings:
         return config | {"num_local_experts": model.experts}
     return config | {
         "num_experts": model.experts,
-        "moe_intermediate_size": random.choice((1, 3, 5, 11)),
+        "moe_intermediate_size": random.choice((32, 64) if fp8 else (1, 3, 5, 11)),
         "norm_topk_prob": chance(random, 0.5),
         "decoder_sparse_step": random.choice((1, 1, 1, 2)),
         "mlp_only_layers": [layer for layer in range(model.layers) if chance(random, 0.25)],
     }
 
 
-def draw_config(random: Random, model: Model, seq_len: int) -> Settings:
+def draw_config(random: Random, model: Model, seq_len: int, fp8: bool) -> Settings:
     config: Settings = {
         "model_type": model.family,
         "vocab_size": model.vocabulary,
@@ -188,13 +200,16 @@ def draw_config(random: Random, model: Model, seq_len: int) -> Settings:
         "sliding_window": model.window or None,
         "pad_token_id": random.randrange(model.vocabulary) if chance(random, 0.2) else None,
     }
+    if fp8:
+        # A zero embedding's gradient can be so large that, beside it, FP8 rounds those of other tokens away.
+        config["pad_token_id"] = None
     if model.family == "llama":
         config["mlp_bias"] = model.biases
     if model.family.startswith("qwen"):
         config["use_sliding_window"] = model.window > 0
     if model.family in ("qwen2", "qwen3"):
         config["max_window_layers"] = random.randrange(model.layers)
-    return config | draw_expert_config(random, model) if model.experts else config
+    return config | draw_expert_config(random, model, fp8) if model.experts else config
 
 
 def draw_axes(random: Random, model: Model, ranks: int) -> dict[str, int]:
@@ -261,17 +276,21 @@ def draw_documents(random: Random, vocabulary: int, least_tokens: int) -> list[l
     return documents
 
 
-def make_draw(seed: int, number: int) -> Draw:
+def make_draw(seed: int, number: int, precision: str) -> Draw:
     random = Random(f"{seed} {number}")
-    model = draw_model(random)
+    fp8 = precision == "fp8"
+    model = widened_for_fp8(random, draw_model(random)) if fp8 else draw_model(random)
     batch = random.choice((1, 2, 3, 4, 5, 7, 9))
     longest = MOST_ROUTED_TOKENS_PER_STEP // batch if model.experts else 37
     seq_len = random.choice([length for length in (1, 2, 3, 5, 7, 8, 11, 13, 19, 37) if length <= longest])
+    if fp8:
+        seq_len += 16  # The roundings of a few tokens do not average out.
     run = {
         "data.train": "tokens",
         "data.seq_len": seq_len,
         "data.attention": random.choice(("causal", "document")),
         "data.shuffle": chance(random, 0.5),
+        "train.precision": precision,
         "train.steps": STEPS,
         "train.global_batch": batch,
         "train.seed": random.randrange(1000),
@@ -282,7 +301,7 @@ def make_draw(seed: int, number: int) -> Draw:
     }
     # Some runs pass the end of an epoch.
     documents = draw_documents(random, model.vocabulary, seq_len * batch * random.randint(1, 4) + 1)
-    config = draw_config(random, model, seq_len)
+    config = draw_config(random, model, seq_len, fp8)
     layouts, stop_after = [draw_layout(random, model)], STEPS
     if chance(random, 0.5):
         layouts.append(draw_layout(random, model, layouts[0].ranks))

@@ -30,9 +30,7 @@ void run_command(const std::vector<std::string>& words, const engine::Machine& m
     return;
   }
   if (words.size() < 2 || words[0] != "train") refuse("a line of the list is neither a train nor an export");
-  options::Options options = options::read_run_file(words[1], {words.begin() + 2, words.end()});
-  options.train.precision = name_of(machine.precision);
-  run::train(options, machine);
+  run::train(options::read_run_file(words[1], {words.begin() + 2, words.end()}), machine);
 }
 
 void run_list(const std::vector<std::string>& arguments, run::Runtime& runtime) {

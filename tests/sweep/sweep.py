@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from comparison import Mismatch, compare
+from comparison import Mismatch, compare, limits_for
 from draws import STEPS, Draw, make_draw
 from features import coverage_report
 from launcher import Command, Launcher
@@ -24,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--draws", type=int, default=48, help="how many to run (default: 48)")
     add("--only", type=int, metavar="NUMBER", help="run this draw alone")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="cuda also works under scripts/gpusim")
+    add("--precision", choices=("fp32", "fp8"), default="fp32", help="fp8 draws wider models")
     add("--keep", type=Path, metavar="FOLDER", help="leave the runs in this new folder")
     add("--limit", type=float, default=120, metavar="SECONDS", help="a longer leg has hung (default: 120)")
     add("--jobs", type=int, default=2, help="launches at a time (default: 2)")
@@ -53,7 +54,8 @@ def plan_waves(draw: Draw, folder: Path) -> list[list[Command]]:
 
     # A model to import takes one long step, which moves its biases off 0 and its norms off 1. For fresh
     # weights, a step at a rate of 0 shows what they were.
-    first_step = "optimizer.lr=0.1" if draw.imported else "schedule.init_steps=1"
+    rate = 0.01 if draw.run["train.precision"] == "fp8" else 0.1
+    first_step = f"optimizer.lr={rate}" if draw.imported else "schedule.init_steps=1"
     alone = [
         train(1, "fresh.toml", "start", "train.stop_after=1", first_step),
         export("start"),
@@ -74,20 +76,23 @@ def run_draws(draws: list[Draw], folder: Path, launcher: Launcher, worst: dict[s
         draw.write(homes[draw.number])
     for wave in zip(*(plan_waves(draw, homes[draw.number]) for draw in draws), strict=True):
         launcher.run([command for commands in wave for command in commands])
-    for number, home in homes.items():
-        if number in launcher.failures:
+    for draw in draws:
+        if draw.number in launcher.failures:
             continue
+        home = homes[draw.number]
+        # A GPU's attention and GEMMs cut their sums by the size of the micro-batch.
+        limits = limits_for(draw.run["train.precision"], draw.splits_sums() or launcher.device == "cuda")
         try:
-            for key, error in compare(home / "start", home / "reference", home / "run").items():
+            for key, error in compare(home / "start", home / "reference", home / "run", limits).items():
                 worst[key] = max(worst.get(key, 0), error)
         except (Mismatch, OSError, ValueError) as error:
-            launcher.failures[number] = str(error)
+            launcher.failures[draw.number] = str(error)
 
 
 def main() -> int:
     arguments, started = parse_arguments(), time.monotonic()
     numbers = range(arguments.draws) if arguments.only is None else [arguments.only]
-    draws = [make_draw(arguments.seed, number) for number in numbers]
+    draws = [make_draw(arguments.seed, number, arguments.precision) for number in numbers]
     launcher = Launcher(
         shlex.split(arguments.mpiexec),
         arguments.driver.resolve(),
@@ -104,7 +109,7 @@ def main() -> int:
                 shutil.copytree(folder, arguments.keep, dirs_exist_ok=True)
 
     failures = launcher.failures
-    repeat = f"scripts/sweep --seed {arguments.seed} --device {arguments.device}"
+    repeat = f"scripts/sweep --seed {arguments.seed} --device {arguments.device} --precision {arguments.precision}"
     print(draws[0].describe() if arguments.only is not None else coverage_report(draws))
     for draw in draws:
         if draw.number in failures:

@@ -14,9 +14,11 @@ struct RowStats {
 };
 
 // Every thread reads the target's logit before the barriers in here, so the gradient may then overwrite it.
-WEFT_DEVICE RowStats scan_row(const View<float>& logits, int64_t row, int64_t target_col) {
+template <class T>
+WEFT_DEVICE RowStats scan_row(const View<T>& logits, int64_t row, int64_t target_col) {
   if (logits.cols == 0) return {};
-  const float target_logit = target_col >= 0 && target_col < logits.cols ? logits(row, target_col) : 0.0F;
+  const float target_logit =
+      target_col >= 0 && target_col < logits.cols ? static_cast<float>(logits(row, target_col)) : 0.0F;
   float maximum = -FLT_MAX;  // Finite, so that a thread with no logits subtracts no infinities.
   float sum = 0;
   for (int64_t col = threadIdx.x * kRun; col < logits.cols; col += kBlockThreads * kRun) {
@@ -43,7 +45,8 @@ WEFT_DEVICE RowStats merge_shards(const View<float>& stats, int64_t row, int64_t
   return merged;
 }
 
-__global__ void softmax_stats_kernel(View<float> logits, View<int32_t> targets, int64_t first_id,
+template <class T>
+__global__ void softmax_stats_kernel(View<T> logits, View<int32_t> targets, int64_t first_id,
                                      View<float> stats) {
   for (int64_t row = blockIdx.x; row < logits.rows; row += gridDim.x) {
     const RowStats found = scan_row(logits, row, targets(row, 0) - first_id);
@@ -55,7 +58,7 @@ __global__ void softmax_stats_kernel(View<float> logits, View<int32_t> targets, 
 }
 
 template <class T>
-__global__ void cross_entropy_kernel(View<float> logits, View<int32_t> targets, int64_t first_id,
+__global__ void cross_entropy_kernel(View<T> logits, View<int32_t> targets, int64_t first_id,
                                      View<float> stats, View<double> losses, View<T> dlogits, float scale) {
   for (int64_t row = blockIdx.x; row < logits.rows; row += gridDim.x) {
     const bool has_target = targets(row, 0) >= 0;
@@ -84,12 +87,15 @@ __global__ void cross_entropy_kernel(View<float> logits, View<int32_t> targets, 
 }  // namespace
 
 void softmax_stats(const Queue& queue, const SoftmaxStats& call) {
-  launch(queue, softmax_stats_kernel, call.logits.rows, call.logits, call.targets, call.first_id, call.stats);
+  with_type(call.logits.dtype, [&]<class T>(T) {
+    launch(queue, softmax_stats_kernel<T>, call.logits.rows, call.logits, call.targets, call.first_id,
+           call.stats);
+  });
 }
 
 void cross_entropy(const Queue& queue, const CrossEntropy& call) {
   const Tensor losses = queue.device.allocate(DType::fp64, 1, call.logits.rows, Purpose::workspace);
-  with_type(call.dlogits.dtype, [&]<class T>(T) {
+  with_type(call.logits.dtype, [&]<class T>(T) {
     launch(queue, cross_entropy_kernel<T>, call.logits.rows, call.logits, call.targets, call.first_id,
            call.stats, losses, call.dlogits, call.scale);
   });

@@ -13,19 +13,20 @@ namespace weft::cuda::vectorized {
 namespace {
 
 constexpr int kMostThreads = 1024;
-constexpr int kCount = 4;  // Logits in a pack.
 constexpr int kChunk = 2;  // Packs for each thread.
 constexpr int kSweep = 3;  // Chunks in registers.
 
-WEFT_DEVICE Run logits_of(const Pack& pack) {
-  return {
-      {__uint_as_float(pack.x), __uint_as_float(pack.y), __uint_as_float(pack.z), __uint_as_float(pack.w)}};
-}
-
+// The logits are compared two at a time, as they are.
+template <class T>
 WEFT_DEVICE float largest(const Pack (&chunk)[kChunk]) {
-  float most = -kInfinity;
-  each<kChunk>([&](int b) { each<kCount>([&](int i) { most = fmaxf(most, logits_of(chunk[b]).at[i]); }); });
-  return most;
+  const auto larger = [](uint32_t a, uint32_t b) {
+    if constexpr (std::is_same_v<T, bf16>) asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    if constexpr (std::is_same_v<T, fp16>) asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  };
+  const auto of = [&](const Pack& pack) { return larger(larger(pack.x, pack.y), larger(pack.z, pack.w)); };
+  const float2 pair = unpack_pair<T>(larger(of(chunk[0]), of(chunk[1])));
+  return fmaxf(pair.x, pair.y);
 }
 
 // The sum of 2^(logit·log2(e) − top). In base 2 an exponential is one multiply-add and one ex2.
@@ -58,26 +59,22 @@ struct Softmax {
 
 template <class T, int Threads>
 __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
-    cross_entropy_kernel(View<float> logits, const int32_t* targets, double* losses, View<T> dlogits,
-                         float scale, int kept, int sweeps) {
+    cross_entropy_kernel(View<T> logits, const int32_t* targets, double* losses, View<T> dlogits, float scale,
+                         int kept, int sweeps) {
   extern __shared__ Pack keep[];  // A thread touches only its own packs.
   constexpr int kStep = kChunk * Threads;
-  constexpr uint32_t kMinusInfinity = 0xff800000U;
+  constexpr uint32_t kMinusInfinity = std::is_same_v<T, bf16> ? 0xff80ff80U : 0xfc00fc00U;
   const int thread = threadIdx.x, tokens = logits.rows, ids = logits.cols;
-  const unsigned packs = ids / kCount;
-  const int odd_col = packs * kCount + thread;  // Past the last whole pack.
+  const unsigned packs = ids / kRun;
+  const int odd_col = packs * kRun + thread;  // Past the last whole pack.
 
-  const auto store_gradient = [&](T* to, const Run& run) {
-    __stcs(reinterpret_cast<uint2*>(to),
-           uint2{pack_pair<T>(run.at[0], run.at[1]), pack_pair<T>(run.at[2], run.at[3])});
-  };
   // Finishes the rows that have no target, up to the block's next loss token.
   const auto next_loss_token = [&](int row) {
     for (; row < tokens && __ldg(targets + row) < 0; row += gridDim.x) {
       if (thread == 0) losses[row] = 0;
       if (!dlogits) continue;
 #pragma unroll 1
-      for (int pack = thread; pack < packs; pack += Threads) store_gradient(&dlogits(row, pack * kCount), {});
+      for (int pack = thread; pack < packs; pack += Threads) store(&dlogits(row, pack * kRun), {});
       if (odd_col < ids) dlogits(row, odd_col) = static_cast<T>(0.0F);
     }
     return row;
@@ -111,17 +108,17 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     end_copy_group();
     // Both are read before the barrier, since the gradient may overwrite them.
     const int target = __ldg(targets + row);
-    const float target_logit = target < ids ? logits(row, target) : 0.0F;
-    const float odd_logit = odd_col < ids ? logits(row, odd_col) : -kInfinity;
+    const float target_logit = target < ids ? static_cast<float>(logits(row, target)) : 0.0F;
+    const float odd_logit = odd_col < ids ? static_cast<float>(logits(row, odd_col)) : -kInfinity;
     const int next_row = next_loss_token(row + gridDim.x);
 
     Softmax softmax;
     const auto add = [&](const Pack(&chunk)[kChunk]) {
-      softmax.raise(largest(chunk) * kLog2E);
+      softmax.raise(largest<T>(chunk) * kLog2E);
       float sum = 0;
       each<kChunk>([&](int b) {
-        const Run run = logits_of(chunk[b]);
-        each<kCount>([&](int i) { sum += softmax.term(run.at[i]); });
+        const Run run = widen<T>(chunk[b]);
+        each([&](int i) { sum += softmax.term(run.at[i]); });
       });
       softmax.sum += sum;
     };
@@ -150,17 +147,16 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     T* const out = &dlogits(row, 0);
     const float share = scale * fast_reciprocal(softmax.sum);
     const auto gradient = [&](const Pack& pack) {
-      Run run = logits_of(pack);
-      each<kCount>([&](int i) { run.at[i] = softmax.term(run.at[i]) * share; });
-      return run;
+      Run run = widen<T>(pack);
+      each([&](int i) { run.at[i] = softmax.term(run.at[i]) * share; });
+      return narrow<T>(run);
     };
 #pragma unroll 1
     for (int n = sweeps - 1; n >= 0; --n) {
       each<kSweep>([&](int w) {
-        T* const to = out + first_pack(n, w) * kCount;
+        T* const to = out + first_pack(n, w) * kRun;
         each<kChunk>([&](int b) {
-          if (first_pack(n, w) + b * Threads < packs)
-            store_gradient(to + b * Threads * kCount, gradient(sweep[w][b]));
+          if (first_pack(n, w) + b * Threads < packs) store(to + b * Threads * kRun, gradient(sweep[w][b]));
         });
         if (n > 0 || next_row < tokens) read(n > 0 ? row : next_row, max(n - 1, 0), w);
       });
@@ -169,13 +165,12 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     for (int chunk = kept - 1; chunk >= 0; --chunk) {
       const int pack = chunk * kStep + thread;
       const Pack held[kChunk] = {keep[pack], keep[pack + Threads]};
-      each<kChunk>(
-          [&](int b) { store_gradient(out + pack * kCount + b * Threads * kCount, gradient(held[b])); });
+      each<kChunk>([&](int b) { store(out + pack * kRun + b * Threads * kRun, gradient(held[b])); });
       if (next_row < tokens) fetch(next_row, chunk);
     }
     if (odd_col < ids) out[odd_col] = static_cast<T>(softmax.term(odd_logit) * share);
     // The thread that wrote the target's column writes it again, which keeps a comparison out of the loops.
-    const int owner = target < packs * kCount ? target / kCount % Threads : target - packs * kCount;
+    const int owner = target < packs * kRun ? target / kRun % Threads : target - packs * kRun;
     if (thread == owner && target < ids) {
       out[target] = static_cast<T>(softmax.term(target_logit) * share - scale);
     }
@@ -187,13 +182,12 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
 
 // Sharded rows take a pass for their statistics and one for their gradient anyway.
 bool supports(const CrossEntropy& call) {
-  const bool rounds = !call.dlogits || size_of(call.dlogits.dtype) == 2;
-  return rounds && !call.stats && call.first_id == 0 && call.logits.cols > 0 &&
+  return size_of(call.logits.dtype) == 2 && !call.stats && call.first_id == 0 && call.logits.cols > 0 &&
          call.logits.has_aligned_rows() && call.dlogits.has_aligned_rows();
 }
 
 void cross_entropy(const Queue& queue, const CrossEntropy& call) {
-  const int packs = static_cast<int>(call.logits.cols / kCount);
+  const int packs = static_cast<int>(call.logits.cols / kRun);
   const int threads = packs <= 4096 ? 256 : packs <= 8192 ? 512 : 1024;
   const int chunks = ceil_div(packs, kChunk * threads);
   const int room = (queue.shared_bytes - 1024) / (kMostThreads * kChunk * sizeof(Pack));
@@ -203,7 +197,7 @@ void cross_entropy(const Queue& queue, const CrossEntropy& call) {
       dim3(std::min<int64_t>(call.logits.rows, queue.multiprocessors * (kMostThreads / threads))),
       dim3(threads), static_cast<int>(kept * kChunk * threads * sizeof(Pack))};
   const Tensor losses = queue.device.allocate(DType::fp64, 1, call.logits.rows, Purpose::workspace);
-  with_16_bit_type(call.dlogits ? call.dlogits.dtype : DType::bf16, [&]<class T>(T) {
+  with_16_bit_type(call.logits.dtype, [&]<class T>(T) {
     with_constant<256, 512, 1024>(threads, [&](auto constant) {
       launch(queue, cross_entropy_kernel<T, constant()>, shape, call.logits, call.targets.as<int32_t>(),
              losses.as<double>(), call.dlogits, call.scale, kept, sweeps);

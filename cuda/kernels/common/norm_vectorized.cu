@@ -1,9 +1,10 @@
 // LayerNorm and RMSNorm in one pass. A line is a whole row, or one head of it. blockDim.x threads share a
-// line, each holding `Packs` packs of it, and a block takes blockDim.y lines at a time.
+// line, each holding `Packs` packs of it, and a block takes blockDim.y lines at a time. A head takes two
+// packs for each thread, one from either half, which are just the pairs that RoPE turns.
 #include <bit>
 
 #include "cuda/kernels/common/bias_dropout_add.cuh"
-#include "cuda/kernels/common/pack.cuh"
+#include "cuda/kernels/common/rope.cuh"
 
 namespace weft::cuda::vectorized {
 namespace {
@@ -55,10 +56,10 @@ WEFT_DEVICE void line_sums(float (&values)[Count], int turn) {
       [&](int i) { values[i] = warp_sum<kMostWarps>(warp < warps ? sums[turn][i][first + warp] : 0.0F); });
 }
 
-template <class T, int Packs, bool Centred>
+template <class T, int Packs, bool Centred, bool Rotates = false>
 __global__ void __launch_bounds__(kMostThreads, 2)
     norm_kernel(Lines lines, View<T> input, const T* weight, const T* bias, View<T> y, float* means,
-                float* rstds, float epsilon, BiasDropoutAdder<T> sum) {
+                float* rstds, float epsilon, BiasDropoutAdder<T> sum, Rotator rope) {
   const int line = blockIdx.x * blockDim.y + threadIdx.y;
   const int width = line < lines.count ? lines.width : 0;
   const auto in = lines.find(line);
@@ -72,6 +73,8 @@ __global__ void __launch_bounds__(kMostThreads, 2)
       if (col_of(p) < width) x[p] = load(in(input) + offset_of(p));
     });
   }
+  Rotator::Angles angles{};
+  if (Rotates && width > 0) angles = rope.angles(rope.position_of(line / lines.groups), col_of(0));
   const float share = 1.0F / lines.width;
   float mean = 0;
   if constexpr (Centred) {
@@ -98,8 +101,13 @@ __global__ void __launch_bounds__(kMostThreads, 2)
     const Run gain = widen<T>(load_cached(weight + col_of(p)));
     const Run shift = widen<T>(bias ? load_cached(bias + col_of(p)) : Pack{});
     each([&](int i) { run.at[i] = (run.at[i] - mean) * rstd * gain.at[i] + shift.at[i]; });
-    store(in(y) + offset_of(p), narrow<T>(run));
+    x[p] = narrow<T>(run);
+    if (!Rotates) store(in(y) + offset_of(p), x[p]);
   });
+  if constexpr (Rotates) {
+    rope.apply<T>(x, angles);
+    if (width > 0) each<Packs>([&](int p) { store(in(y) + offset_of(p), x[p]); });
+  }
   if (threadIdx.x != 0 || width == 0) return;
   rstds[line] = rstd;
   if (Centred) means[line] = mean;
@@ -109,10 +117,10 @@ __global__ void __launch_bounds__(kMostThreads, 2)
 // keeps its columns for all of the block's lines, so dweight and dbias grow in its registers. That leaves no
 // registers for loads in flight, so lines come through a ring in shared memory. A thread reads only the slots
 // that it filled itself, and the ring needs no barrier.
-template <class T, int Packs, bool Centred>
+template <class T, int Packs, bool Centred, bool Rotates = false>
 __global__ void __launch_bounds__(kMostThreads, 1)
     norm_backward_kernel(Lines lines, View<T> xs, const T* weights, const float* means, const float* rstds,
-                         View<T> dys, View<T> addends, View<T> dxs, View<float> partials) {
+                         View<T> dys, View<T> addends, View<T> dxs, View<float> partials, Rotator rope) {
   extern __shared__ Pack ring[];  // [kStages][x, dy and perhaps addend][Packs][threads]
   const int threads = blockDim.x * blockDim.y, thread = threadIdx.y * blockDim.x + threadIdx.x;
   const int operands = addends ? 3 : 2, step = gridDim.x * blockDim.y;
@@ -132,10 +140,14 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   const auto statistics = [&](int line) {
     return line < lines.count ? float2{Centred ? __ldg(means + line) : 0.0F, __ldg(rstds + line)} : float2{};
   };
+  const auto position_of = [&](int line) {
+    return Rotates && line < lines.count ? rope.position_of(line / lines.groups) : 0;
+  };
 
   int line = blockIdx.x * blockDim.y + threadIdx.y;
   each<kStages>([&](int stage) { fetch(stage, line + stage * step); });
   float2 next = statistics(line);
+  int position = position_of(line);
   Pack weight[Packs] = {};
   each<Packs>([&](int p) {
     if (col_of(p) < lines.width) weight[p] = load_cached(weights + col_of(p));
@@ -146,7 +158,10 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   for (int stage = 0, turn = 0; line - static_cast<int>(threadIdx.y) < lines.count; line += step, turn ^= 1) {
     const int width = line < lines.count ? lines.width : 0;
     const float mean = Centred ? next.x : 0.0F, rstd = next.y;
+    Rotator::Angles angles{};
+    if (Rotates && width > 0) angles = rope.angles(position, col_of(0));
     next = statistics(line + step);
+    position = position_of(line + step);
     await_copies<kStages - 1>();
     Pack x[Packs] = {}, dy[Packs] = {}, addend[Packs] = {};
     each<Packs>([&](int p) {
@@ -154,6 +169,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
       x[p] = *slot(stage, 0, p), dy[p] = *slot(stage, 1, p);
       if (addends) addend[p] = *slot(stage, 2, p);
     });
+    if constexpr (Rotates) rope.apply<T>(dy, angles);
     float sums[Centred ? 2 : 1] = {};
     each<Packs>([&](int p) {
       keep_packed(weight[p]);
@@ -221,15 +237,24 @@ BlockShape shape_for(const Lines& lines, int most_packs, int threads) {
   return {best_packs, dim3(best_across, std::max(1, threads / best_across))};
 }
 
+// For these widths `shape_for` gives each thread its pairs.
+bool can_rotate(const Rope& rope, const Tensor& weight, const Tensor& mean) {
+  const auto width = static_cast<uint64_t>(weight.cols);
+  return !rope.x || (supports(rope) && !mean && rope.table.cols == weight.cols &&
+                     std::has_single_bit(width) && width <= kWarpSize * kRun);
+}
+
 }  // namespace
 
 bool supports(const Norm& call) {
-  return call.weight.cols <= kMostThreads * kMostPacks * kRun &&
+  return can_rotate(call.rope, call.weight, call.mean) &&
+         call.weight.cols <= kMostThreads * kMostPacks * kRun &&
          are_packed({&call.x, &call.weight, &call.bias, &call.y});
 }
 
 bool supports(const NormBackward& call) {
-  return call.weight.cols <= kMostThreads * kMostBackwardPacks * kRun && (call.mean || !call.dbias) &&
+  return can_rotate(call.rope, call.weight, call.mean) &&
+         call.weight.cols <= kMostThreads * kMostBackwardPacks * kRun && (call.mean || !call.dbias) &&
          are_packed({&call.x, &call.weight, &call.dy, &call.addend, &call.dx});
 }
 
@@ -239,10 +264,13 @@ void norm(const Queue& queue, const Norm& call) {
   const BlockShape shape = shape_for(lines, kMostPacks, 128);
   with_16_bit_type(call.x.dtype, [&]<class T>(T) {
     with_constant<1, 2, 3, 4>(shape.packs, [&](auto packs) {
-      launch(queue, call.mean ? norm_kernel<T, packs(), true> : norm_kernel<T, packs(), false>,
+      launch(queue,
+             call.rope.x ? norm_kernel<T, 2, false, true>
+             : call.mean ? norm_kernel<T, packs(), true>
+                         : norm_kernel<T, packs(), false>,
              {dim3(ceil_div(lines.count, shape.threads.y)), shape.threads}, lines, call.x,
              call.weight.as<T>(), call.bias.as<T>(), call.y, call.mean.as<float>(), call.rstd.as<float>(),
-             call.epsilon, call.sum);
+             call.epsilon, call.sum, call.rope);
     });
   });
 }
@@ -259,9 +287,12 @@ void norm_backward(const Queue& queue, const NormBackward& call) {
   with_16_bit_type(call.x.dtype, [&]<class T>(T) {
     with_constant<1, 2>(shape.packs, [&](auto packs) {
       launch(queue,
-             call.mean ? norm_backward_kernel<T, packs(), true> : norm_backward_kernel<T, packs(), false>,
+             call.rope.x ? norm_backward_kernel<T, 2, false, true>
+             : call.mean ? norm_backward_kernel<T, packs(), true>
+                         : norm_backward_kernel<T, packs(), false>,
              {dim3(blocks), shape.threads, ring_bytes}, lines, call.x, call.weight.as<T>(),
-             call.mean.as<float>(), call.rstd.as<float>(), call.dy, call.addend, call.dx, partials);
+             call.mean.as<float>(), call.rstd.as<float>(), call.dy, call.addend, call.dx, partials,
+             call.rope);
     });
   });
   add_partials(queue, partials, call.dweight, call.dbias);

@@ -1,5 +1,5 @@
 // Kernels that write parameters: fresh weights, and AdamW with its clipping.
-#include "cuda/kernels/common/grid.cuh"
+#include "cuda/kernels/common/slices.cuh"
 
 namespace weft::cuda {
 namespace {
@@ -25,32 +25,41 @@ __global__ void gradient_factor_kernel(View<double> squares, View<double> loss, 
 }
 
 struct AdamRates {
-  float keep, beta1, rest1, beta2, rest2, step, inverse_root_correction2, epsilon;
+  float beta1, rest1, beta2, rest2, step, inverse_root_correction2, epsilon;
 };
+
+template <class T>
+struct AdamSlice {
+  View<float> master, exp_avg, exp_avg_sq, gradient;
+  View<T> rounded;
+  float keep;  // What the weight decay leaves.
+};
+
+// Many times what a card runs at once, so that the last blocks leave little of it idle.
+constexpr int64_t kMostAdamBlocks = 16384;
 
 // The roundings are spelled out, so that the compiler treats every element of a run alike.
 template <class T>
-__global__ void adamw_kernel(View<float> master, View<float> exp_avg, View<float> exp_avg_sq,
-                             View<float> gradient, View<float> factor, View<T> rounded, AdamRates rates) {
+__global__ void adamw_kernel(SliceTable<AdamSlice<T>> slices, View<float> factor, AdamRates rates) {
   const float scale = factor(0, 0);
   if (isnan(scale)) return;
-  for_each_run(1, master.cols, [&](int64_t /*row*/, int64_t col) {
-    Run weights = master.load(0, col);
-    Run first = exp_avg.load(0, col);
-    Run second = exp_avg_sq.load(0, col);
-    const Run gradients = gradient.load(0, col);
+  slices.for_each_run([&](const AdamSlice<T>& slice, int64_t col) {
+    Run weights = slice.master.load(0, col);
+    Run first = slice.exp_avg.load(0, col);
+    Run second = slice.exp_avg_sq.load(0, col);
+    const Run gradients = slice.gradient.load(0, col);
     each([&](int i) {
       const float g = __fmul_rn(gradients.at[i], scale);
       first.at[i] = __fmaf_rn(rates.beta1, first.at[i], __fmul_rn(rates.rest1, g));
       second.at[i] = __fmaf_rn(rates.beta2, second.at[i], __fmul_rn(__fmul_rn(rates.rest2, g), g));
       const float root = __fmaf_rn(__fsqrt_rn(second.at[i]), rates.inverse_root_correction2, rates.epsilon);
       weights.at[i] =
-          __fmaf_rn(-rates.step, __fdiv_rn(first.at[i], root), __fmul_rn(weights.at[i], rates.keep));
+          __fmaf_rn(-rates.step, __fdiv_rn(first.at[i], root), __fmul_rn(weights.at[i], slice.keep));
     });
-    master.store(0, col, weights);
-    exp_avg.store(0, col, first);
-    exp_avg_sq.store(0, col, second);
-    if (rounded) rounded.store(0, col, weights);
+    slice.master.store(0, col, weights);
+    slice.exp_avg.store(0, col, first);
+    slice.exp_avg_sq.store(0, col, second);
+    if (slice.rounded) slice.rounded.store(0, col, weights);
   });
 }
 
@@ -73,12 +82,19 @@ void gradient_factor(const Queue& queue, const GradientFactor& call) {
 
 void adamw(const Queue& queue, const AdamW& call) {
   const auto narrowed = [](auto... values) { return AdamRates{static_cast<float>(values)...}; };
-  const AdamRates rates =
-      narrowed(1 - call.lr * call.weight_decay, call.beta1, 1 - call.beta1, call.beta2, 1 - call.beta2,
-               call.lr / call.correction1, 1 / std::sqrt(call.correction2), call.epsilon);
-  with_type(call.rounded.dtype, [&]<class T>(T) {
-    launch(queue, adamw_kernel<T>, blocks_for_runs(1, call.master.size()), call.master, call.exp_avg,
-           call.exp_avg_sq, call.gradient, call.factor, call.rounded, rates);
+  const AdamRates rates = narrowed(call.beta1, 1 - call.beta1, call.beta2, 1 - call.beta2,
+                                   call.lr / call.correction1, 1 / std::sqrt(call.correction2), call.epsilon);
+  if (call.slices.empty()) return;
+  with_type(call.slices.front().rounded.dtype, [&]<class T>(T) {
+    SliceList<AdamSlice<T>> slices;
+    for (const AdamW::Slice& at : call.slices) {
+      slices.add(
+          {View<float>(at.master), View<float>(at.exp_avg), View<float>(at.exp_avg_sq),
+           View<float>(at.gradient), View<T>(at.rounded), static_cast<float>(1 - call.lr * at.weight_decay)},
+          at.master.size());
+    }
+    launch(queue, adamw_kernel<T>, std::min(kMostAdamBlocks, slices.tiles()), slices.upload(queue),
+           call.factor, rates);
   });
 }
 

@@ -1,6 +1,7 @@
 // Kernels in which each output depends on one or two inputs. They run at the speed of memory.
 #include "cuda/kernels/common/activation.cuh"
 #include "cuda/kernels/common/bias_dropout_add.cuh"
+#include "cuda/kernels/common/rope.cuh"
 
 namespace weft::cuda {
 namespace {
@@ -61,12 +62,7 @@ __global__ void rope_kernel(View<T> x, View<float> table, View<int32_t> position
     const Run sines = table.load(positions(row, 0), half + pair, count);
     Run first = x.load(row, col, count);
     Run second = x.load(row, col + half, count);
-    each([&](int i) {
-      const float a = first.at[i];
-      const float sine = sign * sines.at[i];
-      first.at[i] = a * cosines.at[i] - second.at[i] * sine;
-      second.at[i] = second.at[i] * cosines.at[i] + a * sine;
-    });
+    rotate(first, second, cosines, sines, sign);
     x.store(row, col, first, count);
     x.store(row, col + half, second, count);
   });

@@ -113,6 +113,27 @@ __global__ void route_sums_kernel(View<float> probabilities, View<int32_t> exper
   }
 }
 
+// One block. A thread keeps to its experts, so it alone adds to their load.
+__global__ void balance_loss_kernel(View<float> sums, double k, double layers, double gradient_scale,
+                                    View<double> loss, View<double> load, View<float> slopes) {
+  const int64_t experts = sums.cols / 2;
+  double own_loss = 0;
+  for (int64_t sequence = 0; sequence < sums.rows; ++sequence) {
+    double assignments = 0;
+    for (int64_t expert = threadIdx.x; expert < experts; expert += kBlockThreads)
+      assignments += sums(sequence, expert);
+    const double tokens = fmax(1.0, block_sum(assignments) / k);
+    for (int64_t expert = threadIdx.x; expert < experts; expert += kBlockThreads) {
+      const double count = sums(sequence, expert), slope = experts * count / (tokens * tokens * layers);
+      if (slopes) slopes(sequence, expert) = static_cast<float>(slope * gradient_scale);
+      if (load) load(0, expert) += count;
+      own_loss += slope * sums(sequence, experts + expert);
+    }
+  }
+  own_loss = block_sum(own_loss);
+  if (loss && threadIdx.x == 0) loss(0, 0) += own_loss;
+}
+
 // The last sequence that starts at or before the token, which passes over empty ones.
 WEFT_DEVICE int64_t sequence_of(const View<int32_t>& bounds, int64_t token) {
   int64_t low = 0, high = bounds.rows - 1;
@@ -171,6 +192,11 @@ void route(const Queue& queue, const Route& call) {
 void route_sums(const Queue& queue, const RouteSums& call) {
   launch(queue, route_sums_kernel, call.sums.rows * ceil_div(call.probabilities.cols, kRun),
          call.probabilities, call.experts, call.bounds, call.sums);
+}
+
+void balance_loss(const Queue& queue, const BalanceLoss& call) {
+  launch(queue, balance_loss_kernel, 1, call.sums, call.k, call.layers, call.gradient_scale, call.loss,
+         call.load, call.slopes);
 }
 
 void route_backward(const Queue& queue, const RouteBackward& call) {

@@ -1,6 +1,6 @@
 #include "cuda/kernels/common/sums.cuh"
 
-#include "cuda/kernels/common/grid.cuh"
+#include "cuda/kernels/common/slices.cuh"
 
 namespace weft::cuda {
 namespace {
@@ -17,9 +17,9 @@ __global__ void total_kernel(View<double> terms, View<double> total) {
   if (threadIdx.x == 0) total(0, 0) += sum;
 }
 
-__global__ void squares_kernel(View<float> x, View<double> partials) {
+__global__ void squares_kernel(SliceTable<View<float>> slices, View<double> partials) {
   double sum = 0;
-  for_each_run(1, x.cols, [&](int64_t /*row*/, int64_t col) {
+  slices.for_each_run([&](const View<float>& x, int64_t col) {
     const Run run = x.load(0, col);
     each([&](int i) { sum += static_cast<double>(run.at[i]) * run.at[i]; });
   });
@@ -91,9 +91,11 @@ void add_total(const Queue& queue, const Tensor& terms, const Tensor& total) {
 }
 
 void add_squares(const Queue& queue, const SumSquares& call) {
-  const int64_t blocks = std::min(kMostBlocks, blocks_for_runs(1, call.x.size()));
+  SliceList<View<float>> slices;
+  for (const Tensor& x : call.slices) slices.add(View<float>(x), x.size());
+  const int64_t blocks = std::min(kMostBlocks, slices.tiles());
   const Tensor partials = queue.device.allocate(DType::fp64, 1, blocks, Purpose::workspace);
-  launch(queue, squares_kernel, blocks, call.x, partials);
+  launch(queue, squares_kernel, blocks, slices.upload(queue), partials);
   add_total(queue, partials, call.total);
 }
 

@@ -86,7 +86,7 @@ WEFT_DEVICE void store_gradient(const Matrix& to, bool accumulate, const Sums<Co
     const auto pair = [&](int col) {
       return float2{sums.at[col / 2 + 2 * half] * factor, sums.at[col / 2 + 2 * half + 1] * factor};
     };
-    if (!to.fp32) {
+    if (!to.is_fp32()) {
       // Neighbours swap words, so that a row's four lanes write a whole 32-byte sector.
       const bool odd = lane_index() % 2 != 0;
       T* const data = static_cast<T*>(to.data) + start + lane_index() % 2 * 8 + lane_index() % 4 / 2 * 4;

@@ -266,7 +266,7 @@ struct Worker {
       float* const lse = call.lse + int64_t{query} * p.schedule.heads + done.head;
       factors[half] = totals.finish(half, lse, query < call.in.q.rows, call.merge);
     }
-    if (call.out.fp32) {
+    if (call.out.is_fp32()) {
       store_floats(call.out, call.merge, out, first_row, done.head * D, factors);
     } else {
       // Each warp has its own way out through shared memory, so no warp waits for another.
@@ -321,7 +321,7 @@ void attention(const Queue& queue, const Attention& call) {
   const Parameters p{tensor_map(in.q, kQueries),
                      tensor_map(in.k.rows > 0 ? in.k : none, kKeys),
                      tensor_map(in.k.rows > 0 ? in.v : none, kKeys),
-                     out.fp32 ? CUtensorMap{} : tensor_map(out, 16),
+                     out.is_fp32() ? CUtensorMap{} : tensor_map(out, 16),
                      {in, out, call.lse.as<float>(), call.merge},
                      {queue.tickets, ceil_div(in.q.rows, kQueries), heads, section}};
   with_head_type(call.in, [&]<class T, int D>(T, std::integral_constant<int, D>) {

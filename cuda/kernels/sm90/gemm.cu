@@ -57,8 +57,16 @@ void gemm(const Queue& queue, const Matmul& call) {
 
 void grouped_gemm(const Queue& queue, const GroupedMatmul& call) {
   if (call.all.c.size() == 0) return;
-  const Tensor offsets = queue.device.indices(call.offsets);
-  multiply(queue, {call.all, {}, static_cast<int>(call.experts()), offsets.as<int>()});
+  multiply(queue, {call.all, {}, static_cast<int>(call.experts()), call.offsets.as<int>()});
+}
+
+void scaled_gemm(const Queue& queue, const ScaledMatmul& call) {
+  if (call.gemm.c.size() == 0) return;
+  gemm_in_e4m3(queue, {.op = call.gemm,
+                       .experts = static_cast<int>(call.experts()),
+                       .offsets = call.offsets.as<int>(),
+                       .a_scales = call.a_scales.as<float>(),
+                       .b_scales = call.b_scales.as<float>()});
 }
 
 }  // namespace weft::cuda::sm90

@@ -32,18 +32,63 @@ struct Output {
   }
 };
 
+// The scales of FP8 operands. Those of an expert lie `..._stride` after the one before.
+struct ScaleArguments {
+  const float *rows, *cols;
+  int row_stride, col_stride;
+};
+
+// A slab's scales, if `Scaled`. Each lane fetches two columns in 64, ahead of time, and `apply` passes
+// them round. A gated tile has `Halves` of 2, which lie `cols` apart.
+template <bool Scaled, int Cols, int Halves = 1>
+class SlabScales {
+ public:
+  WEFT_DEVICE void fetch(const ScaleArguments& args, const Slab& slab, int cols) {
+    if constexpr (Scaled) {
+      each<Cols / 64>([&](int i) {
+        const int col = slab.col + 64 * i % (Cols / Halves) + 2 * lane_index();
+        const float* pair =
+            args.cols + slab.segment * args.col_stride + 64 * i / (Cols / Halves) * cols + col;
+        const uint2 bits = col < cols ? *reinterpret_cast<const uint2*>(pair) : uint2{};
+        cols_[i] = __byte_perm(bits.x, bits.y, 0x7632);
+      });
+      each<2>([&](int half) {
+        const int row = lane_index() / 4 + 8 * half;
+        rows_[half] = row < slab.rows ? args.rows[slab.segment * args.row_stride + slab.row + row] : 0;
+      });
+    }
+  }
+
+  WEFT_DEVICE void apply(float (&sums)[Cols / 2]) const {
+    if constexpr (Scaled) {
+      each<Cols / 8>([&](int j) {
+        const float2 pair =
+            unpack_pair<bf16>(__shfl_sync(kAllLanes, cols_[j / 8], j % 8 * 4 + lane_index() % 4));
+        each<4>([&](int i) {
+          sums[4 * j + i] = __fmul_rn(__fmul_rn(sums[4 * j + i], i % 2 == 0 ? pair.x : pair.y), rows_[i / 2]);
+        });
+      });
+    }
+  }
+
+ private:
+  uint32_t cols_[Cols / 64];  // In bf16, which holds a power of two. Wider ones would spill.
+  float rows_[2];
+};
+
 // To fp32, overwriting or adding. Each element gets one addition in a launch, so their order cannot matter.
-template <int Cols>
+template <class Operand, int Cols>
 class Fp32Epilogue {
  public:
   static constexpr int kCols = Cols, kPieceCols = 32, kPieces = Cols / 2 / kPieceCols;
-  static constexpr bool kGated = false;
+  static constexpr bool kGated = false, kToFp32 = true;
 
   struct Arguments {
     Output<float, kPieceCols> c;
     int64_t plane_stride;  // A plane for each segment.
     int cols;
     bool adds;
+    ScaleArguments scales;
   };
 
   WEFT_DEVICE Fp32Epilogue(const Arguments& args, uint32_t staging, uint32_t)
@@ -51,15 +96,19 @@ class Fp32Epilogue {
   WEFT_DEVICE void begin(const Slab&) {}
 
   // Only half of the sums can wait in registers.
-  WEFT_DEVICE void take(const float (&sums)[Cols / 2], const Slab& slab) {
+  WEFT_DEVICE void take(float (&sums)[Cols / 2], const Slab& slab) {
     slab_ = slab;
+    scales_.apply(sums);
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) store(piece, &sums[16 * piece]);
 #pragma unroll
     for (int i = 0; i < Cols / 4; ++i) held_[i] = sums[Cols / 4 + i];
   }
 
-  WEFT_DEVICE void piece(int piece, const Slab&) { store(kPieces + piece, &held_[16 * piece]); }
+  WEFT_DEVICE void piece(int piece, const Slab& running) {
+    store(kPieces + piece, &held_[16 * piece]);
+    if (piece == kPieces - 1) scales_.fetch(args_.scales, running, args_.cols);
+  }
 
  private:
   WEFT_DEVICE void store(int piece, const float* values) {
@@ -85,6 +134,7 @@ class Fp32Epilogue {
   const uint32_t staging_;
   Slab slab_{};
   float held_[Cols / 4];
+  SlabScales<sizeof(Operand) == 1, Cols> scales_;
 };
 
 struct NoActivation {
@@ -93,12 +143,13 @@ struct NoActivation {
   static WEFT_DEVICE void apply(const float*, float*) {}
 };
 
-// To 16 bits: rounds sum + bias + addend, and applies `Op` to the rounded values.
-template <class T, int Cols, class Op = NoActivation, bool HasAddend = false>
+// To 16 bits: rounds scales·sum + bias + addend, and applies `Op` to the rounded values.
+template <class Operand, int Cols, class Op = NoActivation, bool HasAddend = false>
 class RoundedEpilogue {
  public:
+  using T = std::conditional_t<sizeof(Operand) == 1, bf16, Operand>;
   static constexpr int kCols = Cols;
-  static constexpr bool kGated = Op::kProducts == 2;
+  static constexpr bool kGated = Op::kProducts == 2, kToFp32 = false;
   static constexpr int kKept = Op::kKeeps ? Op::kProducts : 0;
   static constexpr int kInputs = HasAddend ? 1 : Op::kInputs, kOutputs = kKept + Op::kResults;
   // A piece of each input and output must fit in the staging memory.
@@ -110,6 +161,7 @@ class RoundedEpilogue {
     Output<T, kPieceCols> outputs[kOutputs];  // With maps from `before_any_row`.
     int cols;                                 // Of each of those.
     const T* bias;
+    ScaleArguments scales;
   };
 
   WEFT_DEVICE RoundedEpilogue(const Arguments& args, uint32_t staging, uint32_t barrier)
@@ -122,6 +174,7 @@ class RoundedEpilogue {
   WEFT_DEVICE void take(float (&sums)[Cols / 2], const Slab& slab) {
     slab_ = slab;
     if (Op::kInputs > 0 && slab.rows > 0 && elected()) request(0, slab);
+    scales_.apply(sums);
     if (Op::kKeeps && args_.bias != nullptr) {
       round<true>(sums);
     } else {
@@ -133,6 +186,7 @@ class RoundedEpilogue {
     if (slab_.rows > 0) store(piece);
     if (HasAddend && running.rows > 0) fetch_addend(piece, running);
     if (Op::kKeeps && piece == kPieces - 1) fetch_bias(running);
+    if (piece == kPieces - 1) scales_.fetch(args_.scales, running, args_.cols);
   }
 
  private:
@@ -245,6 +299,7 @@ class RoundedEpilogue {
   Slab slab_{};
   uint32_t held_[Cols / 4];  // Pair i is sums 2i and 2i + 1.
   uint32_t bias_[Cols / 64][2];
+  SlabScales<sizeof(Operand) == 1, Cols, Op::kProducts> scales_;
 };
 
 }  // namespace weft::cuda::sm90

@@ -10,8 +10,8 @@
 namespace weft::cuda::sm90 {
 
 constexpr int kPair = 2;  // The blocks of a cluster.
-constexpr int kStepDepth = hopper::kGemmStepDepth;
-constexpr int kStepBytes = 2 * kStepDepth;
+constexpr int kStepBytes = hopper::kGemmStepBytes;
+static_assert(kStepBytes == kFp8ExpertUnit, "a step must not reach into the next expert");
 constexpr int kBoxBytes = 64 * kStepBytes;
 constexpr int kStagingBytes = 4096;  // For each warp's epilogue.
 
@@ -42,6 +42,13 @@ struct Slab {
 template <class T, bool TransposeA, bool TransposeB, class Epilogue>
 struct Gemm {
   static constexpr int kCols = Epilogue::kCols;
+  static constexpr int kStepDepth = kStepBytes / sizeof(T);
+  // FP8's tensor cores keep about 14 bits of a running sum. A wgrad therefore starts each step from zero, and
+  // adds the steps up in fp32, while the other warpgroup has the tensor cores.
+  static constexpr bool kPromotes = sizeof(T) == 1 && Epilogue::kToFp32;
+  static constexpr Ragged kRagged = kPromotes    ? Ragged::padded_depth
+                                    : TransposeA ? Ragged::depth
+                                                 : Ragged::rows;
   static constexpr int kStageBytes = (128 + kCols) * kStepBytes;
   static constexpr int kStages = 192 * 1024 / kStageBytes;
   static constexpr int kBoxCols = TransposeB ? kCols / 2 : 64;  // Of the tile, in one box of b.
@@ -113,7 +120,7 @@ struct Gemm {
   static WEFT_DEVICE void produce(const Arguments& args, Shared& shared, int rank) {
     const unsigned pairs = gridDim.x / kPair;
     unsigned* const counters = args.schedule.counters;
-    Cursor<TransposeA, kStepDepth> cursor;
+    Cursor<kRagged, kStepDepth> cursor;
     RingPlace ring;
     int ticket = blockIdx.x / kPair;
     for (unsigned turn = 0;; ++turn) {
@@ -165,6 +172,7 @@ struct Gemm {
       const Slab slab{row, uniform(tile.col), max(0, min(16, row_end - row)), uniform(tile.segment)};
       epilogue.begin(slab);
 
+      float promoted[kPromotes ? kCols / 2 : 1] = {};
       int step = 0;
       const auto previous_stage = [&] { return (ring.stage == 0 ? kStages : ring.stage) - 1; };
       const auto multiply_until = [&](int end) {
@@ -177,11 +185,18 @@ struct Gemm {
           for (int slice = 0; slice < 4; ++slice) {
             wgmma<T, !TransposeA, TransposeB>(
                 sums, descriptor<!TransposeA>(stage + warpgroup * kBoxBytes, slice),
-                descriptor<TransposeB>(stage + 2 * kBoxBytes, slice), step > 0 || slice > 0);
+                descriptor<TransposeB>(stage + 2 * kBoxBytes, slice), (step > 0 && !kPromotes) || slice > 0);
           }
           wgmma_commit();
-          wgmma_wait<1>();
-          if (step > 0) release(previous_stage());
+          if constexpr (kPromotes) {
+            wgmma_wait<0>();
+            release(ring.stage);
+            pin(sums);
+            each<kCols / 2>([&](int i) { promoted[i] += sums[i]; });
+          } else {
+            wgmma_wait<1>();
+            if (step > 0) release(previous_stage());
+          }
         }
       };
 #pragma unroll
@@ -193,9 +208,13 @@ struct Gemm {
       multiply_until(steps);
       wgmma_wait<0>();
       if (steps == 0) break;
-      release(previous_stage());
-      pin(sums);
-      epilogue.take(sums, slab);
+      if constexpr (kPromotes) {
+        epilogue.take(promoted, slab);
+      } else {
+        release(previous_stage());
+        pin(sums);
+        epilogue.take(sums, slab);
+      }
     }
     wait_for_stores<0>();
   }

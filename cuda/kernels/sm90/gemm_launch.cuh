@@ -25,20 +25,22 @@ void launch_gemm(const Queue& queue, const GemmCall& call, const typename Epilog
          args);
 }
 
-template <class T, bool TransposeB, int Cols, class Op = NoActivation, bool HasAddend = false>
+template <class Operand, bool TransposeB, int Cols, class Op = NoActivation, bool HasAddend = false>
 void launch_rounded(const Queue& queue, const GemmCall& call, std::initializer_list<Tensor> inputs,
                     std::initializer_list<Tensor> outputs) {
-  using Epilogue = RoundedEpilogue<T, Cols, Op, HasAddend>;
+  using Epilogue = RoundedEpilogue<Operand, Cols, Op, HasAddend>;
+  using T = typename Epilogue::T;
   constexpr int kLineBytes = Epilogue::kPieceCols * sizeof(T);
   typename Epilogue::Arguments args{.cols = static_cast<int>(outputs.begin()->cols),
-                                    .bias = call.op.bias.as<T>()};
+                                    .bias = call.op.bias.as<T>(),
+                                    .scales = {call.a_scales, call.b_scales, 0, call.n()}};
   std::ranges::transform(inputs, args.inputs,
                          [](const Tensor& x) { return tensor_map(planes_of(x), 16, kLineBytes); });
   std::ranges::transform(outputs, args.outputs, [](const Tensor& x) {
     return Output<T, Epilogue::kPieceCols>{tensor_map(before_any_row(matrix_of(x)), 16, kLineBytes),
                                            x.as<T>(), x.stride};
   });
-  launch_gemm<T, false, TransposeB, Epilogue>(queue, call, args);
+  launch_gemm<Operand, false, TransposeB, Epilogue>(queue, call, args);
 }
 
 // In the pairings that `hopper::supports`.
@@ -49,27 +51,34 @@ void launch_with_activation(const Queue& queue, const GemmCall& call) {
   const auto up_of = [](const Tensor& x) { return x.slice_cols({x.cols / 2, x.cols}); };
   const Tensor& x = op.preactivation;
   constexpr Activation kGelu = Activation::gelu_tanh, kSilu = Activation::silu;
+  constexpr bool kFp8 = sizeof(T) == 1;  // Its b is always transposed.
   if (op.activation == kGelu && op.activated) {
-    launch_rounded<T, false, 256, ActivationForward<kGelu, false>>(queue, call, {}, {op.c, op.activated});
+    launch_rounded<T, kFp8, 256, ActivationForward<kGelu, false>>(queue, call, {}, {op.c, op.activated});
   } else if (op.activation == kGelu) {
     launch_rounded<T, true, 256, ActivationBackward<kGelu, false>>(queue, call, {x}, {x});
   } else if (op.activated) {
     launch_rounded<T, true, 256, ActivationForward<kSilu, true>>(queue, call, {},
                                                                  {gate_of(op.c), up_of(op.c), op.activated});
   } else {
-    launch_rounded<T, false, 256, ActivationBackward<kSilu, true>>(queue, call, {gate_of(x), up_of(x)},
-                                                                   {gate_of(x), up_of(x)});
+    launch_rounded<T, kFp8, 256, ActivationBackward<kSilu, true>>(queue, call, {gate_of(x), up_of(x)},
+                                                                  {gate_of(x), up_of(x)});
   }
 }
 
 template <class T, int Cols>
 void launch_to_fp32(const Queue& queue, const GemmCall& call, const Planes& c, bool adds) {
-  using Epilogue = Fp32Epilogue<Cols>;
+  using Epilogue = Fp32Epilogue<T, Cols>;
   const typename Epilogue::Arguments args{
-      {tensor_map(c, 16), static_cast<float*>(c.first.data), c.first.stride}, c.stride, c.first.cols, adds};
-  if (call.op.transpose_a) return launch_gemm<T, true, false, Epilogue>(queue, call, args);
-  if (call.op.transpose_b) return launch_gemm<T, false, true, Epilogue>(queue, call, args);
-  launch_gemm<T, false, false, Epilogue>(queue, call, args);
+      {tensor_map(c, 16), static_cast<float*>(c.first.data), c.first.stride},
+      c.stride,
+      c.first.cols,
+      adds,
+      {call.a_scales, call.b_scales, call.m(), call.n()}};
+  if constexpr (sizeof(T) == 2) {
+    if (call.op.transpose_a) return launch_gemm<T, true, false, Epilogue>(queue, call, args);
+    if (!call.op.transpose_b) return launch_gemm<T, false, false, Epilogue>(queue, call, args);
+  }
+  launch_gemm<T, false, true, Epilogue>(queue, call, args);
 }
 
 template <class T, int Cols>

@@ -30,14 +30,21 @@ struct Work {
   int a_plane, b_plane;
 };
 
-// Tickets only grow, so the search goes on from where it stopped. `RaggedDepth`: offsets cut k, not m.
-template <bool RaggedDepth, int StepDepth>
+// What a grouped GEMM's offsets cut.
+enum class Ragged : uint8_t {
+  rows,
+  depth,
+  padded_depth,  // Of FP8's transposed copies.
+};
+
+// Tickets only grow, so the search goes on from where it stopped.
+template <Ragged Cut, int StepDepth>
 class Cursor {
  public:
   WEFT_DEVICE Work find(const GemmSchedule& all, int ticket) {
     for (; segment_ < all.segments; ++segment_) {
       Work work{.tile = {.row = 0, .row_end = all.m, .segment = segment_}};
-      if (all.offsets != nullptr && !RaggedDepth) {
+      if (all.offsets != nullptr && Cut == Ragged::rows) {
         work.tile.row = all.offsets[segment_];
         work.tile.row_end = all.offsets[segment_ + 1];
         work.b_plane = segment_;
@@ -68,7 +75,11 @@ class Cursor {
 
   // Negative depths load as zeros. An empty sum takes one step there, and needs no code of its own.
   WEFT_DEVICE void set_depth(const GemmSchedule& all, Work& work) const {
-    if (all.offsets != nullptr && RaggedDepth) {
+    if (all.offsets != nullptr && Cut == Ragged::padded_depth) {
+      const int first = all.offsets[segment_];
+      work.tile.steps = max(1, ceil_div(all.offsets[segment_ + 1] - first, StepDepth));
+      work.first_step_depth = fp8_expert_start(first, segment_);
+    } else if (all.offsets != nullptr && Cut == Ragged::depth) {
       // The steps end with the expert's last row; plane p of these maps begins at row p.
       work.a_plane = work.b_plane = all.offsets[segment_];
       const int depth = all.offsets[segment_ + 1] - work.a_plane;

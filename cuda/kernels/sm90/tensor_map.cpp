@@ -34,7 +34,9 @@ CUtensorMap encode_map(const Planes& planes, int rank, int box_rows, int line_by
                                       static_cast<cuuint32_t>(box_rows), 1};
   const std::array<cuuint32_t, 3> every{1, 1, 1};
   // Only additions look at the type.
-  const auto type = x.fp32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const auto type = x.is_fp32()              ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
+                    : x.dtype == DType::e4m3 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                             : CU_TENSOR_MAP_DATA_TYPE_UINT16;
   CUtensorMap map;
   const CUresult status = encode(&map, type, rank, x.data, extents.data(), strides.data(), box.data(),
                                  every.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,

@@ -7,19 +7,20 @@
 
 namespace weft::cuda::sm90 {
 
-// A Tensor of 16-bit elements or of fp32, whose rows start on 16 bytes.
+// A Tensor whose rows start on 16 bytes.
 struct Matrix {
   void* data = nullptr;
   int64_t stride = 0;
   int rows = 0;
   int cols = 0;
-  bool fp32 = false;
+  DType dtype = DType::bf16;
 
-  int64_t element_bytes() const { return fp32 ? 4 : 2; }
+  int64_t element_bytes() const { return size_of(dtype); }
+  constexpr bool is_fp32() const { return dtype == DType::fp32; }
 };
 
 inline Matrix matrix_of(const Tensor& x) {
-  return {x.data, x.stride, static_cast<int>(x.rows), static_cast<int>(x.cols), x.dtype == DType::fp32};
+  return {x.data, x.stride, static_cast<int>(x.rows), static_cast<int>(x.cols), x.dtype};
 }
 
 // Matrices of one shape at equal distances. They may overlap.

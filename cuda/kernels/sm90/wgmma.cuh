@@ -12,6 +12,9 @@ namespace weft::cuda::sm90 {
 // bytes. A descriptor's low word has its start and the distance between its panels, in units of 16 bytes.
 constexpr uint32_t kDescriptorHighWord = 1U << 30 | 1024 / 16;
 
+// Only the tensor cores read these.
+enum class e4m3 : uint8_t {};
+
 WEFT_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 WEFT_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -45,19 +48,23 @@ WEFT_DEVICE void wgmma_wait(Sums&... finished) {
 #define WEFT_SUMS_128 WEFT_SUMS_64, WEFT_SIXTEEN(32), WEFT_SIXTEEN(48)
 #define WEFT_SUMS_192 WEFT_SUMS_128, WEFT_SIXTEEN(64), WEFT_SIXTEEN(80)
 #define WEFT_SUMS_256 WEFT_SUMS_192, WEFT_SIXTEEN(96), WEFT_SIXTEEN(112)
-#define WEFT_WGMMA_OF(type, n, operands, keeps, transposes, ...)                                     \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, " keeps ", 0; wgmma.mma_async.sync.aligned.m64n" #n    \
-               "k16.f32." type "." type " {" WEFT_NAMES_##n "}, " operands ", p, 1, 1, " transposes ";}" \
+#define WEFT_WGMMA_OF(form, n, operands, keeps, transposes, ...)                                  \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, " keeps ", 0; wgmma.mma_async.sync.aligned.m64n" #n \
+               form " {" WEFT_NAMES_##n "}, " operands ", p, 1, 1" transposes ";}"                \
                : WEFT_SUMS_##n : __VA_ARGS__)
-#define WEFT_WGMMA(n, ...)                                                          \
-  if constexpr (2 * Count == n && std::is_same_v<T, bf16>) WEFT_WGMMA_OF("bf16", n, __VA_ARGS__); \
-  if constexpr (2 * Count == n && std::is_same_v<T, fp16>) WEFT_WGMMA_OF("f16", n, __VA_ARGS__)
+#define WEFT_WGMMA(n, operands, keeps, transposes, ...)                                 \
+  if constexpr (2 * Count == n && std::is_same_v<T, bf16>)                              \
+    WEFT_WGMMA_OF("k16.f32.bf16.bf16", n, operands, keeps, ", " transposes, __VA_ARGS__); \
+  if constexpr (2 * Count == n && std::is_same_v<T, fp16>)                              \
+    WEFT_WGMMA_OF("k16.f32.f16.f16", n, operands, keeps, ", " transposes, __VA_ARGS__);   \
+  if constexpr (2 * Count == n && std::is_same_v<T, e4m3>)                              \
+    WEFT_WGMMA_OF("k32.f32.e4m3.e4m3", n, operands, keeps, "", __VA_ARGS__)
 
-// d = a·b + (keep ? d : 0), for 64 rows, 2·Count columns and a depth of 16. An operand is K-major if its lines
-// run along the depth.
+// d = a·b + (keep ? d : 0), for 64 rows, 2·Count columns and 32 bytes of depth. An operand is K-major if its
+// lines run along the depth, as those of e4m3 must.
 template <class T, bool AKMajor, bool BKMajor, int Count>
 WEFT_DEVICE void wgmma(float (&d)[Count], uint64_t a, uint64_t b, bool keep) {
-  static_assert(Count % 32 == 0 && Count <= 128);
+  static_assert(Count % 32 == 0 && Count <= 128 && (sizeof(T) == 2 || (AKMajor && BKMajor)));
 #define WEFT_INPUTS "l"(a), "l"(b), "r"(int{keep}), "n"(int{!AKMajor}), "n"(int{!BKMajor})
   WEFT_WGMMA(64, "%32, %33", "%34", "%35, %36", WEFT_INPUTS);
   WEFT_WGMMA(128, "%64, %65", "%66", "%67, %68", WEFT_INPUTS);

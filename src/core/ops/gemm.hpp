@@ -1,6 +1,7 @@
 // GEMMs and their epilogues. ops.hpp has the rules of all ops.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "core/device_traits.hpp"
@@ -37,13 +38,11 @@ struct Matmul {
 //  - wgrad, where a is transposed: e has the same rows of b, and block e of c. An idle expert's sum is zero.
 struct GroupedMatmul {
   Matmul all;
-  std::vector<int32_t> offsets;  // [experts + 1], from 0 to the rows of a
+  Tensor offsets;  // i32 [1, experts + 1], from 0 to the rows of a
 
-  int64_t experts() const { return std::ssize(offsets) - 1; }
-  // Without the activation.
-  Matmul of_expert(int64_t expert) const;
-  // The same for all those that change anything.
-  std::vector<Matmul> of_busy_experts() const;
+  int64_t experts() const { return offsets.size() - 1; }
+  // The GEMMs of the experts that change anything, without the activation. `bounds`: the offsets' values.
+  std::vector<Matmul> of_busy_experts(std::span<const int32_t> bounds) const;
   // Each row meets one expert's block.
   double flops() const { return all.flops() / (all.transpose_a ? static_cast<double>(experts()) : 1); }
   int64_t bytes() const { return all.bytes(); }

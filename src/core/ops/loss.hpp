@@ -9,7 +9,7 @@ namespace weft::inline core {
 // For a shard of the vocabulary: each row's maximum, its sum of exp(logit − maximum), and the target's logit
 // (0 if another shard has it). An empty shard gives −∞, 0, 0.
 struct SoftmaxStats {
-  Tensor logits;   // fp32 [tokens, ids]
+  Tensor logits;   // T [tokens, ids]
   Tensor targets;  // i32 [tokens, 1]; negative unless it is a loss token
   int64_t first_id = 0;
   Tensor stats;  // fp32 [tokens, 3]
@@ -23,7 +23,7 @@ struct CrossEntropy {
   int64_t first_id = 0;
   Tensor stats;    // optional, fp32 [shards·tokens, 3], shard by shard. Without it the logits are whole rows.
   Tensor loss;     // fp64 [1, 1]: the sum over rows is added to it
-  Tensor dlogits;  // optional output, T [tokens, ids]: (softmax − one-hot)·scale. In fp32 it may be logits.
+  Tensor dlogits;  // optional output, as logits: (softmax − one-hot)·scale. It may be logits.
   float scale = 1;
 
   int64_t bytes() const { return bytes_in(logits, dlogits); }

@@ -1,10 +1,12 @@
-// The ops of MoE, under the rules of ops.hpp. There are E experts, at most 1,024,
-// and each token goes to k of them. All fp32 and i32 operands here are dense.
+// The ops of MoE, under the rules of ops.hpp. There are E experts, and each token goes to k of them. All fp32
+// and i32 operands here are dense.
 #pragma once
 
 #include "core/tensor.hpp"
 
 namespace weft::inline core {
+
+constexpr int kMostRoutedExperts = 1024;
 
 // Each token takes its k likeliest experts, the likeliest first, and in a tie the one with the lower number.
 // They are k different numbers below E even if the logits are not finite.
@@ -26,6 +28,30 @@ struct RouteSums {
   Tensor sums;    // output, fp32 [sequences, 2·E]
 
   int64_t bytes() const { return bytes_in(probabilities, experts); }
+};
+
+// The loss that balances the experts' load: for each sequence E·Σ f·P / layers, where f is an expert's
+// assignments for each token and P its mean probability. It is summed in fp64, and each output is optional.
+struct BalanceLoss {
+  Tensor sums;  // as above, over whole sequences
+  int64_t k = 1;
+  double layers = 1;
+  double gradient_scale = 0;
+  Tensor loss;    // fp64 [1, 1], added to
+  Tensor load;    // fp64 [1, E]: each expert's assignments are added to it
+  Tensor slopes;  // fp32 [sequences, E]: gradient_scale times the loss's gradient in each summed probability
+
+  int64_t bytes() const { return bytes_in(sums, slopes); }
+};
+
+// Gives each assignment a row. The rows are sorted by expert, and an expert's by token.
+struct SortByExpert {
+  Tensor experts;  // as above
+  Tensor slots;    // output, i32 [tokens, k]: each assignment's row
+  Tensor tokens;   // output, i32 [tokens·k, 1]: each row's token
+  Tensor offsets;  // output, i32 [1, E + 1]: each expert's first row, and the end of the last
+
+  int64_t bytes() const { return bytes_in(experts, slots, tokens); }
 };
 
 struct RouteBackward {

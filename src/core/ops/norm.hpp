@@ -17,8 +17,10 @@ struct Norm {
   float epsilon = 0;
   // Optional, for whole rows: if it has an x it runs first, with the bits of a call of its own. Its y is x.
   BiasDropoutAdd sum;
+  // Optional, for heads: if it has an x it runs last, with the bits of a call of its own. Its x is y.
+  Rope rope;
 
-  int64_t bytes() const { return y.bytes() + (sum.x ? sum.bytes() : x.bytes()); }
+  int64_t bytes() const { return y.bytes() + (sum.x ? sum.bytes() : x.bytes()) + rope.table_bytes(); }
 };
 
 struct NormBackward {
@@ -28,8 +30,11 @@ struct NormBackward {
   Tensor dx;                     // as x; it may be dy or addend
   Tensor dweight;                // fp32 [1, width], added to
   Tensor dbias;                  // optional, fp32 [1, width], added to
+  // Optional, for heads: if it has an x it runs first, with the bits of a call of its own. Its x is dy, and
+  // so is dx.
+  Rope rope;
 
-  int64_t bytes() const { return bytes_in(x, dy, addend, dx); }
+  int64_t bytes() const { return bytes_in(x, dy, addend, dx) + rope.table_bytes(); }
 };
 
 }  // namespace weft::inline core

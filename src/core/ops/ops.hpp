@@ -15,6 +15,7 @@
 
 #include "core/ops/attention.hpp"
 #include "core/ops/embedding.hpp"
+#include "core/ops/fp8.hpp"
 #include "core/ops/gemm.hpp"
 #include "core/ops/loss.hpp"
 #include "core/ops/moe.hpp"
@@ -26,6 +27,9 @@
 #define WEFT_OPS(X)                        \
   X(Matmul, matmul)                        \
   X(GroupedMatmul, matmul_group)           \
+  X(ScaledMatmul, scaled_matmul)           \
+  X(Quantize, quantize)                    \
+  X(Dequantize, dequantize)                \
   X(ColumnSums, add_column_sums)           \
   X(BiasDropoutAdd, bias_dropout_add)      \
   X(Norm, norm)                            \
@@ -42,6 +46,8 @@
   X(CrossEntropy, cross_entropy)           \
   X(Route, route)                          \
   X(RouteSums, route_sums)                 \
+  X(BalanceLoss, balance_loss)             \
+  X(SortByExpert, sort_by_expert)          \
   X(RouteBackward, route_backward)         \
   X(Unpermute, unpermute)                  \
   X(UnpermuteBackward, unpermute_backward) \

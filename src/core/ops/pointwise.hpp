@@ -45,7 +45,8 @@ struct Rope {
   Tensor positions;      // i32 [tokens, 1]
   bool inverse = false;  // Negates the sines, which is the backward pass.
 
-  int64_t bytes() const { return 2 * x.bytes() + x.rows * table.cols * size_of(table.dtype); }
+  int64_t table_bytes() const { return x.rows * table.cols * size_of(table.dtype); }
+  int64_t bytes() const { return 2 * x.bytes() + table_bytes(); }
 };
 
 }  // namespace weft::inline core

@@ -1,3 +1,4 @@
+#include "core/fp8.hpp"
 #include "core/hopper_plan.hpp"
 
 namespace weft::inline core {
@@ -7,6 +8,10 @@ int64_t Matmul::workspace(const DeviceModel& device) const {
   const Matmul taken = hopper::supports(*this) ? *this : without_activation();
   if (device.architecture != hopper::kArchitecture || !hopper::supports(taken)) return 0;
   return hopper::workspace_bytes(taken, hopper::plan_gemm(taken, device.multiprocessors / 2));
+}
+
+int64_t ScaledMatmul::workspace(const DeviceModel& device) const {
+  return device.architecture == hopper::kArchitecture ? 0 : emulation_bytes(*this);
 }
 
 int64_t AttentionBackward::workspace(const DeviceModel& device) const {

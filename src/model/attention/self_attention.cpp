@@ -32,6 +32,7 @@ struct SelfAttention::Record final : parallel::Saved {
   NormLayer::Record query_norm, key_norm;
   Tensor q, k, v;  // As attention saw them.
   Tensor out, lse;
+  GemmOperand projected;  // `out` as its projection's wgrad takes it.
 };
 
 HeadShare::HeadShare(const AttentionSpec& spec, const parallel::TensorPlan& plan, int tp_size, int tp_rank)
@@ -61,12 +62,13 @@ SelfAttention::SelfAttention(const BlockPlace& place, const AttentionSpec& spec)
   key_norm_.emplace(context_, place.unit, place.named(*spec.key_norm), spec.head_dim, over_all_heads);
 }
 
-void SelfAttention::rotate(ForwardContext& forward, const Tensor& queries_and_keys, bool inverse) const {
-  if (!spec_.rope) return;
-  context_.device.rope({.x = queries_and_keys,
-                        .table = forward.rope_table(*spec_.rope),
-                        .positions = forward.batch.positions(),
-                        .inverse = inverse});
+// With no x if the layer has no RoPE.
+Rope SelfAttention::rope_of(ForwardContext& forward, const Tensor& heads, bool inverse) const {
+  if (!spec_.rope) return {};
+  return {.x = heads,
+          .table = forward.rope_table(*spec_.rope),
+          .positions = forward.batch.positions(),
+          .inverse = inverse};
 }
 
 AttentionInputs SelfAttention::inputs(const ForwardContext& forward, const Record& record) const {
@@ -84,14 +86,22 @@ AttentionInputs SelfAttention::inputs(const ForwardContext& forward, const Recor
 
 Sublayer::Output SelfAttention::forward(ForwardContext& forward, const Input& input) const {
   auto record = std::make_unique<Record>();
-  const Tensor qkv = qkv_.forward(input.x, forward.batch.tokens());
+  const Uses uses{.wgrad = forward.keeps_inputs(input.mode)};
+  GemmOperand x = qkv_.prepare(input.x, uses);
+  const Tensor qkv = qkv_.forward(x, forward.batch.tokens());
+  x = x.for_wgrad();
   Tensor qk = qkv.slice_cols({0, key_columns().end});
   if (query_norm_) {
     qk = context_.device.allocate_like(qk);
-    query_norm_->forward(qkv.slice_cols(query_columns()), record->query_norm, qk.slice_cols(query_columns()));
-    key_norm_->forward(qkv.slice_cols(key_columns()), record->key_norm, qk.slice_cols(key_columns()));
+    const auto normalize = [&](const NormLayer& norm, Range columns, NormLayer::Record& saved) {
+      const Tensor y = qk.slice_cols(columns);
+      norm.forward_heads(qkv.slice_cols(columns), saved, y, rope_of(forward, y, false));
+    };
+    normalize(*query_norm_, query_columns(), record->query_norm);
+    normalize(*key_norm_, key_columns(), record->key_norm);
+  } else if (spec_.rope) {
+    context_.device.rope(rope_of(forward, qk, false));
   }
-  rotate(forward, qk, false);
   record->q = qk.slice_cols(query_columns());
   record->k = qk.slice_cols(key_columns());
   record->v = qkv.slice_cols(value_columns());
@@ -101,15 +111,17 @@ Sublayer::Output SelfAttention::forward(ForwardContext& forward, const Input& in
   record->lse = context_.device.allocate(DType::fp32, qkv.rows, in.heads());
   forward.attention().forward(layer_, {.in = in, .out = record->out, .lse = record->lse},
                               spec_.sliding_window);
-  return {out_.forward_open(record->out, qkv.rows, input.addend), std::move(record)};
+  const GemmOperand out = out_.prepare(record->out, uses);
+  record->projected = out.for_wgrad();
+  return {out_.forward_open(out, qkv.rows, input.addend), std::move(record), x};
 }
 
-Tensor SelfAttention::backward(ForwardContext& forward, const Tensor& x,
+Tensor SelfAttention::backward(ForwardContext& forward, const GemmOperand& x,
                                std::unique_ptr<parallel::Saved> saved, Tensor dy,
                                parallel::WgradQueue& queue) const {
   Device& device = context_.device;
   auto& record = static_cast<Record&>(*saved);
-  const Tensor dout = out_.backward(record.out, std::exchange(dy, {}), queue);
+  const Tensor dout = out_.backward(std::exchange(record.projected, {}), std::exchange(dy, {}), queue);
   const Tensor delta = device.allocate_like(record.lse);
   device.attention_delta({.out = record.out, .dout = dout, .delta = delta});
   record.out = {};
@@ -124,10 +136,11 @@ Tensor SelfAttention::backward(ForwardContext& forward, const Tensor& x,
                                 .dk = dk,
                                 .dv = dqkv.slice_cols(value_columns())},
                                spec_.sliding_window);
-  rotate(forward, dqkv.slice_cols({0, key_columns().end}), true);
   if (query_norm_) {
-    query_norm_->backward(record.query_norm, dq, dq);
-    key_norm_->backward(record.key_norm, dk, dk);
+    query_norm_->backward(record.query_norm, dq, dq, {}, rope_of(forward, dq, true));
+    key_norm_->backward(record.key_norm, dk, dk, {}, rope_of(forward, dk, true));
+  } else if (spec_.rope) {
+    device.rope(rope_of(forward, dqkv.slice_cols({0, key_columns().end}), true));
   }
   saved.reset();
   return qkv_.backward(x, dqkv, queue);

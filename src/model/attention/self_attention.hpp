@@ -22,8 +22,8 @@ class SelfAttention final : public Sublayer {
   SelfAttention(const BlockPlace& place, const AttentionSpec& spec);
 
   Output forward(ForwardContext& forward, const Input& input) const override;
-  Tensor backward(ForwardContext& forward, const Tensor& x, std::unique_ptr<parallel::Saved> saved, Tensor dy,
-                  parallel::WgradQueue& queue) const override;
+  Tensor backward(ForwardContext& forward, const GemmOperand& x, std::unique_ptr<parallel::Saved> saved,
+                  Tensor dy, parallel::WgradQueue& queue) const override;
 
  private:
   struct Record;
@@ -34,7 +34,7 @@ class SelfAttention final : public Sublayer {
     return Range{0, heads_.keys.size() * spec_.head_dim}.shifted(query_columns().end);
   }
   Range value_columns() const { return key_columns().shifted(key_columns().size()); }
-  void rotate(ForwardContext& forward, const Tensor& queries_and_keys, bool inverse) const;
+  Rope rope_of(ForwardContext& forward, const Tensor& heads, bool inverse) const;
   AttentionInputs inputs(const ForwardContext& forward, const Record& record) const;
 
   const parallel::ParallelContext& context_;

@@ -1,6 +1,7 @@
 #include "model/head/lm_head.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace weft::model {
 namespace {
@@ -40,10 +41,11 @@ LmHead::LmHead(const parallel::ParallelContext& context, const DecoderConfig& co
       weight_(context, {head_matrix(context.store, config, unit, token_table)}) {}
 
 // They are made of whole tiles of the GEMMs, and are the same on all tensor ranks.
-std::vector<Range> LmHead::slices_of(Range tokens) const {
+std::vector<Range> LmHead::slices_of(Range tokens, DType type) const {
   const DeviceHints hints = context_.device.hints();
   const int64_t most_ids = ceil_div(vocab_size_, splits_vocabulary() ? context_.mesh.tp().size() : 1);
-  const int64_t fitting = std::max(kLeastSliceTokens, hints.logits_bytes / (most_ids * size_of(DType::fp32)));
+  const int64_t row_bytes = most_ids * size_of(splits_features() ? DType::fp32 : type);
+  const int64_t fitting = std::max(kLeastSliceTokens, hints.logits_bytes / row_bytes);
   const int64_t tiles = ceil_div(tokens.size(), hints.gemm_rows);
   std::vector<Range> slices(ceil_div(tiles, fitting / hints.gemm_rows));
   for (int64_t i = 0; i < std::ssize(slices); ++i) {
@@ -54,13 +56,20 @@ std::vector<Range> LmHead::slices_of(Range tokens) const {
   return slices;
 }
 
-Logits LmHead::logits_of(const Tensor& x, Range rows) const {
+Logits LmHead::logits_of(const Tensor& x, Range rows, DType type) const {
+  Device& device = context_.device;
   const Range ids = weight_.own_box().rows;
-  const Tensor values = splits_features()
-                            ? context_.device.allocate(DType::fp32, x.rows, ids.size())
-                            : allocate_with_aligned_rows(context_.device, DType::fp32, x.rows, ids.size());
+  // Vocabularies have odd sizes, and kernels are fastest on aligned rows.
+  const auto aligned = [&] {
+    return device.allocate(type, x.rows, round_up(ids.size(), 16)).slice_cols({0, ids.size()});
+  };
+  Tensor values = splits_features() ? device.allocate(DType::fp32, x.rows, ids.size()) : aligned();
   weight_.fprop(x, values);
   if (splits_features()) context_.mesh.tp().all_reduce(values).wait();
+  if (values.dtype != type) {
+    const Tensor sums = std::exchange(values, aligned());
+    device.copy(sums, values);
+  }
   return {.values = values,
           .rows = rows,
           .first_id = ids.begin,
@@ -77,9 +86,10 @@ parallel::LayerOutput LmHead::forward(int micro_batch, const Tensor& x, parallel
   // They outlive the logits, and uploaded behind those would split the largest free block.
   forward.batch.targets();
   auto record = std::make_unique<HeadRecord>();
-  for (const Range rows : slices_of({objective.first_token(), input.rows})) {
+  const DType type = objective.logits_type(input.dtype);
+  for (const Range rows : slices_of({objective.first_token(), input.rows}, type)) {
     const Tensor slice = input.slice_rows(rows);
-    const Tensor dlogits = objective.consume(context_, forward, logits_of(slice, rows));
+    const Tensor dlogits = objective.consume(context_, forward, logits_of(slice, rows, type));
     if (!forward.trains()) continue;
     // In a zero-bubble schedule the backward pass comes next, and the other stages are waiting for it.
     if (rows.end == input.rows && defers_wgrad_) {

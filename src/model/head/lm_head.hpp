@@ -25,9 +25,9 @@ class LmHead final : public parallel::Layer {
  private:
   bool splits_vocabulary() const { return weight_.split_axis() == parallel::Axis::rows; }
   bool splits_features() const { return weight_.split_axis() == parallel::Axis::cols; }
-  std::vector<Range> slices_of(Range tokens) const;
+  std::vector<Range> slices_of(Range tokens, DType type) const;
   // x: [rows, own features]
-  Logits logits_of(const Tensor& x, Range rows) const;
+  Logits logits_of(const Tensor& x, Range rows, DType type) const;
 
   const parallel::ParallelContext& context_;
   ForwardContexts& micro_batches_;

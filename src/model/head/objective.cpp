@@ -23,11 +23,7 @@ Tensor NextTokenLoss::consume(const parallel::ParallelContext& context, ForwardC
   Device& device = context.device;
   const Tensor& values = logits.values;
   const Tensor targets = forward.batch.targets().slice_rows(logits.rows);
-  const DType type = context.store.options().compute_type;
-  Tensor dlogits;
-  if (forward.trains())
-    dlogits =
-        type == DType::fp32 ? values : allocate_with_aligned_rows(device, type, values.rows, values.cols);
+  Tensor dlogits = forward.trains() ? values : Tensor{};
   // Every tensor rank arrives at the same loss, and the first one reports it.
   const bool reports = context.mesh.place().tp == 0;
   device.cross_entropy(

@@ -7,7 +7,7 @@
 namespace weft::model {
 
 struct Logits {
-  Tensor values;  // fp32 [rows, this rank's ids]
+  Tensor values;  // [rows, this rank's ids], in the objective's `logits_type`
   Range rows;     // Among the micro-batch's tokens.
   int64_t first_id = 0;
   Group* shards = nullptr;  // The ranks that have the other ids, unless the rows are whole.
@@ -21,6 +21,7 @@ class Objective {
   virtual parallel::Metrics::Fields metrics() const { return {}; }
   // It needs no logits for the micro-batch's tokens before this one.
   virtual int64_t first_token() const { return 0; }
+  virtual DType logits_type(DType compute_type) const { return compute_type; }
   // In training, returns the gradient of the logits in the compute type. It may overwrite them.
   virtual Tensor consume(const parallel::ParallelContext& context, ForwardContext& forward,
                          const Logits& logits) = 0;
@@ -48,6 +49,8 @@ class KeepLogits final : public Objective {
   // fp32 [tokens, this rank's ids]
   const Tensor& kept() const { return kept_; }
   int64_t first_token() const override { return first_token_; }
+  // In 16 bits the likeliest tokens would often tie.
+  DType logits_type(DType /*compute_type*/) const override { return DType::fp32; }
   Tensor consume(const parallel::ParallelContext& context, ForwardContext& forward,
                  const Logits& logits) override;
 
@@ -55,10 +58,5 @@ class KeepLogits final : public Objective {
   int64_t first_token_;
   Tensor kept_;
 };
-
-// Vocabularies have odd sizes, and kernels are fastest on aligned rows.
-inline Tensor allocate_with_aligned_rows(Device& device, DType dtype, int64_t rows, int64_t cols) {
-  return device.allocate(dtype, rows, round_up(cols, 16)).slice_cols({0, cols});
-}
 
 }  // namespace weft::model

@@ -19,7 +19,7 @@ Epilogue for_rows(Epilogue epilogue, Range rows) {
 Linear::Linear(const parallel::ParallelContext& context, parallel::UnitId unit, const LinearSpec& spec)
     : context_(context),
       split_(context.mesh.tp().size() > 1 ? spec.split : Split::none),
-      weight_(context, declare(unit, spec), spec.input_major) {}
+      weight_(context, declare(unit, spec), {.input_major = spec.input_major, .takes_fp8 = true}) {}
 
 // Returns the matrices.
 std::vector<parallel::ParameterId> Linear::declare(parallel::UnitId unit, const LinearSpec& spec) {
@@ -61,30 +61,36 @@ std::vector<parallel::ParameterId> Linear::declare(parallel::UnitId unit, const 
   return matrices;
 }
 
-OpenSum Linear::project(const Tensor& x, int64_t tokens, Epilogue epilogue) const {
+GemmOperand Linear::prepare(const Tensor& x, Uses uses) const {
+  if (split_ == Split::sliced || (split_ == Split::column && context_.sequence_parallel)) return x;
+  uses.now &= !context_.sequence_parallel;  // It is multiplied a block of tokens at a time.
+  return weight_.prepare(x, uses);
+}
+
+OpenSum Linear::project(const GemmOperand& x, int64_t tokens, Epilogue epilogue) const {
   if (split_ == Split::row || split_ == Split::sliced) {
-    const Tensor y = context_.reduce_tokens(x.rows, out_features(), [&](Range rows, const Tensor& block) {
+    const Tensor y = context_.reduce_tokens(x.tokens(), out_features(), [&](Range rows, const Tensor& block) {
       weight_.fprop(own_input(x).slice_rows(rows), block);
     });
     return {.y = y, .bias = joined_bias()};
   }
   if (split_ == Split::gathered) {
-    const Tensor own = context_.activation(x.rows, own_features_.back().end);
+    const Tensor own = context_.activation(x.tokens(), own_features_.back().end);
     weight_.fprop(x, own, {.bias = joined_bias()});
-    const Tensor y = context_.activation(x.rows, out_features());
+    const Tensor y = context_.activation(x.tokens(), out_features());
     for (size_t i = 0; i < own_features_.size(); ++i)
       context_.gather_columns(own.slice_cols(own_features_[i]), y.slice_cols(whole_features_[i]));
     return {.y = y};
   }
-  const Tensor y = context_.activation(split_ == Split::column ? tokens : x.rows, out_features());
+  const Tensor y = context_.activation(split_ == Split::column ? tokens : x.tokens(), out_features());
   epilogue.bias = joined_bias();
-  context_.gather_tokens(x, y.rows, [&](Range rows, const Tensor& block) {
-    weight_.fprop(block, y.slice_rows(rows), for_rows(epilogue, rows));
+  context_.gather_tokens(x.values, y.rows, [&](Range rows, const Tensor& block) {
+    weight_.fprop(as_operand(block, x), y.slice_rows(rows), for_rows(epilogue, rows));
   });
   return {.y = y, .has_epilogue = true};
 }
 
-Tensor Linear::forward(const Tensor& x, int64_t tokens, const Tensor& activated,
+Tensor Linear::forward(const GemmOperand& x, int64_t tokens, const Tensor& activated,
                        Activation activation) const {
   auto [y, bias, has_epilogue] = project(x, tokens, {.activated = activated, .activation = activation});
   if (bias) context_.device.bias_dropout_add({.x = y, .y = y, .bias = bias});
@@ -93,7 +99,7 @@ Tensor Linear::forward(const Tensor& x, int64_t tokens, const Tensor& activated,
   return y;
 }
 
-Tensor Linear::backward(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue) const {
+Tensor Linear::backward(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue) const {
   if (split_ == Split::column) return backward_column(x, dy, queue);
   if (split_ != Split::gathered) return backward_row(x, dy, queue);
   const Tensor own = context_.activation(dy.rows, own_features_.back().end);
@@ -105,7 +111,7 @@ Tensor Linear::backward(const Tensor& x, const Tensor& dy, parallel::WgradQueue&
   return backward_column(x, own, queue);
 }
 
-void Linear::backward_through(Activation activation, const Tensor& preactivation, const Tensor& x,
+void Linear::backward_through(Activation activation, const Tensor& preactivation, const GemmOperand& x,
                               const Tensor& dy, parallel::WgradQueue& queue) const {
   if (split_ == Split::none || split_ == Split::row) {
     backward_row(x, dy, queue, {.preactivation = preactivation, .activation = activation});
@@ -116,41 +122,46 @@ void Linear::backward_through(Activation activation, const Tensor& preactivation
 }
 
 // Only a rank's own tokens were saved, so the others' are gathered again for wgrad.
-Tensor Linear::backward_column(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue) const {
+Tensor Linear::backward_column(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue) const {
   Tensor all_x;
-  Handle gathering = context_.start_gather_tokens(x, dy.rows, all_x);
+  Handle gathering = context_.start_gather_tokens(x.values, dy.rows, all_x);
+  const GemmOperand prepared = weight_.prepare(dy, {.now = !context_.sequence_parallel, .wgrad = true});
   return context_.reduce_tokens(
-      dy.rows, x.cols, [&](Range rows, const Tensor& block) { weight_.dgrad(dy.slice_rows(rows), block); },
+      dy.rows, x.values.cols,
+      [&](Range rows, const Tensor& block) { weight_.dgrad(prepared.slice_rows(rows), block); },
       [&] {
         gathering.wait();
-        queue_wgrad(queue, all_x, dy, dy);
+        queue_wgrad(queue, as_operand(all_x, x), prepared, dy);
       });
 }
 
 // This also serves a layer that is not split.
-Tensor Linear::backward_row(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue,
+Tensor Linear::backward_row(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue,
                             const Epilogue& epilogue) const {
-  Tensor dx = context_.device.allocate_like(x);
-  const Tensor all_dy = context_.gather_tokens(dy, x.rows, [&](Range rows, const Tensor& block) {
-    weight_.dgrad(block, own_input(dx).slice_rows(rows), for_rows(epilogue, rows));
+  Tensor dx = context_.device.allocate_like(x.values);
+  const GemmOperand prepared = context_.sequence_parallel ? dy : weight_.prepare(dy, {.wgrad = true});
+  const Tensor all_dy = context_.gather_tokens(dy, x.tokens(), [&](Range rows, const Tensor& block) {
+    weight_.dgrad(as_operand(block, prepared), own_features_of(dx).slice_rows(rows),
+                  for_rows(epilogue, rows));
   });
-  queue_wgrad(queue, own_input(x), all_dy, dy);
-  if (split_ == Split::sliced) context_.gather_columns(own_input(dx), dx);
+  queue_wgrad(queue, own_input(x), as_operand(all_dy, prepared), dy);
+  if (split_ == Split::sliced) context_.gather_columns(own_features_of(dx), dx);
   return dx;
 }
 
-void Linear::queue_wgrad(parallel::WgradQueue& queue, const Tensor& x, const Tensor& dy,
+void Linear::queue_wgrad(parallel::WgradQueue& queue, const GemmOperand& x, const GemmOperand& dy,
                          const Tensor& dy_of_bias) const {
-  queue.add([this, x, dy, dy_of_bias] {
-    weight_.wgrad(x, dy);
-    Range columns;
-    for (const parallel::Gradient& gradient : context_.store.gradients().of(biases_)) {
-      columns = {columns.end, columns.end + gradient.values.cols};
-      if (!gradient.values) continue;
-      context_.device.add_column_sums(
-          {.x = dy_of_bias.slice_cols(columns), .sums = context_.store.gradients().to_add_to(gradient)});
-    }
-  });
+  queue.add(
+      [this, x = x.for_wgrad(), dy = dy.for_wgrad(), dy_of_bias = biases_.empty() ? Tensor{} : dy_of_bias] {
+        weight_.wgrad(x, dy);
+        Range columns;
+        for (const parallel::Gradient& gradient : context_.store.gradients().of(biases_)) {
+          columns = {columns.end, columns.end + gradient.values.cols};
+          if (!gradient.values) continue;
+          context_.device.add_column_sums(
+              {.x = dy_of_bias.slice_cols(columns), .sums = context_.store.gradients().to_add_to(gradient)});
+        }
+      });
 }
 
 Tensor Linear::joined_bias() const {

@@ -42,30 +42,39 @@ class Linear {
   int64_t out_features() const {
     return split_ == parallel::Split::gathered ? whole_features_.back().end : own_features_.back().end;
   }
+  // As `Weight::prepare`, unless this rank multiplies something other than x.
+  GemmOperand prepare(const Tensor& x, Uses uses) const;
   // x: [tokens, in]; returns [tokens, out], and fills `activated` if it is given. `tokens` counts the
   // micro-batch's, of which a sequence-parallel tensor has only a part.
-  Tensor forward(const Tensor& x, int64_t tokens, const Tensor& activated = {},
+  Tensor forward(const GemmOperand& x, int64_t tokens, const Tensor& activated = {},
                  Activation activation = {}) const;
   // The same for a layer that writes to the residual stream. `addend` is optional.
-  OpenSum forward_open(const Tensor& x, int64_t tokens, const Tensor& addend) const {
+  OpenSum forward_open(const GemmOperand& x, int64_t tokens, const Tensor& addend) const {
     return project(x, tokens, {.addend = addend});
   }
   // dy is the gradient of x·Wᵀ + bias. Returns dx.
-  Tensor backward(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue) const;
+  Tensor backward(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue) const;
   // The same where x is the activation of `preactivation`, which is overwritten with its own gradient.
-  void backward_through(Activation activation, const Tensor& preactivation, const Tensor& x, const Tensor& dy,
-                        parallel::WgradQueue& queue) const;
+  void backward_through(Activation activation, const Tensor& preactivation, const GemmOperand& x,
+                        const Tensor& dy, parallel::WgradQueue& queue) const;
 
  private:
   std::vector<parallel::ParameterId> declare(parallel::UnitId unit, const LinearSpec& spec);
-  OpenSum project(const Tensor& x, int64_t tokens, Epilogue epilogue) const;
-  Tensor backward_column(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue) const;
-  Tensor backward_row(const Tensor& x, const Tensor& dy, parallel::WgradQueue& queue,
+  OpenSum project(const GemmOperand& x, int64_t tokens, Epilogue epilogue) const;
+  Tensor backward_column(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue) const;
+  Tensor backward_row(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue,
                       const Epilogue& epilogue = {}) const;
-  Tensor own_input(const Tensor& x) const {
+  Tensor own_features_of(const Tensor& x) const {
     return split_ == parallel::Split::sliced ? x.slice_cols(context_.own_part(x.cols)) : x;
   }
-  void queue_wgrad(parallel::WgradQueue& queue, const Tensor& x, const Tensor& dy,
+  GemmOperand own_input(const GemmOperand& x) const {
+    return split_ == parallel::Split::sliced ? own_features_of(x.values) : x;
+  }
+  // `gathered` came from `own`, and is the same tokens unless those are split over the tensor ranks.
+  GemmOperand as_operand(const Tensor& gathered, const GemmOperand& own) const {
+    return context_.sequence_parallel ? gathered : own;
+  }
+  void queue_wgrad(parallel::WgradQueue& queue, const GemmOperand& x, const GemmOperand& dy,
                    const Tensor& dy_of_bias) const;
   Tensor joined_bias() const;
 

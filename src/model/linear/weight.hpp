@@ -2,8 +2,10 @@
 // serves linear layers under every tp plan, the experts, the router and the head.
 #pragma once
 
+#include <string>
 #include <vector>
 
+#include "model/linear/gemm_operand.hpp"
 #include "parallel/tensor/parallel_context.hpp"
 
 namespace weft::model {
@@ -14,28 +16,35 @@ struct Epilogue {
   Activation activation = Activation::gelu_tanh;
 };
 
-// As in `GroupedMatmul`, where the weight is a stack of experts. Otherwise empty.
-using ExpertOffsets = std::vector<int32_t>;
+struct WeightOptions {
+  bool input_major = false;  // It is one matrix, stored [in, out].
+  int experts = 1;           // If more, or if its calls have offsets, it is a stack of so many.
+  bool takes_fp8 = false;    // In an fp8 run, if its sizes allow.
+};
 
 // This rank's shards of some matrices [out, in] with one input, as one matrix. It never communicates.
+// `offsets` are as in `GroupedMatmul`, for a stack of experts.
 class Weight {
  public:
-  // `ids` rise. An `input_major` weight is one matrix, stored [in, out].
+  // `ids` rise.
   Weight(const parallel::ParallelContext& context, std::vector<parallel::ParameterId> ids,
-         bool input_major = false);
+         const WeightOptions& options = {});
 
   // The part of the first matrix that this rank holds.
   Box own_box() const { return context_.store.local_shape(ids_.front()).boxes.front(); }
   parallel::Axis split_axis() const { return context_.store.spec(ids_.front()).placement.axis; }
 
-  // y = x·Wᵀ. x: T [tokens, in]; y: T or fp32 [tokens, out].
-  void fprop(const Tensor& x, const Tensor& y, const Epilogue& epilogue = {},
-             const ExpertOffsets& offsets = {}) const;
+  // Makes the FP8 copies for these uses in one pass. That saves time, and changes no bit.
+  GemmOperand prepare(const Tensor& x, Uses uses, const Tensor& offsets = {}) const;
+
+  // y = x·Wᵀ. x: T [tokens, in]; y: T [tokens, out], or outside FP8 also fp32.
+  void fprop(const GemmOperand& x, const Tensor& y, const Epilogue& epilogue = {},
+             const Tensor& offsets = {}) const;
   // dx = dy·W. dy: T [tokens, out]; dx: T [tokens, in].
-  void dgrad(const Tensor& dy, const Tensor& dx, const Epilogue& epilogue = {},
-             const ExpertOffsets& offsets = {}) const;
+  void dgrad(const GemmOperand& dy, const Tensor& dx, const Epilogue& epilogue = {},
+             const Tensor& offsets = {}) const;
   // Adds dyᵀ·x to the gradients of the matrices that are not frozen.
-  void wgrad(const Tensor& x, const Tensor& dy, const ExpertOffsets& offsets = {}) const;
+  void wgrad(const GemmOperand& x, const GemmOperand& dy, const Tensor& offsets = {}) const;
 
  private:
   // Matrices that the store keeps end to end take one GEMM.
@@ -45,12 +54,20 @@ class Weight {
   };
 
   Tensor outputs_of(const Joined& joined, const Tensor& all) const;
-  void run(const Matmul& call, const ExpertOffsets& offsets) const;
+  Fp8Matrix plain_copy(const GemmOperand& x) const;
+  Fp8Matrix transposed_copy(const GemmOperand& x, const Tensor& offsets) const;
+  void multiply(Matmul call, const Fp8Matrix& a, const Joined& joined, bool is_dgrad,
+                const Tensor& offsets) const;
+  void run(const Matmul& call, const Tensor& offsets) const;
 
   const parallel::ParallelContext& context_;
   std::vector<parallel::ParameterId> ids_;
   bool input_major_;
+  bool is_fp8_ = false, trains_ = false;
   std::vector<Joined> joined_;
 };
+
+// A note for people, if some matrices stay in bf16 because FP8 cannot take their sizes. Otherwise empty.
+std::string describe_unfit_for_fp8(const parallel::ParameterRegistry& parameters);
 
 }  // namespace weft::model

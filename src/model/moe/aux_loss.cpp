@@ -10,28 +10,30 @@ AuxLoss::AuxLoss(const BlockPlace& place, const MoESpec& spec)
       layer_(place.layer),
       moe_layers_(static_cast<double>(std::ranges::count_if(place.config.blocks, &BlockSpec::moe))) {}
 
-Tensor AuxLoss::forward(const ForwardContext& forward, const float* sums, parallel::Mode mode) const {
+Tensor AuxLoss::forward(ForwardContext& forward, const Tensor& probabilities, const Tensor& experts,
+                        parallel::Mode mode) const {
+  const bool has_gradient = spec_.aux_loss_coefficient != 0, is_first_pass = mode == parallel::Mode::train;
   // Tensor ranks all route alike, and the first speaks for them.
-  if (!forward.trains() || context_.mesh.place().tp > 0) return {};
-  const int64_t count = spec_.count;
-  const bool reports = mode == parallel::Mode::train && context_.mesh.place().cp == 0;
-  double& loss = (*forward.pass.metrics)["aux_loss"].front();
-  const std::span<double> load = (*forward.pass.metrics)["expert_load"].subspan(layer_ * count, count);
-  std::vector<float> slopes;
-  for (int64_t sequence = 0; sequence < forward.batch.sequences(); ++sequence, sums += 2 * count) {
-    const auto tokens = static_cast<double>(forward.batch.sequence_length(sequence));
-    for (int64_t expert = 0; expert < count; ++expert) {
-      const double slope = static_cast<double>(count) * sums[expert] / (tokens * tokens * moe_layers_);
-      slopes.push_back(static_cast<float>(slope * spec_.aux_loss_coefficient * forward.pass.aux_loss_scale));
-      if (!reports) continue;
-      loss += slope * sums[count + expert];
-      load[expert] += sums[expert];
-    }
+  if (!forward.trains() || context_.mesh.place().tp > 0 || !(has_gradient || is_first_pass)) return {};
+  Device& device = context_.device;
+  const int64_t count = spec_.count, sequences = forward.batch.sequences();
+  BalanceLoss call{.sums = device.allocate(DType::fp32, sequences, 2 * count),
+                   .k = spec_.top_k,
+                   .layers = moe_layers_,
+                   .gradient_scale = double{spec_.aux_loss_coefficient} * forward.pass.aux_loss_scale};
+  device.route_sums({.probabilities = probabilities,
+                     .experts = experts,
+                     .bounds = forward.batch.sequence_bounds(),
+                     .sums = call.sums});
+  context_.mesh.cp().all_reduce(call.sums).wait();
+  if (has_gradient) call.slopes = device.allocate(DType::fp32, sequences, count);
+  if (is_first_pass && context_.mesh.place().cp == 0) {
+    call.loss = forward.pass.metrics->on_device("aux_loss");
+    call.load =
+        forward.pass.metrics->on_device("expert_load").slice_cols(Range{0, count}.shifted(layer_ * count));
   }
-  if (spec_.aux_loss_coefficient == 0) return {};
-  Tensor on_device = context_.device.allocate(DType::fp32, forward.batch.sequences(), count);
-  context_.device.upload(slopes.data(), on_device);
-  return on_device;
+  device.balance_loss(call);
+  return call.slopes;
 }
 
 }  // namespace weft::model

@@ -3,6 +3,19 @@
 #include "base/error.hpp"
 
 namespace weft::model {
+namespace {
+
+// The part's rows of a pool's tensor. A part that is the whole pool, as on one rank, makes its FP8 copies in
+// one pass, and leaves that for wgrad in `whole`.
+GemmOperand operand_of(const Weight& weight, GemmOperand& whole, const GroupedExperts::Pool& pool,
+                       const parallel::PoolPart& part, Uses uses) {
+  if (pool.round.parts.size() > 1) return whole.values.slice_rows(part.rows);
+  GemmOperand prepared = weight.prepare(whole.values, uses, part.offsets);
+  whole = prepared.for_wgrad();
+  return prepared;
+}
+
+}  // namespace
 
 GroupedExperts::Held GroupedExperts::declare(const BlockPlace& place, const MoESpec& spec) {
   const parallel::Mesh& mesh = place.context.mesh;
@@ -39,28 +52,54 @@ GroupedExperts::Held GroupedExperts::declare(const BlockPlace& place, const MoES
   return held;
 }
 
-void GroupedExperts::complete(Pool& pool) const {
-  if (pool.activated) return;
+GroupedExperts::Pool GroupedExperts::new_pool(parallel::TokenDispatcher::Round round,
+                                              const Tensor& input) const {
   const int64_t width = context_.own_part(expert_.intermediate_size).size();
-  const bool was_kept = static_cast<bool>(pool.preactivation);
-  if (!was_kept) pool.preactivation = context_.activation(pool.input.rows, 2 * width);
-  pool.activated = context_.activation(pool.input.rows, width);
-  const Tensor preactivation = pool.used_rows(pool.preactivation), activated = pool.used_rows(pool.activated);
-  if (was_kept)
-    return context_.device.activate({.activation = expert_.activation, .x = preactivation, .y = activated});
-  gates_and_ups_.fprop(pool.used_rows(pool.input), preactivation,
-                       {.activated = activated, .activation = expert_.activation}, pool.offsets);
+  return {std::move(round), input, context_.activation(input.rows, 2 * width),
+          context_.activation(input.rows, width)};
 }
 
-void GroupedExperts::backward(const Pool& pool, const Tensor& doutput, const Tensor& dinput,
-                              parallel::WgradQueue& queue) const {
-  const Tensor dy = pool.used_rows(doutput), dpreactivation = pool.used_rows(pool.preactivation);
-  downs_.dgrad(dy, pool.used_rows(context_.device.allocate_like(pool.activated)),
-               {.preactivation = dpreactivation, .activation = expert_.activation}, pool.offsets);
-  gates_and_ups_.dgrad(dpreactivation, pool.used_rows(dinput), {}, pool.offsets);
-  queue.add([this, pool, dy, dpreactivation] {
-    gates_and_ups_.wgrad(pool.used_rows(pool.input), dpreactivation, pool.offsets);
-    downs_.wgrad(pool.used_rows(pool.activated), dy, pool.offsets);
+void GroupedExperts::forward(Pool& pool, const parallel::PoolPart& part, const Tensor& output,
+                             bool keeps) const {
+  gates_and_ups_.fprop(
+      operand_of(gates_and_ups_, pool.input, pool, part, {.wgrad = keeps}),
+      pool.preactivation.slice_rows(part.rows),
+      {.activated = pool.activated.values.slice_rows(part.rows), .activation = expert_.activation},
+      part.offsets);
+  if (!output) return;
+  downs_.fprop(operand_of(downs_, pool.activated, pool, part, {.wgrad = keeps}), output.slice_rows(part.rows),
+               {}, part.offsets);
+}
+
+void GroupedExperts::restore(Pool& pool) const {
+  if (pool.activated) return;
+  const Range rows = pool.round.whole.rows;
+  pool.activated = context_.activation(pool.preactivation.rows, pool.preactivation.cols / 2);
+  context_.device.activate({.activation = expert_.activation,
+                            .x = pool.preactivation.slice_rows(rows),
+                            .y = pool.activated.values.slice_rows(rows)});
+}
+
+void GroupedExperts::dgrad(const Pool& pool, const parallel::PoolPart& part, Gradients& gradients,
+                           const Tensor& dinput) const {
+  // As large as the pool's, so that no routing changes what the allocator is asked for.
+  downs_.dgrad(operand_of(downs_, gradients.doutput, pool, part, {.wgrad = true}),
+               context_.device.allocate_like(pool.activated.values).slice_rows(part.rows),
+               {.preactivation = pool.preactivation.slice_rows(part.rows), .activation = expert_.activation},
+               part.offsets);
+  gates_and_ups_.dgrad(operand_of(gates_and_ups_, gradients.dpreactivation, pool, part, {.wgrad = true}),
+                       dinput.slice_rows(part.rows), {}, part.offsets);
+}
+
+void GroupedExperts::queue_wgrad(const Pool& pool, const Gradients& gradients,
+                                 parallel::WgradQueue& queue) const {
+  const parallel::PoolPart& whole = pool.round.whole;
+  queue.add([this, offsets = whole.offsets, input = pool.input.slice_rows(whole.rows),
+             activated = pool.activated.slice_rows(whole.rows),
+             doutput = gradients.doutput.slice_rows(whole.rows),
+             dpreactivation = gradients.dpreactivation.slice_rows(whole.rows)] {
+    gates_and_ups_.wgrad(input, dpreactivation, offsets);
+    downs_.wgrad(activated, doutput, offsets);
   });
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "model/sublayer.hpp"
+#include "parallel/expert/token_dispatcher.hpp"
 
 namespace weft::model {
 
@@ -10,37 +11,43 @@ class GroupedExperts {
  public:
   // The rows of one round, and what was computed from them.
   struct Pool {
-    ExpertOffsets offsets;
-    Tensor input;  // [pool rows, hidden]
-    Tensor preactivation, activated;
-
-    // The rest is garbage.
-    Tensor used_rows(const Tensor& tensor) const { return tensor.slice_rows({0, offsets.back()}); }
+    parallel::TokenDispatcher::Round round;
+    GemmOperand input;  // [pool rows, hidden]
+    Tensor preactivation;
+    GemmOperand activated;
+  };
+  // What the backward pass of a pool's parts leaves for its wgrad.
+  struct Gradients {
+    GemmOperand doutput, dpreactivation;
   };
 
   GroupedExperts(const BlockPlace& place, const MoESpec& spec)
       : GroupedExperts(place, spec, declare(place, spec)) {}
 
-  // Fills in `preactivation` and `activated`, where they are absent.
-  void complete(Pool& pool) const;
-  void project(const Pool& pool, const Tensor& output) const {
-    downs_.fprop(pool.used_rows(pool.activated), pool.used_rows(output), {}, pool.offsets);
-  }
-  // Overwrites dinput, and the pool's `preactivation`.
-  void backward(const Pool& pool, const Tensor& doutput, const Tensor& dinput,
-                parallel::WgradQueue& queue) const;
+  Pool new_pool(parallel::TokenDispatcher::Round round, const Tensor& input) const;
+  // Fills the part's rows of the pool, and of `output` if that is given. `keeps` is for a pool that wgrad
+  // takes.
+  void forward(Pool& pool, const parallel::PoolPart& part, const Tensor& output, bool keeps) const;
+  // Makes `activated` again, if it was not kept.
+  void restore(Pool& pool) const;
+  // Overwrites the part's rows of dinput, and of the pool's `preactivation`.
+  void dgrad(const Pool& pool, const parallel::PoolPart& part, Gradients& gradients,
+             const Tensor& dinput) const;
+  void queue_wgrad(const Pool& pool, const Gradients& gradients, parallel::WgradQueue& queue) const;
 
  private:
   struct Held {
     std::vector<parallel::ParameterId> gates_and_ups, downs;
+
+    WeightOptions options() const { return {.experts = static_cast<int>(downs.size()), .takes_fp8 = true}; }
   };
 
   static Held declare(const BlockPlace& place, const MoESpec& spec);
   GroupedExperts(const BlockPlace& place, const MoESpec& spec, const Held& held)
       : context_(place.context),
         expert_(spec.expert),
-        gates_and_ups_(context_, held.gates_and_ups),
-        downs_(context_, held.downs) {}
+        gates_and_ups_(context_, held.gates_and_ups, held.options()),
+        downs_(context_, held.downs, held.options()) {}
 
   const parallel::ParallelContext& context_;
   const MlpSpec& expert_;

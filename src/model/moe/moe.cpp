@@ -19,31 +19,42 @@ Tensor MoE::sorted_rows(const Tensor& x, const Routing& routing) const {
   return sorted;
 }
 
-GroupedExperts::Pool MoE::fill_pool(const parallel::TokenDispatcher& dispatcher, int round,
-                                    const Tensor& sorted) const {
-  GroupedExperts::Pool pool{dispatcher.offsets_in_pool(round), dispatcher.dispatch(round, sorted)};
-  experts_.complete(pool);
+GroupedExperts::Pool MoE::run_round(const parallel::TokenDispatcher& dispatcher, int round,
+                                    const Tensor& sorted, const Tensor& outputs, bool keeps) const {
+  const parallel::TokenDispatcher::Ends out = dispatcher.with_pool(sorted);
+  GroupedExperts::Pool pool = experts_.new_pool(dispatcher.round(round), out.pool);
+  const auto back = outputs ? dispatcher.with_pool(outputs) : parallel::TokenDispatcher::Ends{};
+  dispatcher.round_trip(pool.round, out, back, [&](const parallel::PoolPart& part) {
+    experts_.forward(pool, part, back.pool, keeps);
+  });
   return pool;
 }
 
 Sublayer::Output MoE::forward(ForwardContext& forward, const Input& input) const {
   const Tensor all_x = context_.gather_tokens(input.x, forward.batch.tokens());
   auto record = std::make_unique<MoERecord>();
-  record->routing = router_.forward(forward, all_x, input.mode);
-  const Routing& routing = record->routing;
-  const parallel::TokenDispatcher dispatcher(context_.device, context_.mesh.ep(), routing.counts);
-  const Tensor sorted = sorted_rows(all_x, routing);
+  Routing& routing = record->routing = router_.forward(forward, all_x);
+  Tensor sorted;
+  const auto work_without_counts = [&] {
+    router_.add_aux_loss(forward, routing, input.mode);
+    sorted = sorted_rows(all_x, routing);
+  };
+  std::vector<int32_t>& shared = forward.expert_offsets[layer_];
+  if (input.mode == parallel::Mode::replay) {
+    work_without_counts();
+  } else {
+    shared = parallel::TokenDispatcher::share_offsets(context_, routing.offsets, work_without_counts);
+  }
+  const parallel::TokenDispatcher dispatcher(context_, routing.offsets, sorted.rows, shared);
+  if (!forward.trains()) forward.expert_offsets.erase(layer_);
+
   record->outputs = context_.device.allocate_like(sorted);
   // The round that is kept comes last, so that there is never more than one pool.
-  for (int round = dispatcher.rounds(); round-- > 0;) {
-    GroupedExperts::Pool pool = fill_pool(dispatcher, round, sorted);
-    const Tensor outputs = dispatcher.pool_for(record->outputs);
-    experts_.project(pool, outputs);
-    dispatcher.combine(round, outputs, record->outputs);
-    if (round == 0) record->first_pool = std::move(pool);
-  }
+  for (int round = dispatcher.rounds() - 1; round > 0; --round)
+    run_round(dispatcher, round, sorted, record->outputs, false);
+  record->first_pool = run_round(dispatcher, 0, sorted, record->outputs, forward.keeps_inputs(input.mode));
   record->first_pool.activated = forward.kept_unless_cheap(record->first_pool.activated);
-  if (!input.needs_output) return {.saved = std::move(record)};
+  if (!input.needs_output) return {.saved = std::move(record), .x = input.x};
 
   const bool is_whole = context_.mesh.tp().size() == 1;
   const Tensor y = context_.device.allocate_like(all_x);
@@ -52,16 +63,17 @@ Sublayer::Output MoE::forward(ForwardContext& forward, const Input& input) const
                              .weights = routing.weights,
                              .addend = is_whole ? input.addend : Tensor{},
                              .y = y});
-  return {{.y = is_whole ? y : context_.reduce_tokens(y), .has_epilogue = is_whole}, std::move(record)};
+  return {
+      {.y = is_whole ? y : context_.reduce_tokens(y), .has_epilogue = is_whole}, std::move(record), input.x};
 }
 
-Tensor MoE::backward(ForwardContext& forward, const Tensor& x, std::unique_ptr<parallel::Saved> saved,
+Tensor MoE::backward(ForwardContext& forward, const GemmOperand& x, std::unique_ptr<parallel::Saved> saved,
                      Tensor dy, parallel::WgradQueue& queue) const {
   auto& record = static_cast<MoERecord&>(*saved);
   Device& device = context_.device;
   const Routing& routing = record.routing;
   const int64_t tokens = forward.batch.tokens();
-  const Tensor all_x = context_.gather_tokens(x, tokens);
+  const Tensor all_x = context_.gather_tokens(x.values, tokens);
   const Tensor doutputs = record.outputs;
   const Tensor dweights = device.allocate_like(routing.weights);
   device.unpermute_backward({.rows = record.outputs,
@@ -71,16 +83,21 @@ Tensor MoE::backward(ForwardContext& forward, const Tensor& x, std::unique_ptr<p
                              .drows = doutputs,
                              .dweights = dweights});
 
-  const parallel::TokenDispatcher dispatcher(device, context_.mesh.ep(), routing.counts);
+  const parallel::TokenDispatcher dispatcher(context_, routing.offsets, doutputs.rows,
+                                             forward.expert_offsets.extract(layer_).mapped());
   const Tensor dsorted = device.allocate_like(doutputs);
   parallel::WgradQueue at_once(false);  // Further rounds must not pile up.
   for (int round = 0; round < dispatcher.rounds(); ++round) {
-    GroupedExperts::Pool pool =
-        round == 0 ? std::move(record.first_pool) : fill_pool(dispatcher, round, sorted_rows(all_x, routing));
-    experts_.complete(pool);
-    const Tensor dinputs = dispatcher.pool_for(dsorted);
-    experts_.backward(pool, dispatcher.dispatch(round, doutputs), dinputs, round == 0 ? queue : at_once);
-    dispatcher.combine(round, dinputs, dsorted);
+    GroupedExperts::Pool pool = round == 0
+                                    ? std::move(record.first_pool)
+                                    : run_round(dispatcher, round, sorted_rows(all_x, routing), {}, false);
+    experts_.restore(pool);
+    const auto back = dispatcher.with_pool(dsorted), out = dispatcher.with_pool(doutputs);
+    GroupedExperts::Gradients gradients{out.pool, pool.preactivation};
+    dispatcher.round_trip(
+        pool.round, out, back,
+        [&](const parallel::PoolPart& part) { experts_.dgrad(pool, part, gradients, back.pool); },
+        [&] { experts_.queue_wgrad(pool, gradients, round == 0 ? queue : at_once); });
   }
 
   const Tensor dx = device.allocate_like(all_x);

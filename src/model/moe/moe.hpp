@@ -4,26 +4,27 @@
 
 #include "model/moe/grouped_experts.hpp"
 #include "model/moe/router.hpp"
-#include "parallel/expert/token_dispatcher.hpp"
 
 namespace weft::model {
 
 class MoE final : public Sublayer {
  public:
   MoE(const BlockPlace& place, const MoESpec& spec)
-      : context_(place.context), router_(place, spec), experts_(place, spec) {}
+      : context_(place.context), layer_(place.layer), router_(place, spec), experts_(place, spec) {}
 
   Output forward(ForwardContext& forward, const Input& input) const override;
-  Tensor backward(ForwardContext& forward, const Tensor& x, std::unique_ptr<parallel::Saved> saved, Tensor dy,
-                  parallel::WgradQueue& queue) const override;
+  Tensor backward(ForwardContext& forward, const GemmOperand& x, std::unique_ptr<parallel::Saved> saved,
+                  Tensor dy, parallel::WgradQueue& queue) const override;
 
  private:
   // x: [tokens, hidden]; returns [tokens·k, hidden], sorted by expert.
   Tensor sorted_rows(const Tensor& x, const Routing& routing) const;
-  GroupedExperts::Pool fill_pool(const parallel::TokenDispatcher& dispatcher, int round,
-                                 const Tensor& sorted) const;
+  // One round through the experts. Their outputs go back to `outputs`, if that is given.
+  GroupedExperts::Pool run_round(const parallel::TokenDispatcher& dispatcher, int round, const Tensor& sorted,
+                                 const Tensor& outputs, bool keeps) const;
 
   const parallel::ParallelContext& context_;
+  int layer_;
   Router router_;
   GroupedExperts experts_;
 };

@@ -1,8 +1,5 @@
 #include "model/moe/router.hpp"
 
-#include <bit>
-#include <numeric>
-
 namespace weft::model {
 namespace {
 
@@ -11,26 +8,6 @@ std::vector<T> on_host(Device& device, const Tensor& tensor) {
   std::vector<T> values(tensor.size());
   device.download(tensor, values.data());
   return values;
-}
-
-// A counting sort, which keeps the tokens of each expert in order.
-void sort_assignments(Device& device, std::span<const float> expert_bits, const MoESpec& experts,
-                      Routing& routing) {
-  std::vector<int32_t> next_row(experts.count + 1);
-  for (const float bits : expert_bits) ++next_row[std::bit_cast<int32_t>(bits) + 1];
-  std::partial_sum(next_row.begin(), next_row.end(), next_row.begin());
-  const int64_t count = std::ssize(expert_bits);
-  std::vector<int32_t> slots_then_tokens(2 * count);  // One upload for both.
-  for (int64_t i = 0, token = 0; i < count; ++token) {
-    for (const int64_t end = i + experts.top_k; i < end; ++i) {
-      const int32_t slot = next_row[std::bit_cast<int32_t>(expert_bits[i])]++;
-      slots_then_tokens[i] = slot;
-      slots_then_tokens[count + slot] = static_cast<int32_t>(token);
-    }
-  }
-  const Tensor both = device.indices(slots_then_tokens);
-  routing.slots = both.slice_rows({0, count}).reshape(count / experts.top_k, experts.top_k);
-  routing.tokens = both.slice_rows({count, 2 * count});
 }
 
 }  // namespace
@@ -50,6 +27,7 @@ Router::Router(const BlockPlace& place, const MoESpec& spec)
 void Router::choose(ForwardContext& forward, const Tensor& x, Routing& routing) const {
   Device& device = context_.device;
   routing.probabilities = device.allocate(DType::fp32, x.rows, spec_.count);
+  routing.experts = device.allocate(DType::i32, x.rows, spec_.top_k);
   routing.weights = device.allocate(DType::fp32, x.rows, spec_.top_k);
   Route call{.logits = device.allocate_like(routing.probabilities),
              .probabilities = routing.probabilities,
@@ -68,32 +46,13 @@ void Router::choose(ForwardContext& forward, const Tensor& x, Routing& routing) 
   device.route(call);
 }
 
-Routing Router::forward(ForwardContext& forward, const Tensor& x, parallel::Mode mode) const {
+Routing Router::forward(ForwardContext& forward, const Tensor& x) const {
   Device& device = context_.device;
-  const parallel::Mesh& mesh = context_.mesh;
-  DeviceBatch& batch = forward.batch;
-  const int64_t width = int64_t{2} * spec_.count;
-  const RoutingReport parts(batch.sequences(), mesh.ep().size(), spec_.count, x.rows * spec_.top_k);
-  const Tensor report = device.zeros(DType::fp32, 1, parts.choices.end);
-  const Tensor sequence_sums = report.slice_cols(parts.sequence_sums).reshape(batch.sequences(), width);
-  const Tensor rank_sums = report.slice_cols(parts.rank_sums);
-  Routing routing{.experts = report.slice_cols(parts.choices).reshape(x.rows, spec_.top_k)};
-  routing.experts.dtype = DType::i32;
-
+  Routing routing{.slots = device.allocate(DType::i32, x.rows, spec_.top_k),
+                  .tokens = device.allocate(DType::i32, x.rows * spec_.top_k, 1),
+                  .offsets = device.allocate(DType::i32, 1, spec_.count + 1)};
   choose(forward, x, routing);
-  device.route_sums({.probabilities = routing.probabilities,
-                     .experts = routing.experts,
-                     .bounds = batch.sequence_bounds(),
-                     .sums = sequence_sums});
-  device.add_column_sums({.x = sequence_sums, .sums = mesh.ep().own_part(rank_sums)});
-  mesh.ep().all_gather(rank_sums).wait();
-  if (forward.trains()) mesh.cp().all_reduce(sequence_sums).wait();
-  const std::vector<float> host = on_host<float>(device, report);
-
-  for (int64_t at = parts.rank_sums.begin; at < parts.rank_sums.end; at += width)
-    routing.counts.insert(routing.counts.end(), host.begin() + at, host.begin() + at + spec_.count);
-  sort_assignments(device, std::span(host).subspan(parts.choices.begin), spec_, routing);
-  routing.slopes = aux_loss_.forward(forward, host.data(), mode);
+  device.sort_by_expert({routing.experts, routing.slots, routing.tokens, routing.offsets});
   return routing;
 }
 

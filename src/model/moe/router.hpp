@@ -1,4 +1,4 @@
-// Chooses each token's experts, and sorts the assignments by expert.
+// Chooses each token's experts, and sorts the assignments by expert, all on the device.
 #pragma once
 
 #include "model/moe/aux_loss.hpp"
@@ -8,31 +8,20 @@ namespace weft::model {
 // A token's k assignments are rows, sorted by expert.
 struct Routing {
   Tensor probabilities, experts, weights;  // As in `Route`.
-  Tensor slots;                            // i32 [tokens, k]: each assignment's row.
-  Tensor tokens;                           // i32 [tokens·k, 1]: each row's token.
+  Tensor slots, tokens, offsets;           // As in `SortByExpert`.
   Tensor slopes;                           // Of the aux loss; absent where it has no gradient.
-  std::vector<int64_t> counts;             // [expert ranks, experts]
-};
-
-// All that the host needs of a routing lies in one buffer of 4-byte words, for one download. These are its
-// parts.
-struct RoutingReport {
-  Range sequence_sums;  // fp32 [sequences, 2·experts], as `RouteSums` gives them
-  Range rank_sums;      // fp32 [expert ranks, 2·experts]: the same over each rank's sequences
-  Range choices;        // i32 [tokens, k]
-
-  RoutingReport(int64_t sequences, int64_t expert_ranks, int64_t experts, int64_t assignments)
-      : sequence_sums{0, 2 * sequences * experts},
-        rank_sums(Range{0, 2 * expert_ranks * experts}.shifted(sequence_sums.end)),
-        choices(Range{0, assignments}.shifted(rank_sums.end)) {}
 };
 
 class Router {
  public:
   Router(const BlockPlace& place, const MoESpec& spec);
 
-  // x: [tokens, hidden]. The host waits here for the device.
-  Routing forward(ForwardContext& forward, const Tensor& x, parallel::Mode mode) const;
+  // x: [tokens, hidden]
+  Routing forward(ForwardContext& forward, const Tensor& x) const;
+  // Reports the routing's aux loss, and gives it its slopes.
+  void add_aux_loss(ForwardContext& forward, Routing& routing, parallel::Mode mode) const {
+    routing.slopes = aux_loss_.forward(forward, routing.probabilities, routing.experts, mode);
+  }
   // Adds the gradient of x to dx. Like dweights, it is only this tensor rank's term.
   void backward(ForwardContext& forward, const Tensor& x, const Routing& routing, const Tensor& dweights,
                 const Tensor& dx, parallel::WgradQueue& queue) const;

@@ -1,13 +1,10 @@
 #include "model/trace/counting_device.hpp"
 
-#include <bit>
 #include <cstring>
 #include <numeric>
 #include <type_traits>
-#include <utility>
 
 #include "base/assert.hpp"
-#include "model/moe/router.hpp"
 
 namespace weft::model {
 namespace {
@@ -55,6 +52,21 @@ TracedKernel kernel_of(const Matmul& call) { return gemm_kernel(call, call.flops
 TracedKernel kernel_of(const GroupedMatmul& call) {
   return gemm_kernel(call.all, call.flops(), call.experts());
 }
+TracedKernel kernel_of(const ScaledMatmul& call) {
+  // As the same GEMM has its a outside FP8.
+  Matmul gemm = call.gemm;
+  if (call.is_wgrad()) gemm.a = Tensor::borrow(nullptr, DType::bf16, call.depth(), gemm.a.rows);
+  TracedKernel kernel = gemm_kernel(gemm, call.flops(), call.experts());
+  kernel.kind = TracedKernel::Kind::fp8_gemm;
+  return kernel;
+}
+
+// Of a pass of its own, which is what it costs where no kernel fuses it.
+int64_t activation_bytes(const Matmul& call) {
+  return call.has_activation() ? bytes_in(call.c, call.activated) + 2 * call.preactivation.bytes() : 0;
+}
+int64_t activation_bytes(const GroupedMatmul& call) { return activation_bytes(call.all); }
+int64_t activation_bytes(const ScaledMatmul& call) { return activation_bytes(call.gemm); }
 
 }  // namespace
 
@@ -73,11 +85,11 @@ void CountingDevice::count(const Op& call) {
       workspace = allocate(DType::fp32, 1, bytes / 4, Purpose::workspace);
   }
   note(kernel_of(call), call.bytes());
-  // A GEMM's activation counts as a pass of its own, also where a kernel would fuse it.
-  if constexpr (std::is_same_v<Op, Matmul>) run_activation_of(call);
-  if constexpr (std::is_same_v<Op, GroupedMatmul>) run_activation_of(call.all);
-  if constexpr (std::is_same_v<Op, RouteSums>)
-    report_ = {call.sums.rows, call.probabilities.cols, call.experts.size()};
+  if constexpr (requires { activation_bytes(call); }) {
+    if (const int64_t bytes = activation_bytes(call); bytes > 0)
+      note({TracedKernel::Kind::activation_of_gemm}, bytes);
+  }
+  if constexpr (std::is_same_v<Op, SortByExpert>) sorted_rows_ = call.slots.size();
 }
 
 #define WEFT_DEFINE(Op, name) \
@@ -100,26 +112,25 @@ void CountingDevice::note_memory() {
   }
 }
 
-void CountingDevice::download(const Tensor& from, void* host) {
-  std::memset(host, 0, from.bytes());
-  if (report_.experts == 0) return;
-  const auto [sequences, experts, rows] = std::exchange(report_, {});
-  const RoutingReport parts(sequences, expert_ranks_, experts, rows);
-  WEFT_ASSERT(from.size() == parts.choices.end);
-  float* counts = static_cast<float*>(host) + parts.rank_sums.begin;
-  float* choice = static_cast<float*>(host) + parts.choices.begin;
-  for (int sender = 0; sender < expert_ranks_; ++sender, counts += parts.rank_sums.size() / expert_ranks_) {
+void CountingDevice::download(const Tensor& from, void* host) { std::memset(host, 0, from.bytes()); }
+
+void CountingDevice::download_while(const Tensor& from, void* host, const std::function<void()>& meanwhile) {
+  WEFT_ASSERT(from.dtype == DType::i32 && from.rows == expert_ranks_);
+  download(from, host);
+  const int64_t experts = from.cols - 1;
+  auto* offsets = static_cast<int32_t*>(host);
+  for (int sender = 0; sender < expert_ranks_; ++sender, offsets += from.cols) {
     const bool skews = choice_ == ExpertChoice::skewed &&
                        (sender - expert_rank_ + expert_ranks_) % expert_ranks_ < kSkewedSenders;
     const Range chosen = skews ? part_of(experts, expert_ranks_, expert_rank_) : Range{0, experts};
     for (int64_t i = 0; i < chosen.size(); ++i) {
       // Each sender's leftover rows start where the last one's ended, so that few tokens are even too.
-      const auto expert = static_cast<int32_t>(chosen.begin + (i + sender * rows) % chosen.size());
-      const int64_t assigned = part_of(rows, chosen.size(), i).size();
-      counts[expert] = static_cast<float>(assigned);
-      if (sender == expert_rank_) choice = std::fill_n(choice, assigned, std::bit_cast<float>(expert));
+      const int64_t expert = chosen.begin + (i + sender * sorted_rows_) % chosen.size();
+      offsets[expert + 1] = static_cast<int32_t>(part_of(sorted_rows_, chosen.size(), i).size());
     }
+    std::partial_sum(offsets, offsets + from.cols, offsets);
   }
+  meanwhile();
 }
 
 }  // namespace weft::model

@@ -28,8 +28,10 @@ class CountingDevice final : public Device {
   DeviceModel model() const override { return model_; }
 
   void upload(const void* /*host*/, const Tensor& /*to*/) override { note_memory(); }
-  // Gives zeros, except for a `RoutingReport`.
+  // Gives zeros.
   void download(const Tensor& from, void* host) override;
+  // Gives the expert ranks' offsets, which are all that a step fetches so.
+  void download_while(const Tensor& from, void* host, const std::function<void()>& meanwhile) override;
   void synchronize() override {}
 
   // Not logged: most of it clears gradients, once for many micro-batches.
@@ -51,10 +53,7 @@ class CountingDevice final : public Device {
   ExpertChoice choice_ = ExpertChoice::even;
   std::array<int64_t, kPurposes> fullest_{};
   int64_t fullest_sum_ = 0;
-  // The sizes of a report that is yet to be downloaded, if it has experts.
-  struct Report {
-    int64_t sequences = 0, experts = 0, assignments = 0;
-  } report_;
+  int64_t sorted_rows_ = 0;  // Of the last `SortByExpert`.
 };
 
 }  // namespace weft::model

@@ -19,7 +19,8 @@ namespace {
 constexpr int64_t kTracedTokens = 256;
 
 std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel::MeshShape& shape,
-                                     const DecoderOptions& options, parallel::StoreOptions store_options) {
+                                     const DecoderOptions& options, parallel::StoreOptions store_options,
+                                     int64_t least_tokens) {
   CallLog log;
   CountingDevice device({DeviceKind::cuda}, shape, 0, &log);
   parallel::Mesh mesh(counting_groups(log), shape, 0);
@@ -46,9 +47,14 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel
     LayerTrace& trace = traces[parameter.units.front()];
     (holder < 0 ? trace.size.dense : trace.size.experts) += size;
     if (parameter.units.size() > 1) traces[parameter.units.back()].shared_parameters += size;
+    if (parameter.fp8.blocks == 0) continue;
+    trace.size.in_fp8 += size;
+    // That is done once for many micro-batches, and so is kept out of their trace.
+    if (parameter.leader == id) store.weights().in_fp8({&id, 1}, false);
   }
+  log.clear();
 
-  const int64_t tokens = round_up(kTracedTokens, shape.tp);
+  const int64_t tokens = round_up(least_tokens, shape.tp);
   const std::vector<int32_t> ids(tokens * shape.cp);
   std::vector<Tensor> rope_tables;
   rope_tables.reserve(config.ropes.size());
@@ -59,9 +65,7 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel
   const Pass pass{.objective = &objective, .metrics = &metrics};
   batches.emplace_back(
       context, pass, MicroBatch{{.ids = ids, .targets = ids}},
-      ForwardContext::Settings{.trains = true,
-                               .recomputes_selectively = options.recompute == Recompute::selective,
-                               .rope_tables = rope_tables});
+      ForwardContext::Settings{.trains = true, .recompute = options.recompute, .rope_tables = rope_tables});
   store.gradients().begin_step(2);  // The second never comes, so no gradient is reduced.
 
   const auto stream = [&] {
@@ -109,6 +113,7 @@ double useful_flops(const LayerTrace& trace, double keys) {
 void LayerSize::add(const LayerSize& other, double times) {
   dense += times * other.dense;
   experts += times * other.experts;
+  in_fp8 += times * other.in_fp8;
   kept_bytes += times * other.kept_bytes;
   deferred_bytes += times * other.deferred_bytes;
 }
@@ -146,11 +151,20 @@ const std::vector<LayerTrace>& LayerTraces::on(const parallel::MeshShape& mesh, 
                options.plan.mlp_up,
                options.recompute,
                store.compute_type,
-               {options.sequence_parallel, options.pipeline.splits_backward(), store.overlap}}];
-  if (traces.empty()) {
-    traces = trace_layers(
+               {options.sequence_parallel, options.pipeline.splits_backward(), store.overlap, store.fp8}}];
+  if (!traces.empty()) return traces;
+  const auto trace = [&](int64_t tokens) {
+    return trace_layers(
         sample_, {.dp = mesh.ep, .tp = mesh.tp, .cp = mesh.cp, .inner_ring = mesh.inner_ring, .ep = mesh.ep},
-        options, store);
+        options, store, tokens);
+  };
+  traces = trace(kTracedTokens);
+  if (!store.fp8 || sample_.experts() == 0) return traces;
+  // Transposed copies pad each expert's tokens. That does not grow with them, so only the growth counts.
+  const std::vector<LayerTrace> doubled = trace(2 * static_cast<int64_t>(traces.front().tokens));
+  for (size_t kind = 0; kind < traces.size(); ++kind) {
+    for (double LayerSize::* bytes : {&LayerSize::kept_bytes, &LayerSize::deferred_bytes})
+      traces[kind].size.*bytes = std::max(0.0, 2 * (doubled[kind].size.*bytes) - traces[kind].size.*bytes);
   }
   return traces;
 }

@@ -16,6 +16,7 @@ namespace weft::model {
 // What some layers hold on a rank, before ZeRO.
 struct LayerSize {
   double dense = 0, experts = 0;  // The parameters that they declare.
+  double in_fp8 = 0;              // Those of the two that have FP8 copies.
   // Bytes for each token: those kept until the backward pass, and from there until a deferred wgrad.
   double kept_bytes = 0, deferred_bytes = 0;
 
@@ -62,7 +63,7 @@ class LayerTraces {
 
  private:
   using Key =
-      std::tuple<std::array<int, 4>, parallel::Split, parallel::Split, Recompute, DType, std::array<bool, 3>>;
+      std::tuple<std::array<int, 4>, parallel::Split, parallel::Split, Recompute, DType, std::array<bool, 4>>;
 
   DecoderConfig sample_;
   std::vector<int> kinds_;

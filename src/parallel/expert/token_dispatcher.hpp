@@ -1,53 +1,82 @@
 // Taking tokens' rows to the ranks that hold their experts, and back, in memory that no routing can inflate.
 //
-// A rank's outgoing rows are sorted by expert. What a rank receives is ordered by expert and then by sender,
-// and passes through a pool of fixed size: rows beyond it wait for a further round. Every rank knows all the
-// counts, so all agree on the rounds.
+// A rank's outgoing rows are sorted by expert. What a rank receives is ordered by expert too, and passes
+// through a pool of fixed size: rows beyond it wait for a further round. Every rank knows all the counts, so
+// all agree on the rounds. A round travels in parts, so that one part is multiplied while the next comes and
+// the last goes back. A rank that holds all the experts moves nothing, and its host never learns the counts.
 #pragma once
 
+#include <functional>
 #include <vector>
 
-#include "core/device.hpp"
-#include "core/group.hpp"
+#include "parallel/tensor/parallel_context.hpp"
 
 namespace weft::parallel {
 
+// Some rows of a pool, and the `GroupedMatmul` offsets of this rank's experts within those.
+struct PoolPart {
+  Range rows;
+  Tensor offsets;
+};
+
 class TokenDispatcher {
  public:
-  // counts: [ranks, experts], the rows that each rank has for each expert. Each rank holds a run of experts.
-  TokenDispatcher(Device& device, Group& group, std::vector<int64_t> counts);
+  // Rows at their tokens' rank, and the same at their experts'.
+  struct Ends {
+    Tensor sorted, pool;
+  };
+  struct Round {
+    int index = 0;
+    PoolPart whole;  // The pool's other rows are garbage.
+    std::vector<PoolPart> parts;
+  };
 
-  // At least one.
+  // Collective. offsets: those of `SortByExpert`. Returns those of every expert rank, [ranks, experts + 1],
+  // or nothing if there is just one. The host waits for them, while the device does what `meanwhile` queues.
+  static std::vector<int32_t> share_offsets(const ParallelContext& context, const Tensor& offsets,
+                                            const std::function<void()>& meanwhile);
+
+  // `rows` is the last of `offsets`, and `shared` what `share_offsets` returned.
+  TokenDispatcher(const ParallelContext& context, Tensor offsets, int64_t rows,
+                  std::span<const int32_t> shared);
+
+  // At least one. The pool's rows depend on the number of tokens alone. Unless the routing is skewed, one
+  // round is enough.
   int rounds() const { return rounds_; }
-  // Where the rows of each of this rank's experts start in the pool, and where the last one's end.
-  std::vector<int32_t> offsets_in_pool(int round) const;
-  // The pool's rows depend on the number of tokens alone. Unless the routing is skewed, one round is enough.
-  Tensor new_pool(DType dtype, int64_t width) const { return device_->allocate(dtype, pool_rows_, width); }
-  // A pool from which `collect` fills `sorted`. On one rank that is `sorted` itself.
-  Tensor pool_for(const Tensor& sorted) const {
-    return group_->size() == 1 ? sorted : new_pool(sorted.dtype, sorted.cols);
-  }
+  Round round(int index) const;
+  // `sorted` with a new pool. On one rank the pool is `sorted` itself.
+  Ends with_pool(const Tensor& sorted) const;
 
-  // sorted: [this rank's rows, width]. Both are collective, also for a rank with no rows.
-  Tensor dispatch(int round, const Tensor& sorted) const;
-  void combine(int round, const Tensor& pool, const Tensor& sorted) const;
+  // Collective, also for a rank with no rows. Dispatches `out`, has each part worked on, and combines `back`
+  // if it is given. `meanwhile` runs while the last parts travel back.
+  void round_trip(const Round& round, const Ends& out, const Ends& back,
+                  const std::function<void(const PoolPart&)>& work,
+                  const std::function<void()>& meanwhile = {}) const;
 
  private:
-  void move(int round, const Tensor& sorted, const Tensor& pool, bool to_pool) const;
-  int64_t count(int rank, int64_t expert) const { return counts_[rank * experts_ + expert]; }
-  Range experts_of(int rank) const { return part_of(experts_, group_->size(), rank); }
-  // The part of a run of arriving rows that comes in this round, counted from the pool's start.
+  // Rows for one expert that this rank sends, or receives, or keeps.
+  struct Run {
+    int sender = 0, holder = 0;
+    Range arriving;  // Among all that the holder receives.
+    int64_t first_sorted = 0;
+  };
+
+  int64_t add_runs_of(int holder, std::span<const int32_t> shared);
+  Handle move(int round, size_t part, const Ends& ends, bool to_pool) const;
+  // The part of some arriving rows that comes in this round, counted from the pool's start.
   Range in_round(Range arriving, int round) const {
     return arriving.shifted(-round * pool_rows_).overlap({0, pool_rows_});
   }
 
-  Device* device_;
-  Group* group_;
-  std::vector<int64_t> counts_;
-  int64_t experts_;
+  const ParallelContext& context_;
+  Group& group_;
+  Tensor own_offsets_;
   int64_t pool_rows_;
-  std::vector<Range> arriving_;  // For each expert, its rows among all that its rank receives.
   int rounds_ = 1;
+  std::vector<std::vector<Run>> runs_;  // By part.
+  // Among the rows that this rank receives, where each of its experts starts and the last ends. And each
+  // part.
+  std::vector<int64_t> expert_bounds_{0}, part_bounds_{0};
 };
 
 }  // namespace weft::parallel

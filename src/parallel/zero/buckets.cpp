@@ -87,7 +87,8 @@ void Buckets::fill(int64_t most_bytes) {
   }
 }
 
-// Matrices before vectors: one call then updates each kind, and one clears all the vectors' gradients.
+// Matrices before vectors: each kind is then one slice to the optimiser, and one call clears all the vectors'
+// gradients.
 void Buckets::place_parameters(Bucket& bucket) {
   std::ranges::sort(bucket.parameters, {}, [&](ParameterId id) {
     return std::tuple{!parameters_.spec(id).is_matrix(), parameters_.entry(id).leader, id};

@@ -19,6 +19,7 @@ namespace weft::parallel {
 
 struct StoreOptions {
   DType compute_type = DType::fp32;
+  bool fp8 = false;  // As in `Precision`.
   int zero = 0;
   int64_t bucket_bytes = 0;  // 0 leaves it to the size of the shard group.
   bool overlap = true;

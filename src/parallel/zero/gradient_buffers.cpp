@@ -163,9 +163,11 @@ void GradientBuffers::finish_step() {
 }
 
 void GradientBuffers::add_squares(const Tensor& total) {
+  SumSquares call{.total = total};
   for (const int i : trained_) {
-    if (buckets_[i].is_owner) device_.add_squares({.x = buckets_[i].shard_of(reduced_[i]), .total = total});
+    if (buckets_[i].is_owner) call.slices.push_back(buckets_[i].shard_of(reduced_[i]));
   }
+  device_.add_squares(call);
 }
 
 }  // namespace weft::parallel

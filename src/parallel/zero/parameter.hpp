@@ -63,6 +63,13 @@ struct LocalShape {
   int64_t size() const { return rows * cols; }
 };
 
+// How a matrix is multiplied in an fp8 run.
+struct Fp8Use {
+  int blocks = 0;            // The matrices that it is joined with make so many, such as experts. 0 is bf16.
+  bool input_major = false;  // So fprop takes the transposed copy, and dgrad the plain one.
+  bool is_unfit = false;     // It stays in bf16 only because of its size.
+};
+
 // Every rank declares the whole model, in one order.
 class ParameterRegistry {
  public:
@@ -71,6 +78,7 @@ class ParameterRegistry {
     LocalShape local;
     std::vector<UnitId> units;
     ParameterId leader = 0;  // The first of those that it is joined with, or itself.
+    Fp8Use fp8{};
 
     // Parameters can lie together only if this is the same: who holds them, and who sums their gradients.
     auto treatment() const {
@@ -81,6 +89,7 @@ class ParameterRegistry {
 
   UnitId add_unit(int pipeline_rank);
   void share(UnitId unit, ParameterId id) { entries_[id].units.push_back(unit); }
+  void set_fp8_use(ParameterId id, Fp8Use use) { entries_[id].fp8 = use; }
   // Keeps these, in rising order, end to end in one bucket, however large that becomes. Only a change of
   // treatment parts them. Returns those that stay together.
   std::vector<std::vector<ParameterId>> join(std::span<const ParameterId> ids);

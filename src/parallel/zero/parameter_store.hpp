@@ -25,7 +25,7 @@ class ParameterStore : public ParameterRegistry {
   // Collective, after the last declaration. The master weights must then be filled and published.
   void allocate() {
     buckets_ = std::make_unique<Buckets>(*this, mesh_, options_);
-    weights_ = std::make_unique<WeightBuffers>(device_, *buckets_, options_);
+    weights_ = std::make_unique<WeightBuffers>(device_, *this, *buckets_, options_);
     gradients_ = std::make_unique<GradientBuffers>(device_, *this, *buckets_, options_);
   }
 

@@ -4,8 +4,13 @@
 
 namespace weft::parallel {
 
-WeightBuffers::WeightBuffers(Device& device, const Buckets& buckets, const StoreOptions& options)
-    : device_(device), buckets_(buckets), options_(options), wholes_(buckets.size()) {
+WeightBuffers::WeightBuffers(Device& device, const ParameterRegistry& parameters, const Buckets& buckets,
+                             const StoreOptions& options)
+    : device_(device),
+      parameters_(parameters),
+      buckets_(buckets),
+      options_(options),
+      wholes_(buckets.size()) {
   const DType type = options.compute_type;
   for (int i = 0; i < buckets.size(); ++i) {
     const Bucket& bucket = buckets[i];
@@ -15,7 +20,13 @@ WeightBuffers::WeightBuffers(Device& device, const Buckets& buckets, const Store
     const bool has_copy = type != DType::fp32 && !bucket.frozen;
     masters_.push_back(has_copy ? device.zeros(DType::fp32, 1, bucket.held.size(), Purpose::optimizer)
                                 : held_[i]);
+    if (bucket.zero < 3) add_fp8_copies(i);
   }
+}
+
+void WeightBuffers::add_fp8_copies(int bucket) {
+  Whole& whole = wholes_[bucket];
+  if (options_.fp8) whole.fp8 = {device_, parameters_, buckets_, bucket, whole.weights, options_.trains};
 }
 
 void WeightBuffers::gather(int bucket) {
@@ -31,6 +42,7 @@ void WeightBuffers::fetch(UnitId unit) {
     whole.weights = device_.allocate(options_.compute_type, 1, buckets_[i].size, Purpose::weights);
     device_.copy(held_[i], whole.weights.slice_cols(buckets_[i].shard));
     gather(i);
+    add_fp8_copies(i);
   }
 }
 
@@ -50,6 +62,7 @@ void WeightBuffers::drop_gathered(int bucket) {
   if (buckets_[bucket].zero < 3 || whole.holds > 0) return;
   whole.ready.wait();
   whole.weights = {};
+  whole.fp8 = {};
 }
 
 std::vector<Tensor> WeightBuffers::of(std::span<const ParameterId> ids) {
@@ -63,6 +76,13 @@ std::vector<Tensor> WeightBuffers::of(std::span<const ParameterId> ids) {
   return views;
 }
 
+const Fp8Matrix& WeightBuffers::in_fp8(std::span<const ParameterId> ids, bool for_dgrad) {
+  const int bucket = buckets_.joined(ids.first(1)).front().bucket;
+  wholes_[bucket].ready.wait();
+  const bool stays = buckets_[bucket].zero < 3 || buckets_.stay_whole_for_step();
+  return wholes_[bucket].fp8.of(device_, ids.front(), for_dgrad, stays);
+}
+
 // In fp32 they are what is being gathered, and a rank whose micro-batches were empty may not have waited yet.
 const BucketTensors& WeightBuffers::masters() {
   settle();
@@ -72,6 +92,7 @@ const BucketTensors& WeightBuffers::masters() {
 void WeightBuffers::publish_update() {
   settle();
   for (int i = 0; i < buckets_.size(); ++i) {
+    if (!buckets_[i].frozen) wholes_[i].fp8.mark_stale();
     if (buckets_[i].zero == 1 || buckets_[i].zero == 2) gather(i);
   }
 }
@@ -79,6 +100,7 @@ void WeightBuffers::publish_update() {
 void WeightBuffers::publish_masters() {
   for (int i = 0; i < buckets_.size(); ++i) {
     if (masters_[i].dtype != held_[i].dtype) device_.copy(masters_[i], held_[i]);
+    wholes_[i].fp8.mark_stale();
   }
   publish_update();
 }

@@ -1,13 +1,14 @@
 // The buckets' weights, and the ZeRO all-gathers that make them whole.
 #pragma once
 
-#include "parallel/zero/buckets.hpp"
+#include "parallel/zero/fp8_weights.hpp"
 
 namespace weft::parallel {
 
 class WeightBuffers {
  public:
-  WeightBuffers(Device& device, const Buckets& buckets, const StoreOptions& options);
+  WeightBuffers(Device& device, const ParameterRegistry& parameters, const Buckets& buckets,
+                const StoreOptions& options);
 
   // A unit's weights may be asked for between `fetch` and `release`. Fetch early: it does not wait.
   void fetch(UnitId unit);
@@ -17,6 +18,9 @@ class WeightBuffers {
   // One view for each `Joined`, in the compute type.
   std::vector<Tensor> of(std::span<const ParameterId> ids);
   Tensor of(ParameterId id) { return of({&id, 1}).front(); }
+  // Of joined matrices that have an `Fp8Use`: [out, in] for fprop, and [in, out] for dgrad, block below
+  // block.
+  const Fp8Matrix& in_fp8(std::span<const ParameterId> ids, bool for_dgrad);
 
   // The values that are loaded, updated and saved: fp32, but in a frozen bucket the held weights themselves.
   const BucketTensors& masters();
@@ -32,14 +36,17 @@ class WeightBuffers {
  private:
   struct Whole {
     Tensor weights;
+    Fp8Weights fp8;
     Handle ready;
     int holds = 0;
   };
 
+  void add_fp8_copies(int bucket);
   void gather(int bucket);
   void drop_gathered(int bucket);
 
   Device& device_;
+  const ParameterRegistry& parameters_;
   const Buckets& buckets_;
   const StoreOptions& options_;
   BucketTensors held_, masters_;

@@ -18,11 +18,11 @@ std::string layer_of(const std::string& parameter, const std::string& blocks) {
 
 void add_squares(Device& device, const Tensor& values, const Tensor& total) {
   if (!values) return;
-  if (values.dense() && values.dtype == DType::fp32) return device.add_squares({values.flat(), total});
+  if (values.dense() && values.dtype == DType::fp32) return device.add_squares({{values.flat()}, total});
   for (const Box& box : cut_into_pieces({{0, values.rows}, {0, values.cols}})) {
     const Tensor dense = device.allocate(DType::fp32, box.rows.size(), box.cols.size(), Purpose::workspace);
     device.copy(values.slice(box), dense);
-    device.add_squares({dense.flat(), total});
+    device.add_squares({{dense.flat()}, total});
   }
 }
 

@@ -63,7 +63,9 @@ std::vector<double> time_in_turns(const std::vector<Contender>& contenders, job:
   return seconds;
 }
 
-BenchResults bench(const engine::Machine& machine, const Gpu* gpu, int threads, DType dtype, bool small) {
+BenchResults bench(const engine::Machine& machine, const Gpu* gpu, int threads, Precision precision,
+                   bool small) {
+  const DType dtype = precision.compute_type;
   BenchResults results{.simulated = gpu != nullptr && gpu->info().is_simulated()};
   BenchScale scale = gpu != nullptr ? BenchScale::gpu : BenchScale::cpu;
   if (small || results.simulated) scale = BenchScale::small;
@@ -73,7 +75,7 @@ BenchResults bench(const engine::Machine& machine, const Gpu* gpu, int threads, 
     std::unique_ptr<Gpu> cublas;
     if (gpu != nullptr) cublas = make_gpu({.index = gpu->info().index, .gemm = Gemm::cublas});
     results.peak = peak_of(gpu, threads, dtype);
-    results.kernels = time_kernels(machine.device, cublas.get(), dtype, scale);
+    results.kernels = time_kernels(machine.device, cublas.get(), precision, scale);
   }
   machine.job.barrier();
   if (machine.job.size() > 1) results.collectives = time_collectives(machine, dtype, scale);

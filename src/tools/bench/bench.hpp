@@ -33,7 +33,7 @@ struct KernelTiming {
 };
 
 // `cublas` may be null. Otherwise it is the same GPU as `device`, and the two take turns at each GEMM.
-std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dtype, BenchScale scale);
+std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, Precision precision, BenchScale scale);
 
 struct CollectiveTiming {
   std::string call;
@@ -54,7 +54,8 @@ struct BenchResults {
 };
 
 // Called by all ranks together. `gpu` is the machine's device, or null if that is a CPU with `threads`.
-BenchResults bench(const engine::Machine& machine, const Gpu* gpu, int threads, DType dtype, bool small);
+BenchResults bench(const engine::Machine& machine, const Gpu* gpu, int threads, Precision precision,
+                   bool small);
 
 // Work that is queued on a device.
 struct Contender {

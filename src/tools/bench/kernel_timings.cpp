@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/fp8.hpp"
 #include "tools/bench/bench.hpp"
 
 namespace weft::tools {
@@ -74,6 +75,32 @@ class KernelBench {
     gemm("linear weight gradient", {.a = dy, .b = x, .c = dweight, .transpose_a = true, .addend = dweight});
   }
 
+  void fp8_linear(const LinearShape& shape) {
+    if (shape.outputs % kFp8Unit != 0) return;  // A head stays in bf16.
+    const auto quantized = [&](int64_t rows, int64_t cols) {
+      Quantize call = with_outputs(device_, {.x = random(dtype_, rows, cols)}, true, true);
+      device_.quantize(call);
+      return call;
+    };
+    const Quantize x = quantized(shape.tokens, shape.inputs), dy = quantized(shape.tokens, shape.outputs);
+    const Quantize weight = quantized(shape.outputs, shape.inputs);
+    const auto multiply = [&](const char* name, const Fp8Matrix& a, const Fp8Matrix& b, DType result) {
+      const Tensor c = device_.zeros(result, a.values.rows, b.values.rows);
+      const ScaledMatmul call{{.a = a.values,
+                               .b = b.values,
+                               .c = c,
+                               .transpose_b = true,
+                               .addend = result == DType::fp32 ? c : Tensor{}},
+                              a.scales,
+                              b.scales};
+      race(name, call.gemm, [&](Device& device) { device.scaled_matmul(call); });
+    };
+    multiply("FP8 forward", x.plain, weight.plain, dtype_);
+    multiply("FP8 input gradient", dy.plain, weight.transposed, dtype_);
+    multiply("FP8 weight gradient", dy.transposed, x.transposed, DType::fp32);
+    time("quantize", fmt::format("{}x{}", shape.tokens, shape.outputs), &Device::quantize, dy);
+  }
+
   void attention(const AttentionShape& shape) {
     const auto [sequences, length, heads, kv_heads, head_dim] = shape;
     const int64_t tokens = sequences * length;
@@ -136,17 +163,17 @@ class KernelBench {
     const Tensor x = random(dtype_, tokens, width), y = device_.allocate_like(x);
     const Tensor sums = device_.zeros(DType::fp32, 1, width);
     const std::string text = fmt::format("{}x{}", tokens, width);
-    const Norm heads{.x = x,
-                     .weight = random(dtype_, 1, head_dim),
-                     .y = y,
-                     .rstd = device_.allocate(DType::fp32, tokens, width / head_dim),
-                     .epsilon = 1e-5F};
-    const NormBackward heads_backward{.x = x,
-                                      .weight = heads.weight,
-                                      .rstd = heads.rstd,
-                                      .dy = y,
-                                      .dx = y,
-                                      .dweight = sums.slice_cols({0, head_dim})};
+    Norm heads{.x = x,
+               .weight = random(dtype_, 1, head_dim),
+               .y = y,
+               .rstd = device_.allocate(DType::fp32, tokens, width / head_dim),
+               .epsilon = 1e-5F};
+    NormBackward heads_backward{.x = x,
+                                .weight = heads.weight,
+                                .rstd = heads.rstd,
+                                .dy = y,
+                                .dx = y,
+                                .dweight = sums.slice_cols({0, head_dim})};
     time("head norm forward", text, &Device::norm, heads);
     time("head norm backward", text, &Device::norm_backward, heads_backward);
 
@@ -155,6 +182,9 @@ class KernelBench {
     const Tensor distinct = device_.indices(counting), same = device_.zeros(DType::i32, tokens, 1);
     const Rope rope{.x = y, .table = random(DType::fp32, tokens, head_dim), .positions = distinct};
     time("RoPE", text, &Device::rope, rope);
+    heads.rope = heads_backward.rope = rope;
+    time("head norm + RoPE", text, &Device::norm, heads);
+    time("head norm + RoPE backward", text, &Device::norm_backward, heads_backward);
 
     const Tensor gated = y.slice_cols({0, width / 2});
     time("SwiGLU forward", text, &Device::activate, {Activation::silu, x, gated});
@@ -170,7 +200,7 @@ class KernelBench {
   }
 
   void loss(int64_t tokens, int64_t vocabulary) {
-    const CrossEntropy call{.logits = random(DType::fp32, tokens, vocabulary),
+    const CrossEntropy call{.logits = random(dtype_, tokens, vocabulary),
                             .targets = device_.indices(std::vector<int32_t>(tokens, 1)),
                             .loss = device_.zeros(DType::fp64, 1, 1),
                             .dlogits = device_.allocate(dtype_, tokens, vocabulary)};
@@ -178,17 +208,18 @@ class KernelBench {
   }
 
   void adamw(int64_t count) {
-    const AdamW call{.master = random(DType::fp32, 1, count),
-                     .exp_avg = device_.zeros(DType::fp32, 1, count),
-                     .exp_avg_sq = device_.zeros(DType::fp32, 1, count),
-                     .gradient = random(DType::fp32, 1, count),
-                     .factor = device_.allocate(DType::fp32, 1, 1),
-                     .rounded = dtype_ == DType::fp32 ? Tensor{} : device_.allocate(dtype_, 1, count),
-                     .lr = 1e-4,
-                     .beta1 = 0.9,
-                     .beta2 = 0.95,
-                     .epsilon = 1e-8,
-                     .weight_decay = 0.1};
+    const AdamW call{
+        .slices = {{.master = random(DType::fp32, 1, count),
+                    .exp_avg = device_.zeros(DType::fp32, 1, count),
+                    .exp_avg_sq = device_.zeros(DType::fp32, 1, count),
+                    .gradient = random(DType::fp32, 1, count),
+                    .rounded = dtype_ == DType::fp32 ? Tensor{} : device_.allocate(dtype_, 1, count),
+                    .weight_decay = 0.1}},
+        .factor = device_.allocate(DType::fp32, 1, 1),
+        .lr = 1e-4,
+        .beta1 = 0.9,
+        .beta2 = 0.95,
+        .epsilon = 1e-8};
     const float one = 1;
     device_.upload(&one, call.factor);
     time("AdamW", std::to_string(count), &Device::adamw, call);
@@ -218,9 +249,13 @@ class KernelBench {
   }
 
   void gemm(const char* name, const Matmul& call) {
-    std::vector<Contender> contenders{{device_, [&] { device_.matmul(call); }}};
+    race(name, call, [&](Device& device) { device.matmul(call); });
+  }
+
+  void race(const char* name, const Matmul& call, const std::function<void(Device&)>& multiply) {
+    std::vector<Contender> contenders{{device_, [&] { multiply(device_); }}};
     // Each turn ends with a wait, so the two devices' streams never touch the operands at once.
-    if (cublas_ != nullptr) contenders.push_back({*cublas_, [&] { cublas_->matmul(call); }});
+    if (cublas_ != nullptr) contenders.push_back({*cublas_, [&] { multiply(*cublas_); }});
     const std::vector<double> seconds = time_in_turns(contenders, *alone_, scale_);
     timings_.push_back({.kernel = name,
                         .shape = fmt::format("m={} n={} k={}", call.c.rows, call.c.cols, call.depth()),
@@ -241,10 +276,14 @@ class KernelBench {
 
 }  // namespace
 
-std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, DType dtype, BenchScale scale) {
+std::vector<KernelTiming> time_kernels(Device& device, Device* cublas, Precision precision,
+                                       BenchScale scale) {
   const Shapes shapes = shapes_for(scale);
-  KernelBench bench(device, cublas, dtype, scale);
-  for (const LinearShape& shape : shapes.linears) bench.linear(shape);
+  KernelBench bench(device, cublas, precision.compute_type, scale);
+  for (const LinearShape& shape : shapes.linears) {
+    bench.linear(shape);
+    if (precision.fp8) bench.fp8_linear(shape);
+  }
   for (const AttentionShape& shape : shapes.attentions) bench.attention(shape);
   bench.norm(shapes.norm_tokens, shapes.norm_width);
   bench.rows(shapes.norm_tokens, shapes.norm_width);

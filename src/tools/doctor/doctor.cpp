@@ -63,7 +63,7 @@ class Report {
   }
 
   void verdict(std::string_view word, std::string_view name, std::string_view detail) const {
-    print(fmt::format("{:<6}{:<22}{}", word, name, detail));
+    print(fmt::format("{:<6}{:<21} {}", word, name, detail));
   }
 
   // Returns the exit status.
@@ -146,9 +146,9 @@ void check_kernels(Report& report, const std::vector<Cases>& kernels, Device& de
                          {.rounds_product = gemm == Gemm::cublas});
       });
     };
-    if (gpu != nullptr && kernel == "matmul") {
-      report.check({"matmul by weft", scope, [&] { return on_gpu(Gemm::weft); }});
-      report.check({"matmul by cuBLAS", scope, [&] { return on_gpu(Gemm::cublas); }});
+    if (gpu != nullptr && (kernel == "matmul" || kernel == "scaled_matmul")) {
+      report.check({kernel + " by weft", scope, [&] { return on_gpu(Gemm::weft); }});
+      report.check({kernel + " by cuBLAS", scope, [&] { return on_gpu(Gemm::cublas); }});
     } else {
       report.check(
           {kernel, scope, [&] { return gpu != nullptr ? on_gpu(Gemm::weft) : run_cases(cases, device); }});
@@ -156,11 +156,11 @@ void check_kernels(Report& report, const std::vector<Cases>& kernels, Device& de
   }
 }
 
-// What a run tries at its start, in both types.
+// What a run tries at its start, in every precision.
 std::string try_hopper(const Gpu& gpu) {
   return answer_or_error([&] {
-    for (const DType dtype : {DType::bf16, DType::fp16}) {
-      const std::vector<KernelFault> faults = try_hopper_kernels({.index = gpu.info().index}, dtype);
+    for (const Precision precision : {Precision{DType::bf16, true}, {DType::fp16}}) {
+      const std::vector<KernelFault> faults = try_hopper_kernels({.index = gpu.info().index}, precision);
       if (!faults.empty()) return faults.front().problem;
     }
     return std::string();

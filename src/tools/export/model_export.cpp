@@ -24,7 +24,7 @@ void export_model(const std::filesystem::path& from, const std::filesystem::path
   if (checkpoint == nullptr)
     refuse("{} is already a model folder; give a run folder or a checkpoint", from.string());
   checkpoint->check_sizes();
-  if (!dtype) dtype = options::parse_precision(run::read_run_state(*checkpoint).precision);
+  if (!dtype) dtype = options::parse_precision(run::read_run_state(*checkpoint).precision).compute_type;
   const std::filesystem::path to = export_folder(typed_to);
   if (!forced) check_export_target(to, model);
 

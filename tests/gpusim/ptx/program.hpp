@@ -182,6 +182,7 @@ struct Wgmma {
   bool a_is_k_major = true;
   bool b_is_k_major = true;
   bool negates = false;
+  bool is_e4m3 = false;
 };
 
 struct Kernel {

@@ -12,7 +12,6 @@ namespace weft::gpusim::ptx {
 namespace {
 
 constexpr u32 strip_chunks = sizeof(Strip) / chunk_bytes;
-constexpr u32 most_strips = 256 / 8;
 
 // A's descriptor is a zero if A lies in registers.
 enum WgmmaSource : u8 { a_descriptor, b_descriptor, keeps_sums };
@@ -203,11 +202,14 @@ void decode_wgmma_product(Statement& s) {
   Instruction& in = s.in;
   Wgmma form{.accumulators = s.register_list()};
   const u32 columns = 2 * form.accumulators.size();
+  form.is_e4m3 = s.take("e4m3");
   s.require(columns > 0 && columns % 8 == 0 && columns <= 8 * most_strips &&
-            s.take("m64n" + std::to_string(columns) + "k16"));
+            s.take("m64n" + std::to_string(columns) + (form.is_e4m3 ? "k32" : "k16")));
   s.require(std::ranges::none_of(form.accumulators, &Operand::constant) && s.take_type() == f32);
-  in.source_type = s.take_type();
-  s.require((in.source_type == bf16 || in.source_type == f16) && s.take_type() == in.source_type);
+  in.source_type = form.is_e4m3 ? bf16 : s.take_type();
+  s.require(form.is_e4m3
+                ? s.take("e4m3")
+                : (in.source_type == bf16 || in.source_type == f16) && s.take_type() == in.source_type);
   if (s.upcoming() != nullptr && s.upcoming()->kind == Argument::list) {
     form.a = s.register_list();
     s.require(form.a.size() == 4);
@@ -218,8 +220,8 @@ void decode_wgmma_product(Statement& s) {
   s.sources(1, b64);
   s.sources(1, pred);
   for (u32 operand = 0; operand < 2; ++operand) form.negates ^= take_flag(s, 1, -1);
-  if (form.a.empty()) form.a_is_k_major = take_flag(s, 1, 0);
-  form.b_is_k_major = take_flag(s, 1, 0);
+  if (form.a.empty() && !form.is_e4m3) form.a_is_k_major = take_flag(s, 1, 0);
+  if (!form.is_e4m3) form.b_is_k_major = take_flag(s, 1, 0);
   in.target = s.builder.kernel.wgmmas.size();
   s.builder.kernel.wgmmas.push_back(std::move(form));
   in.work = Work::wgmma;

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "floats.hpp"
+#include "fp8.hpp"
 #include "machine.hpp"
 
 namespace weft::gpusim::ptx {
@@ -116,11 +117,34 @@ void accumulate_in_type(const WgmmaProduct& product) {
   product.type == bf16 ? accumulate_all<widen_bf16>(product) : accumulate_all<widen_f16>(product);
 }
 
+// One core matrix of each e4m3 strip, which is 16 deep, as a whole strip of bf16.
+void widen_to_bf16(std::span<const Strip> from, u32 core, Strip* to) {
+  for (const Strip& strip : from) {
+    const auto* bytes = reinterpret_cast<const u8*>(strip.lines[8 * core]);
+    for (u32 i = 0; i < 8 * depth; ++i)
+      to->lines[i % depth / 8 * 8 + i / depth][i % 8] = std::bit_cast<u32>(widen_e4m3(bytes[i])) >> 16U;
+    ++to;
+  }
+}
+
 }  // namespace
 
 void accumulate(const WgmmaProduct& product) {
   static const auto fastest = vectorised<accumulate_in_type>();
-  fastest(product);
+  if (!product.form.is_e4m3) return fastest(product);
+  std::array<Strip, 8> a;
+  std::array<Strip, most_strips> b;
+  for (u32 core = 0; core < 2; ++core) {
+    widen_to_bf16(product.a, core, a.data());
+    widen_to_bf16(product.b, core, b.data());
+    fastest({product.form, bf16, a, std::span(b).first(product.b.size()), product.scale, product.registers});
+  }
+  for (u32* registers : product.registers) {
+    for (const Operand& sum : product.form.accumulators) {
+      for (u32& bits : std::span(registers + sum.offset, warp_size))
+        bits = std::bit_cast<u32>(cut_to_fp8_sum(std::bit_cast<float>(bits)));
+    }
+  }
 }
 
 }  // namespace weft::gpusim::ptx

@@ -1,6 +1,7 @@
 // The stand-in cuBLASLt: descriptors, their checks, and a product queued on the caller's stream.
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <map>
@@ -10,6 +11,7 @@
 #include "cublaslt/product.hpp"
 #include "cudart/counters.hpp"
 #include "cudart/fault.hpp"
+#include "cudart/settings.hpp"
 #include "cudart/streams.hpp"
 
 using namespace weft::gpusim;
@@ -26,6 +28,9 @@ struct Description {
   bool adds_bias = false;
   const void* bias = nullptr;
   std::optional<cudaDataType> bias_type;
+  std::array<bool, 2> has_row_scales{};  // Of A and B. Otherwise each has one scale.
+  std::array<const void*, 2> scales{};
+  bool accumulates_fast = false;
 };
 
 // Also serves as the algorithm, which relies on all that the preference promised.
@@ -99,7 +104,31 @@ struct Attribute {
   [[noreturn]] void reject() const { fault("{}: attribute {} is not simulated", caller, number); }
 };
 
-// With shapes and types checked, and no data yet but the bias.
+bool is_fp8(const Matrix& matrix) { return element_bytes(matrix.layout.type) == 1; }
+
+// What an H200 answered, with cuBLASLt 13.1. The manual has scales for each row only on that architecture.
+cublasStatus_t fp8_status(const Description& description, const Product& product, const char* caller) {
+  const auto [a_has_rows, b_has_rows] = description.has_row_scales;
+  if (!is_fp8(product.a)) {
+    if (a_has_rows || b_has_rows || description.scales != decltype(description.scales){})
+      fault("{}: scales are simulated only for FP8", caller);
+    return CUBLAS_STATUS_SUCCESS;
+  }
+  if (a_has_rows != b_has_rows) return CUBLAS_STATUS_INVALID_VALUE;
+  const auto is_off_16 = [](const void* scales) { return reinterpret_cast<uintptr_t>(scales) % 16 != 0; };
+  const auto is_e5m2 = [](const Matrix& matrix) { return matrix.layout.type == CUDA_R_8F_E5M2; };
+  if (settings().architecture < 89 || (a_has_rows && settings().architecture != 90) ||
+      !product.a.transposed || product.b.transposed || (is_e5m2(product.a) && is_e5m2(product.b)) ||
+      std::ranges::any_of(description.scales, is_off_16) || product.a.columns() % 16 != 0 ||
+      product.a.layout.leading % 16 != 0 || product.b.layout.leading % 16 != 0 || product.d.rows() % 8 != 0)
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (!a_has_rows || is_e5m2(product.a) || is_e5m2(product.b) ||
+      std::ranges::count(description.scales, nullptr) > 0)
+    fault("{}: of FP8, only e4m3 with a scale for each row is simulated", caller);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// With shapes and types checked, and no data yet but the bias and the scales.
 Product describe_product(const Description& description, const std::array<cublasLtMatrixLayout_t, 4>& layouts,
                          const char* caller) {
   const auto layout = [&](int operand) { return lookup<Layout>(layouts[operand], caller); };
@@ -113,9 +142,14 @@ Product describe_product(const Description& description, const std::array<cublas
     fault("{}: the shapes do not fit: ({} x {}) ({} x {}) + ({} x {}) = ({} x {})", caller, a.rows(),
           a.columns(), b.rows(), b.columns(), c.rows(), c.columns(), d.rows(), d.columns());
   const cudaDataType output = d.layout.type;
-  if (a.layout.type != b.layout.type || c.layout.type != output ||
-      (output != a.layout.type && output != CUDA_R_32F) || description.bias_type.value_or(output) != output)
+  const bool types_fit =
+      is_fp8(a) ? is_fp8(b) && !is_fp8(d) && !(description.adds_bias && output == CUDA_R_32F)
+                : a.layout.type == b.layout.type && (output == a.layout.type || output == CUDA_R_32F);
+  if (!types_fit || c.layout.type != output || description.bias_type.value_or(output) != output)
     fault("{}: A and B must share a type, and C, D and the bias must all have that type or fp32", caller);
+  product.a_scales = {description.scales[0], {CUDA_R_32F, d.rows(), 1, d.rows()}};
+  product.b_scales = {description.scales[1], {CUDA_R_32F, d.columns(), 1, d.columns()}};
+  product.accumulates_fast = description.accumulates_fast && is_fp8(a);
   if (description.adds_bias) product.bias = {description.bias, {output, d.rows(), 1, d.rows()}};
   return product;
 }
@@ -145,7 +179,9 @@ bool is_unaligned(const Product& product) {
 
 std::vector<Access> accesses_of(const Product& product) {
   std::vector<Access> accesses{{product.a.region(), false}, {product.b.region(), false}};
-  if (product.bias.data != nullptr) accesses.push_back({product.bias.region(), false});
+  for (const Matrix* vector : {&product.bias, &product.a_scales, &product.b_scales}) {
+    if (vector->data != nullptr) accesses.push_back({vector->region(), false});
+  }
   const bool in_place = product.c.data == product.d.data && product.c.layout == product.d.layout;
   if (product.beta != 0 && !in_place) accesses.push_back({product.c.region(), false});
   for (const Access& input : accesses)
@@ -158,9 +194,9 @@ std::vector<Access> accesses_of(const Product& product) {
 
 size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
 
-// Whatever would be another status is a fault.
+// Except for the refusals of FP8, whatever would be another status is a fault.
 const char* cublasLtGetStatusString(cublasStatus_t status) {
-  return status == CUBLAS_STATUS_SUCCESS ? "success" : "a status that the simulator never returns";
+  return status == CUBLAS_STATUS_SUCCESS ? "success" : "not supported, or an invalid value";
 }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* lightHandle) {
@@ -226,6 +262,20 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
     case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE:
       description.bias_type = attribute.as<cudaDataType>();
       break;
+    case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
+    case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
+      description.scales.at(attr - CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) = attribute.as<const void*>();
+      break;
+    case CUBLASLT_MATMUL_DESC_FAST_ACCUM:
+      description.accumulates_fast = attribute.as<int8_t>() != 0;
+      break;
+#if CUBLAS_VERSION >= 120900
+    case CUBLASLT_MATMUL_DESC_A_SCALE_MODE:
+    case CUBLASLT_MATMUL_DESC_B_SCALE_MODE:
+      description.has_row_scales.at(attr - CUBLASLT_MATMUL_DESC_A_SCALE_MODE) = attribute.as_switch(
+          CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+      break;
+#endif
     default:
       attribute.reject();
   }
@@ -280,9 +330,15 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
                                               int* returnAlgoCount) {
   const Lock lock = enter(__func__);
   lookup<Context>(lightHandle, __func__);
-  describe_product(lookup<Description>(operationDesc, __func__), {Adesc, Bdesc, Cdesc, Ddesc}, __func__);
+  const Description& description = lookup<Description>(operationDesc, __func__);
+  const Product product = describe_product(description, {Adesc, Bdesc, Cdesc, Ddesc}, __func__);
+  *returnAlgoCount = 0;
+  if (const cublasStatus_t status = fp8_status(description, product, __func__)) return status;
   if (requestedAlgoCount < 1) fault("{}: ask for at least one algorithm", __func__);
-  const Preference& promised = lookup<Preference>(preference, __func__);
+  Preference promised = lookup<Preference>(preference, __func__);
+  // Room for a sum in eight parts. More would only have the simulator fill memory that nothing uses.
+  promised.workspace_bytes =
+      std::min(promised.workspace_bytes, 8 * sizeof(float) * product.d.rows() * product.d.columns());
   heuristicResultsArray[0] = {.workspaceSize = promised.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
   std::memcpy(&heuristicResultsArray[0].algo, &promised, sizeof promised);
   *returnAlgoCount = 1;
@@ -299,6 +355,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
   const Description& description = lookup<Description>(computeDesc, __func__);
   if (description.adds_bias && description.bias == nullptr) fault("{}: the bias pointer is null", __func__);
   Product product = describe_product(description, {Adesc, Bdesc, Cdesc, Ddesc}, __func__);
+  if (const cublasStatus_t status = fp8_status(description, product, __func__)) return status;
+  if (is_fp8(product.a))
+    ++counters().calls[product.accumulates_fast ? "cublasLtMatmul, FP8, fast" : "cublasLtMatmul, FP8"];
   std::tie(product.a.data, product.b.data, product.c.data, product.d.data) = std::tie(A, B, C, D);
   product.alpha = host_scalar(alpha);
   product.beta = host_scalar(beta);

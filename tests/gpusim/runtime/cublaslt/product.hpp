@@ -35,6 +35,9 @@ struct Matrix {
 struct Product {
   Matrix a, b, c, d;
   Matrix bias;  // One column, or null data.
+  // For e4m3 operands: one fp32 column each, with a scale for each row of a and for each column of b.
+  Matrix a_scales, b_scales;
+  bool accumulates_fast = false;  // The sum stays in the tensor cores, which keep few of its bits.
   float alpha = 1;
   float beta = 0;
 };

@@ -88,5 +88,77 @@ TEST(CublasLt, refuses_what_it_cannot_honour) {
   expect_fault([] { multiply({.alignment_of_a = 512}); }, "misaligned: A");
 }
 
+#if CUBLAS_VERSION >= 120900
+struct Fp8Options {
+  cudaDataType a = CUDA_R_8F_E4M3, b = CUDA_R_8F_E4M3;
+  uint64_t m = 8, k = 16;
+  cublasOperation_t transpose_a = CUBLAS_OP_T;
+  int32_t mode_of_b = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+  int scales_shift = 0;
+  int8_t fast = 0;
+};
+
+// All of a and b is 1.125, but that the first term of each sum is 448·448. The scales are 2 and 1/4. Returns
+// the status, and the first element.
+std::pair<cublasStatus_t, float> multiply_fp8(const Fp8Options& options) {
+  constexpr int64_t kLeading = 64;
+  std::vector<uint8_t> codes(options.m * kLeading, 0x39);
+  for (size_t at = 0; at < codes.size(); at += kLeading) codes[at] = 0x7e;
+  Floats packed(codes.size() / sizeof(float));
+  std::memcpy(packed.data(), codes.data(), codes.size());
+  const float* operand = upload(packed);
+  const float *of_a = upload(Floats(16, 2)) + options.scales_shift, *of_b = upload(Floats(1, 0.25));
+  float* d = upload(Floats(16));
+
+  cublasLtHandle_t handle = nullptr;
+  cublasLtCreate(&handle);
+  cublasLtMatmulDesc_t description = nullptr;
+  cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  const auto set = [&]<class Value>(cublasLtMatmulDescAttributes_t attribute, Value value) {
+    cublasLtMatmulDescSetAttribute(description, attribute, static_cast<const void*>(&value), sizeof(Value));
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, options.transpose_a);
+  set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
+  set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, options.mode_of_b);
+  set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, of_a);
+  set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, of_b);
+  set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, options.fast);
+  auto* const a = options.transpose_a == CUBLAS_OP_T ? layout(options.a, options.k, options.m, kLeading)
+                                                     : layout(options.a, options.m, options.k, 16);
+  auto* const result = layout(CUDA_R_32F, options.m, 1, 16);
+  const float one = 1, zero = 0;
+  const cublasStatus_t status = cublasLtMatmul(handle, description, &one, operand, a, operand,
+                                               layout(options.b, options.k, 1, kLeading), &zero, d, result, d,
+                                               result, nullptr, nullptr, 0, nullptr);
+  return {status, download(d, 1)[0]};
+}
+
+TEST(CublasLt, scales_the_rows_of_fp8_and_keeps_all_of_a_sum_unless_asked_to_be_fast) {
+  expect_success([] {
+    set_variable("WEFT_GPUSIM_ARCH", "90");
+    REQUIRE(multiply_fp8({.k = 32}).second == (448 * 448 + 31 * 1.125F * 1.125F) / 2);
+    REQUIRE(multiply_fp8({.k = 32, .fast = 1}).second == (448 * 448 + 32) / 2.0F);
+  });
+}
+
+TEST(CublasLt, refuses_in_fp8_what_a_card_refused) {
+  expect_success([] {
+    set_variable("WEFT_GPUSIM_ARCH", "90");
+    for (const Fp8Options& options : {Fp8Options{.transpose_a = CUBLAS_OP_N},
+                                      {.a = CUDA_R_8F_E5M2, .b = CUDA_R_8F_E5M2},
+                                      {.m = 12},
+                                      {.k = 24},
+                                      {.scales_shift = 1}})
+      REQUIRE(multiply_fp8(options).first == CUBLAS_STATUS_NOT_SUPPORTED);
+    REQUIRE(multiply_fp8({.mode_of_b = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F}).first ==
+            CUBLAS_STATUS_INVALID_VALUE);
+  });
+  expect_success([] {
+    set_variable("WEFT_GPUSIM_ARCH", "89");
+    REQUIRE(multiply_fp8({}).first == CUBLAS_STATUS_NOT_SUPPORTED);
+  });
+}
+#endif
+
 }  // namespace
 }  // namespace weft::gpusim
