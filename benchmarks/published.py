@@ -32,8 +32,8 @@ PLAIN_LAYOUT = {
 }
 # Other trainers save other activations, so a published layout need not fit in weft. Only speed is compared.
 AMPLE_MEMORY_GIB = 1000
-# Fitted like the A100's share of the peak. The H100's own preset has the rates of weft's kernels instead.
-OTHER_CARDS = {"H100": 0.54, "H100, 500 W": 0.46}
+# Fitted like the A100's share of the peak, for a card that has no preset.
+OTHER_CARDS = {"H100, 500 W": 0.46}
 FIT_ROUNDS = 8
 
 

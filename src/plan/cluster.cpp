@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kPresetMib = 1 << 20;
 
-// The other cards' shares are fitted to other trainers, on the A100 and, for the newer ones, the H100.
+// Other cards take the share that was fitted on the A100, or an estimate if their peak is far higher.
 TimeConstants constants_of(const job::GpuSheet& card) {
   if (card.architecture == hopper::kArchitecture) return hopper_time();
   return gpu_time(card.architecture > 90 && card.architecture < 120 ? 0.54 : 0.64);

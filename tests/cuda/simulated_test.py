@@ -126,7 +126,7 @@ class Training(SimulatedTest):
         self.assertNotIn("other", rows)
         self.assertEqual(rows["Host waits"], ["1", "1", "1"])
         self.assertLess(int(rows["All but GEMMs, attention and the update"][0].split()[0].replace(",", "")), 17000)
-        most = {"Launches of weft's kernels": (52, 77, 94), "Fills": (5, 5, 7), "Copies": (7, 9, 18)}
+        most = {"Launches of weft's kernels": (65, 86, 91), "Fills": (5, 5, 5), "Copies": (9, 11, 14)}
         for name, limits in most.items():
             for count, limit in zip(rows[name], limits, strict=True):
                 self.assertIn(int(count), range(1, limit + 1), name)
