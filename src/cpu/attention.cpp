@@ -3,6 +3,7 @@
 // Scores are kept transposed, as [keys, queries]: each lane follows one query, so the softmax never sums
 // across lanes, and keys and values need no packing. A panel is one head of kTileCols queries. A task is a
 // few panels that read the same key/value head, and takes each tile of keys past all of them.
+// A register tile multiplies only the queries and keys that meet, so little of a diagonal is done in vain.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -24,47 +25,54 @@ namespace {
 // One panel's softmax and output over the keys so far.
 class ForwardPanel : public Panel {
  public:
-  static int64_t floats(int64_t d) { return 2 * d * kTileCols; }
+  static int64_t floats(int64_t d) { return (d + padded(d)) * kTileCols; }
 
-  // `rows` is room for [kTileCols, padded d].
-  void start(const Attention& call, PanelPlace place, Prefetcher& prefetcher, float* memory, float* rows) {
+  void start(const Attention& call, PanelPlace place, RowPrefetcher& prefetcher, float* memory) {
     const int64_t d = call.in.head_dim;
     locate(call.in, place, prefetcher);
     q_ = memory;
     out_ = q_ + d * kTileCols;
-    read(call.in.q, call.in.scale, rows, q_);
+    read(call.in.q, call.in.scale, out_);  // As scratch space.
+    to_columns(out_, q_);
     maximum_.fill(kMinusInfinity);
     sum_.fill(0);
     if (!call.merge) {
-      std::fill_n(out_, d * kTileCols, 0.0F);
+      std::fill_n(out_, count() * padded(d), 0.0F);
       return;
     }
-    read(call.out, 1, rows, out_);
+    read(call.out, 1, out_);
     read_statistic(call.lse, maximum_.data());
     for (int64_t i = 0; i < count(); ++i) sum_[i] = maximum_[i] == kMinusInfinity ? 0 : 1;
   }
 
   // k and v start at the first of `keys`.
   void extend(Range keys, const float* k, const float* v, float* scores) {
-    multiply_by_columns(k, keys.size(), q_, scores);
+    multiply_by_columns(k, keys, q_, scores);
     for (int64_t lane = 0; lane < count(); lane += kLanes) soften(keys, lane, scores);
-    add_weighted_rows(v, keys.size(), scores, out_);
+    add_weighted_keys(scores, keys, v, out_);
   }
 
-  void finish(const Attention& call, float* rows) {
+  void finish(const Attention& call) const {
     float* lse = call.lse.as<float>() + queries().begin * call.lse.cols + head();
     for (int64_t i = 0; i < count(); ++i) lse[i * call.lse.cols] = maximum_[i] + std::log(sum_[i]);
+    std::array<float, kTileCols> factors;
     for (int64_t lane = 0; lane < count(); lane += kLanes) {
       const Floats sum = load(&sum_[lane]);
-      scale_output(lane, hn::IfThenZeroElse(hn::Eq(sum, splat(0)), hn::Div(splat(1), sum)));
+      store(hn::IfThenZeroElse(hn::Eq(sum, splat(0)), hn::Div(splat(1), sum)), &factors[lane]);
     }
-    write(out_, 1, rows, call.out, false);
+    write(out_, factors.data(), call.out, false);
   }
 
  private:
-  void scale_output(int64_t lane, Floats factor) {
-    float* const end = out_ + head_dim() * kTileCols;
-    for (float* out = out_; out < end; out += kTileCols) store(hn::Mul(load(out + lane), factor), out + lane);
+  void scale_output(int64_t lane, Floats factors) {
+    const int64_t stride = padded(head_dim());
+    std::array<float, kLanes> each;
+    store(factors, each.data());
+    float* out = out_ + lane * stride;
+    for (const float factor : each) {
+      for (const float* end = out + stride; out < end; out += kLanes)
+        store(hn::Mul(load(out), splat(factor)), out);
+    }
   }
 
   // Turns one vector's scores into weights relative to the new maximum.
@@ -106,7 +114,7 @@ class ForwardPanel : public Panel {
   }
 
   float* q_;    // [d, kTileCols], scaled
-  float* out_;  // [d, kTileCols]
+  float* out_;  // [kTileCols, padded d]
   std::array<float, kTileCols> maximum_, sum_;
 };
 
@@ -120,16 +128,18 @@ struct KeyRows {
 // One panel's share of the gradients, in five GEMMs for each tile of keys.
 class BackwardPanel : public Panel {
  public:
-  static int64_t floats(int64_t d) { return (3 * d + 2 * padded(d)) * kTileCols; }
+  static int64_t floats(int64_t d) { return (2 * d + 3 * padded(d)) * kTileCols; }
 
-  void start(const AttentionBackward& call, PanelPlace place, Prefetcher& prefetcher, float* memory) {
+  void start(const AttentionBackward& call, PanelPlace place, RowPrefetcher& prefetcher, float* memory) {
     const int64_t d = call.in.head_dim;
     locate(call.in, place, prefetcher);
-    for (float** columns : {&q_, &dout_, &dq_}) *columns = carve(memory, d * kTileCols);
-    for (float** rows : {&q_rows_, &dout_rows_}) *rows = carve(memory, kTileCols * padded(d));
-    read(call.in.q, call.in.scale, q_rows_, q_);
-    read(call.dout, 1, dout_rows_, dout_);
-    std::fill_n(dq_, d * kTileCols, 0.0F);
+    for (float** columns : {&q_, &dout_}) *columns = carve(memory, d * kTileCols);
+    for (float** rows : {&q_rows_, &dout_rows_, &dq_}) *rows = carve(memory, kTileCols * padded(d));
+    read(call.in.q, call.in.scale, q_rows_);
+    to_columns(q_rows_, q_);
+    read(call.dout, 1, dout_rows_);
+    to_columns(dout_rows_, dout_);
+    std::fill_n(dq_, count() * padded(d), 0.0F);
     lse_.fill(0);
     delta_.fill(0);
     read_statistic(call.lse, lse_.data());
@@ -138,16 +148,18 @@ class BackwardPanel : public Panel {
 
   // `rows` start at the first of `keys`. `weights` and `dscores` are room for [kTileKeys, kTileCols].
   void extend(Range keys, const KeyRows& rows, float* weights, float* dscores) {
-    multiply_by_columns(rows.k, keys.size(), q_, weights);
-    multiply_by_columns(rows.v, keys.size(), dout_, dscores);
+    multiply_by_columns(rows.k, keys, q_, weights);
+    multiply_by_columns(rows.v, keys, dout_, dscores);
     for (int64_t lane = 0; lane < count(); lane += kLanes) differentiate(keys, lane, weights, dscores);
-    add_weighted_queries(weights, keys.size(), dout_rows_, rows.dv);
-    add_weighted_queries(dscores, keys.size(), q_rows_, rows.dk);
-    add_weighted_rows(rows.k, keys.size(), dscores, dq_);
+    add_weighted_queries(weights, keys, dout_rows_, rows.dv);
+    add_weighted_queries(dscores, keys, q_rows_, rows.dk);
+    add_weighted_keys(dscores, keys, rows.k, dq_);
   }
 
   void finish(const AttentionBackward& call) const {
-    write(dq_, call.in.scale, q_rows_, call.dq, call.accumulate);
+    std::array<float, kTileCols> factors;
+    factors.fill(call.in.scale);
+    write(dq_, factors.data(), call.dq, call.accumulate);
   }
 
  private:
@@ -174,23 +186,8 @@ class BackwardPanel : public Panel {
     }
   }
 
-  // sums [keys, padded d] += tile [keys, queries] · rows [queries, padded d]
-  void add_weighted_queries(const float* tile, int64_t keys, const float* rows, float* sums) const {
-    const int64_t stride = padded(head_dim());
-    multiply({.a = tile,
-              .a_row_step = kTileCols,
-              .b = rows,
-              .b_stride = stride,
-              .depth = count(),
-              .c = sums,
-              .c_stride = stride,
-              .addend = sums,
-              .addend_stride = stride},
-             keys, head_dim());
-  }
-
-  float *q_, *dout_, *dq_;      // [d, kTileCols]; q is scaled
-  float *q_rows_, *dout_rows_;  // [kTileCols, padded d]
+  float *q_, *dout_;                  // [d, kTileCols]; q is scaled
+  float *q_rows_, *dout_rows_, *dq_;  // [kTileCols, padded d]
   std::array<float, kTileCols> lse_, delta_;
 };
 
@@ -211,23 +208,22 @@ struct alignas(64) Progress {
 void attention(Workers& workers, const Attention& call) {
   const PanelTasks tasks(call.in);
   const int64_t d = call.in.head_dim, stride = padded(d);
-  const int64_t floats = (2 * kTileKeys + kTileCols) * stride + kTileKeys * kTileCols +
-                         tasks.most_panels() * ForwardPanel::floats(d);
+  const int64_t floats =
+      2 * kTileKeys * stride + kTileKeys * kTileCols + tasks.most_panels() * ForwardPanel::floats(d);
   workers.run(tasks.count(), floats, [&](int64_t index, float* scratch) {
     const PanelTask task = tasks[index];
-    Prefetcher prefetcher;
+    RowPrefetcher prefetcher(call.in, task, call.out, tasks[index + workers.threads()], {&call.in.q});
     float* k = carve(scratch, kTileKeys * stride);
     float* v = carve(scratch, kTileKeys * stride);
     float* scores = carve(scratch, kTileKeys * kTileCols);
-    float* rows = carve(scratch, kTileCols * stride);
     std::array<ForwardPanel, kMostPanels> storage;
     const std::span panels(storage.data(), task.panels.size());
     for (int64_t i = 0; i < task.panels.size(); ++i) {
-      panels[i].start(call, task.place(i), prefetcher, carve(scratch, ForwardPanel::floats(d)), rows);
+      panels[i].start(call, task.place(i), prefetcher, carve(scratch, ForwardPanel::floats(d)));
     }
     for (int64_t first = task.keys.begin; first < task.keys.end; first += kTileKeys) {
       const Box tile = task.tile_at(first);
-      prefetcher = {};
+      prefetcher.start_tile();
       for (const Tensor* next : {&call.in.v, &call.in.k}) prefetcher.add(*next, task.tile_at(tile.rows.end));
       widen_box(call.in.k, tile, k, stride);
       widen_box(call.in.v, tile, v, stride);
@@ -237,7 +233,7 @@ void attention(Workers& workers, const Attention& call) {
         if (!keys.empty()) panel.extend(keys, k + skipped, v + skipped, scores);
       }
     }
-    for (ForwardPanel& panel : panels) panel.finish(call, rows);
+    for (ForwardPanel& panel : panels) panel.finish(call);
   });
 }
 
@@ -255,7 +251,8 @@ void attention_backward(Workers& workers, const AttentionBackward& call) {
       kTileKeys * (4 * stride + 2 * kTileCols) + tasks.most_panels() * BackwardPanel::floats(d);
   workers.run(tasks.count(), floats, [&](int64_t index, float* scratch) {
     const PanelTask task = tasks[index];
-    Prefetcher prefetcher;
+    RowPrefetcher prefetcher(call.in, task, call.dq, tasks[index + workers.threads()],
+                             {&call.dout, &call.in.q});
     KeyRows rows{};
     for (float** part : {&rows.k, &rows.v, &rows.dk, &rows.dv}) *part = carve(scratch, kTileKeys * stride);
     float* weights = carve(scratch, kTileKeys * kTileCols);
@@ -267,7 +264,7 @@ void attention_backward(Workers& workers, const AttentionBackward& call) {
     }
     for (int64_t first = task.keys.begin; first < task.keys.end; first += kTileKeys) {
       const Box tile = task.tile_at(first);
-      prefetcher = {};
+      prefetcher.start_tile();
       for (const Tensor* next : {&call.in.v, &call.in.k}) prefetcher.add(*next, task.tile_at(tile.rows.end));
       for (const Tensor* sums : {&call.dv, &call.dk}) prefetcher.add(*sums, tile);
       widen_box(call.in.k, tile, rows.k, stride);

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <initializer_list>
 #include <utility>
 
 #include "cpu/math-inl.hpp"
@@ -26,6 +27,15 @@ constexpr int64_t padded(int64_t head_dim) { return round_up(head_dim, kLanes); 
 
 // Takes `count` floats from the front of `memory`.
 inline float* carve(float*& memory, int64_t count) { return std::exchange(memory, memory + count); }
+
+// Cuts rows into the strips of the register tiles.
+HWY_INLINE void for_strips(int64_t rows, const auto& visit) {
+  for (int64_t row = 0, height = 0; row < rows; row += height) {
+    // Two tiles of four rows keep the multipliers busier than one of six and one of two.
+    height = rows - row == kTileRows + 2 ? 4 : std::min(kTileRows, rows - row);
+    visit(Range{row, row + height});
+  }
+}
 
 // From the first key that any of the queries sees to the last.
 inline Range keys_seen_by(const AttentionInputs& in, Range queries) {
@@ -53,6 +63,12 @@ struct PanelTask {
     const int64_t first = panel / heads.size() * kTileCols;
     return {{first, std::min(queries, first + kTileCols)}, heads.begin + panel % heads.size()};
   }
+
+  // A panel's part of q.
+  Box box_of(int64_t index) const {
+    const auto [rows, head] = place(index);
+    return {rows, {head * kv_cols.size(), (head + 1) * kv_cols.size()}};
+  }
 };
 
 // Tasks alternate between the key/value heads. The last queries, which see the most keys, come first. The cut
@@ -72,7 +88,9 @@ class PanelTasks {
   int64_t count() const { return rounds_ * kv_heads_; }
   int64_t most_panels() const { return most_panels_; }
 
+  // Empty past the last.
   PanelTask operator[](int64_t index) const {
+    if (index >= count()) return {};
     const int64_t kv_head = index % kv_heads_;
     const int64_t first_head = kv_head * in_.group - in_.head_offset;
     const int64_t first_panel = (rounds_ - 1 - index / kv_heads_) * most_panels_;
@@ -93,6 +111,55 @@ class PanelTasks {
   int64_t kv_heads_, blocks_, most_panels_, rounds_;
 };
 
+// Short sequences do little arithmetic for each cache line. So this asks for lines faster than a GEMM's
+// Prefetcher, and keeps its place between register tiles of any depth. The last box added comes first.
+class RowPrefetcher {
+ public:
+  // Begins with the boxes that can wait: the task's `output`, and the first keys and the `inputs` of the task
+  // that this thread will probably have `next`.
+  RowPrefetcher(const AttentionInputs& in, const PanelTask& task, const Tensor& output, const PanelTask& next,
+                std::initializer_list<const Tensor*> inputs) {
+    for (int64_t i = 0; i < task.panels.size(); ++i) add(output, task.box_of(i));
+    for (const Tensor* keys : {&in.v, &in.k}) add(*keys, next.tile_at(next.keys.begin));
+    for (int64_t i = 0; i < next.panels.size(); ++i) {
+      for (const Tensor* input : inputs) add(*input, next.box_of(i));
+    }
+    lasting_ = count_;
+  }
+
+  // Drops what is left of the boxes that were added for the previous tile of keys.
+  void start_tile() { count_ = lasting_; }
+  void add(const Tensor& tensor, const Box& box) {
+    if (!box.rows.empty()) boxes_.at(count_++) = Lines::of(tensor, box);
+  }
+
+  // Multiplies a whole register tile, and asks for lines meanwhile.
+  HWY_INLINE void multiply(const Product& product) {
+    // One line in 48 multiply-adds. Zen 5 drops prefetches that come faster, or several at once.
+    constexpr int kPace = 48 / (kTileRows * kTileVectors);
+    if (count_ == 0) return multiply_prefetching<kTileRows, kTileVectors, kPace>(product, [] {});
+    Lines box = boxes_[count_ - 1];
+    int64_t offset = offset_bytes_;
+    multiply_prefetching<kTileRows, kTileVectors, kPace>(product, [&]() WEFT_INLINE {
+      __builtin_prefetch(reinterpret_cast<const void*>(box.first + offset));
+      offset += kLineBytes;
+      if (offset < box.row_bytes) return;
+      offset = 0;
+      box.first += box.stride_bytes;
+      --box.rows;
+    });
+    boxes_[count_ - 1] = box;
+    offset_bytes_ = box.rows > 0 ? offset : 0;
+    if (box.rows <= 0) lasting_ = std::min(lasting_, --count_);
+  }
+
+ private:
+  // Three for each panel, two for the next task's first keys, and four for a tile of keys.
+  std::array<Lines, 3 * kMostPanels + 6> boxes_;
+  size_t count_ = 0, lasting_ = 0;
+  int64_t offset_bytes_ = 0;
+};
+
 // "Columns" are [d, kTileCols], "rows" are [queries or keys, padded d], and a "tile" is [keys, kTileCols]. A
 // `lane` argument names the vector of queries that starts there.
 class Panel {
@@ -100,7 +167,7 @@ class Panel {
   Range keys() const { return keys_seen_by(*in_, place_.queries); }
 
  protected:
-  void locate(const AttentionInputs& in, PanelPlace place, Prefetcher& prefetcher) {
+  void locate(const AttentionInputs& in, PanelPlace place, RowPrefetcher& prefetcher) {
     prefetcher_ = &prefetcher;
     in_ = &in;
     place_ = place;
@@ -150,27 +217,29 @@ class Panel {
     return seen;
   }
 
-  // Copies this panel's part of `from`, times `factor`, both as rows and as columns.
-  void read(const Tensor& from, float factor, float* rows, float* columns) const {
-    const int64_t d = head_dim(), stride = padded(d), lanes = round_up(count(), kLanes);
+  // Copies this panel's part of `from`, times `factor`, and fills the last vector of queries with zeros.
+  void read(const Tensor& from, float factor, float* rows) const {
+    const int64_t d = head_dim(), stride = padded(d);
     for (int64_t i = 0; i < count(); ++i) {
       const Row row(from, queries().begin + i, head() * d);
       for_lanes(d, [&](Lanes at)
                        WEFT_INLINE { store(hn::Mul(row[at], splat(factor)), rows + i * stride + at.first); });
     }
-    std::fill(rows + count() * stride, rows + lanes * stride, 0.0F);
-    transpose(rows, stride, lanes, d, columns, kTileCols);
+    std::fill(rows + count() * stride, rows + round_up(count(), kLanes) * stride, 0.0F);
   }
 
-  // The way back. `rows` is scratch space.
-  void write(const float* columns, float factor, float* rows, const Tensor& to, bool accumulate) const {
+  void to_columns(const float* rows, float* columns) const {
+    transpose(rows, padded(head_dim()), round_up(count(), kLanes), head_dim(), columns, kTileCols);
+  }
+
+  // The reverse of `read`, with a factor for each query.
+  void write(const float* rows, const float* factors, const Tensor& to, bool accumulate) const {
     const int64_t d = head_dim(), stride = padded(d);
-    transpose(columns, kTileCols, d, count(), rows, stride);
     for (int64_t i = 0; i < count(); ++i) {
       const Row row(to, queries().begin + i, head() * d);
+      const Floats factor = splat(factors[i]);
       for_lanes(d, [&](Lanes at) WEFT_INLINE {
-        row.set(at, hn::MulAdd(load(rows + i * stride + at.first), splat(factor),
-                               accumulate ? row[at] : splat(0)));
+        row.set(at, hn::MulAdd(load(rows + i * stride + at.first), factor, accumulate ? row[at] : splat(0)));
       });
     }
   }
@@ -181,44 +250,84 @@ class Panel {
       to[i] = from.as<float>()[(queries().begin + i) * from.cols + head()];
   }
 
-  // A GEMM of any size whose operands are in the cache. It has no bias.
-  void multiply(const Product& whole, int64_t rows, int64_t cols) const {
-    Product tile = whole;
-    for (int64_t col = 0; col < cols; col += kTileCols) {
-      tile.b = whole.b + col;
-      for (int64_t row = 0, height = 0; row < rows; row += height) {
-        // Two tiles of four rows keep the multipliers busier than one of six and one of two.
-        height = rows - row == kTileRows + 2 ? 4 : std::min(kTileRows, rows - row);
-        tile.a = whole.a + row * whole.a_row_step;
-        tile.c = whole.c + row * whole.c_stride + col;
-        if (whole.addend != nullptr) tile.addend = whole.addend + row * whole.addend_stride + col;
-        tile.ahead = prefetcher_->next(whole.depth);
-        multiply_tile(tile, height, std::min(kTileCols, cols - col));
-      }
-    }
+  // tile = rows · columns, except in the vectors that see none of a strip's keys.
+  HWY_NOINLINE void multiply_by_columns(const float* rows, Range keys, const float* columns,
+                                        float* tile) const {
+    const int64_t d = head_dim();
+    for_strips(keys.size(), [&](Range strip) WEFT_INLINE {
+      const Range seeing = queries_seeing(strip.shifted(keys.begin));
+      const int64_t lane = seeing.begin / kLanes * kLanes;
+      if (lane >= seeing.end) return;
+      multiply({.a = rows + strip.begin * padded(d),
+                .a_row_step = padded(d),
+                .b = columns + lane,
+                .depth = d,
+                .c = tile + strip.begin * kTileCols + lane},
+               strip.size(), seeing.end - lane);
+    });
   }
 
-  // tile = rows · columns
-  void multiply_by_columns(const float* rows, int64_t keys, const float* columns, float* tile) const {
-    multiply({.a = rows, .a_row_step = padded(head_dim()), .b = columns, .depth = head_dim(), .c = tile},
-             keys, count());
+  // sums [queries, padded d] += transposed tile · rows [keys, padded d]
+  HWY_NOINLINE void add_weighted_keys(const float* tile, Range keys, const float* rows, float* sums) const {
+    add_product(
+        {.a = tile, .a_row_step = 1, .a_depth_step = kTileCols, .b = rows, .c = sums}, count(),
+        [&](Range strip) WEFT_INLINE {
+          return keys.overlap({first_key_[strip.begin], end_key_[strip.end - 1]}).shifted(-keys.begin);
+        });
   }
 
-  // columns += transposed rows · tile
-  void add_weighted_rows(const float* rows, int64_t keys, const float* tile, float* columns) const {
-    multiply({.a = rows,
-              .a_row_step = 1,
-              .a_depth_step = padded(head_dim()),
-              .b = tile,
-              .depth = keys,
-              .c = columns,
-              .addend = columns},
-             head_dim(), count());
+  // sums [keys, padded d] += tile · rows [queries, padded d]
+  HWY_NOINLINE void add_weighted_queries(const float* tile, Range keys, const float* rows,
+                                         float* sums) const {
+    add_product({.a = tile, .a_row_step = kTileCols, .b = rows, .c = sums}, keys.size(),
+                [&](Range strip) WEFT_INLINE { return queries_seeing(strip.shifted(keys.begin)); });
   }
 
  private:
+  // From the first of this panel's queries that sees any of the keys to the last.
+  HWY_INLINE Range queries_seeing(Range keys) const {
+    if (first_key_.back() < keys.end && keys.begin < end_key_.front()) return {0, count()};
+    const auto count_below = [&](const std::array<int32_t, kTileCols>& bounds, int64_t key) WEFT_INLINE {
+      const auto limit = hn::Set(kI32, static_cast<int32_t>(key));
+      size_t below = 0;
+      for (int64_t lane = 0; lane < kTileCols; lane += kLanes)
+        below += hn::CountTrue(kI32, hn::Lt(hn::LoadU(kI32, &bounds[lane]), limit));
+      return std::min(count(), static_cast<int64_t>(below));
+    };
+    return {count_below(end_key_, keys.begin + 1), count_below(first_key_, keys.end)};
+  }
+
+  // c += a · b, where c has `rows` rows. A strip of a is zero outside `depth_of(strip)`.
+  HWY_INLINE void add_product(const Product& whole, int64_t rows, const auto& depth_of) const {
+    const int64_t d = head_dim(), stride = padded(d);
+    for (int64_t col = 0; col < d; col += kTileCols) {
+      for_strips(rows, [&](Range strip) WEFT_INLINE {
+        const Range depth = depth_of(strip);
+        if (depth.empty()) return;
+        float* const sums = whole.c + strip.begin * stride + col;
+        multiply({.a = whole.a + strip.begin * whole.a_row_step + depth.begin * whole.a_depth_step,
+                  .a_row_step = whole.a_row_step,
+                  .a_depth_step = whole.a_depth_step,
+                  .b = whole.b + depth.begin * stride + col,
+                  .b_stride = stride,
+                  .depth = depth.size(),
+                  .c = sums,
+                  .c_stride = stride,
+                  .addend = sums,
+                  .addend_stride = stride},
+                 strip.size(), std::min(kTileCols, d - col));
+      });
+    }
+  }
+
+  HWY_INLINE void multiply(const Product& product, int64_t rows, int64_t cols) const {
+    if (rows == kTileRows && cols > kTileCols - kLanes) return prefetcher_->multiply(product);
+    // Only a copy escapes, so that the whole tiles keep their constant strides.
+    multiply_tile(Product(product), rows, cols);
+  }
+
   const AttentionInputs* in_;
-  Prefetcher* prefetcher_;
+  RowPrefetcher* prefetcher_;
   PanelPlace place_;
   std::array<int32_t, kTileCols> first_key_, end_key_;
   std::array<uint32_t, kTileCols> random_low_, random_high_;

@@ -30,15 +30,23 @@ struct Lookahead {
 };
 constexpr int64_t kDepthPerLine = 4;
 
+// The cache lines of a box.
+struct Lines {
+  static Lines of(const Tensor& tensor, const Box& box) {
+    const auto first = reinterpret_cast<intptr_t>(Row(tensor, box.rows.begin, box.cols.begin).data());
+    const int64_t size = size_of(tensor.dtype), skew = first % kLineBytes;
+    return {first - skew, tensor.stride * size, box.cols.size() * size + skew, box.rows.size()};
+  }
+
+  intptr_t first;
+  int64_t stride_bytes, row_bytes, rows;
+};
+
 // Deals out the cache lines of a few boxes to the tiles that run before the boxes are needed.
 class Prefetcher {
  public:
   void add(const Tensor& tensor, const Box& box) {
-    if (box.rows.empty() || box.cols.empty()) return;
-    const auto first = reinterpret_cast<intptr_t>(Row(tensor, box.rows.begin, box.cols.begin).data());
-    const int64_t size = size_of(tensor.dtype), skew = first % kLineBytes;
-    boxes_.at(count_++) = {first - skew, tensor.stride * size, box.cols.size() * size + skew,
-                           box.rows.size()};
+    if (!box.rows.empty() && !box.cols.empty()) boxes_.at(count_++) = Lines::of(tensor, box);
   }
 
   bool done() const { return count_ == 0; }
@@ -59,11 +67,6 @@ class Prefetcher {
   }
 
  private:
-  struct Lines {
-    intptr_t first;
-    int64_t stride_bytes, row_bytes, rows;
-  };
-
   std::array<Lines, 4> boxes_{};
   size_t count_ = 0;
   int64_t offset_bytes_ = 0;
@@ -85,8 +88,9 @@ struct Product {
   Lookahead ahead;
 };
 
-template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_registers(const Product& product) {
+// Calls `prefetch` once for every kPace of depth.
+template <int kRows, int kVectors, int kPace>
+HWY_INLINE void multiply_prefetching(const Product& product, const auto& prefetch) {
   Floats sums[kRows][kVectors];
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
@@ -111,12 +115,10 @@ HWY_NOINLINE void multiply_registers(const Product& product) {
   int64_t left = product.depth;
   // Narrow and short tiles are too rare to be worth the code.
   if constexpr (kVectors == kTileVectors && kRows >= 4) {
-    intptr_t line = product.ahead.address != 0 ? product.ahead.address : reinterpret_cast<intptr_t>(b);
-    const int64_t line_step = product.ahead.step_bytes;
-    for (; left >= kDepthPerLine; left -= kDepthPerLine, line += line_step) {
-      __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+    for (; left >= kPace; left -= kPace) {
+      prefetch();
 #pragma GCC unroll 4
-      for (int i = 0; i < kDepthPerLine; ++i) step();
+      for (int i = 0; i < kPace; ++i) step();
     }
   }
   for (; left > 0; --left) step();
@@ -137,6 +139,16 @@ HWY_NOINLINE void multiply_registers(const Product& product) {
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) store(sums[r][v], c + v * kLanes);
   }
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_registers(const Product& product) {
+  intptr_t line = product.ahead.address != 0 ? product.ahead.address : reinterpret_cast<intptr_t>(product.b);
+  const int64_t line_step = product.ahead.step_bytes;
+  multiply_prefetching<kRows, kVectors, kDepthPerLine>(product, [&]() WEFT_INLINE {
+    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+    line += line_step;
+  });
 }
 
 // Up to kTileRows by kTileCols. It is compiled once, with the GEMM.
