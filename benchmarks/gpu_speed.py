@@ -76,7 +76,7 @@ def parse_arguments() -> argparse.Namespace:
     tracer = measure.HERE.parent / "build/kernel_trace.so"
     parser.add_argument("--tracer", type=Path, default=tracer, help="default: build/kernel_trace.so")
     parser.add_argument("--no-peer", action="store_true", help="time weft alone")
-    parser.add_argument("--no-fp8", action="store_true", help="for a card that lacks FP8")
+    parser.add_argument("--fp8", action="store_true", help="time weft in fp8 too")
     return parser.parse_args()
 
 
@@ -94,7 +94,7 @@ def main() -> None:
         contenders: dict[str, Callable[[], Result]] = {
             "weft": partial(measure.run_weft, arguments.weft, workload)
         }
-        if not arguments.no_fp8:
+        if arguments.fp8:
             contenders["fp8"] = partial(measure.run_weft, arguments.weft, workload, settings=["train.precision=fp8"])
         if with_peer:
             contenders["peer"] = partial(run_peer, workload)

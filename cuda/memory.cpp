@@ -106,6 +106,9 @@ void Uploader::upload(const std::byte* host, const Tensor& to) {
   }
 }
 
+Downloader::Downloader(cudaStream_t stream)
+    : stream_(stream), pinned_(allocate_pinned(pinned_bytes_), cudaFreeHost) {}
+
 void Downloader::download(const Tensor& from, void* host, const std::function<void()>& meanwhile) {
   if (from.size() == 0) return meanwhile();
   if (pinned_bytes_ < from.bytes()) {

@@ -38,15 +38,16 @@ class Uploader {
 // Downloads through pinned memory, which lets the host go on before the copy is done.
 class Downloader {
  public:
-  explicit Downloader(cudaStream_t stream) : stream_(stream) {}
+  explicit Downloader(cudaStream_t stream);
 
   // As `Device::download_while`, of which `meanwhile` must start no other.
   void download(const Tensor& from, void* host, const std::function<void()>& meanwhile);
 
  private:
   cudaStream_t stream_;
-  std::unique_ptr<void, decltype(&cudaFreeHost)> pinned_{nullptr, cudaFreeHost};
-  int64_t pinned_bytes_ = 0;
+  // Pinning can wait for the device, and so for a collective. This holds the counts of any real mesh.
+  int64_t pinned_bytes_ = 1 << 20;
+  std::unique_ptr<void, decltype(&cudaFreeHost)> pinned_;
 };
 
 }  // namespace weft::cuda

@@ -79,14 +79,20 @@ void Ops::add_gemms(Gemm choice, bool on_hopper) {
 }
 
 void Ops::add_scaled_gemms(Gemm choice, bool on_hopper) {
-  const bool has_own = on_hopper && choice != Gemm::cublas;
+  if (on_hopper) quantize.add([](const Quantize& /*call*/) { return true; }, sm90::quantize);
   // A dense wgrad is the library's, since only its exact sums have been timed on a card.
+  const bool prefers_own = on_hopper && choice != Gemm::cublas;
   scaled_matmul.add(
       [=, this](const ScaledMatmul& call) {
-        return choice != Gemm::weft && (call.is_wgrad() || !has_own) && cublas_.supports(call);
+        return choice != Gemm::weft && (call.is_wgrad() || !prefers_own) && cublas_.supports(call);
       },
       [this](const Queue& queue, const ScaledMatmul& call) { cublas_.scaled_gemm(queue, call); });
-  if (has_own) scaled_matmul.add(kOnHopper, sm90::scaled_gemm);
+  // Whatever the choice, this takes what the library cannot, such as experts.
+  scaled_matmul.add(
+      [=](const ScaledMatmul& call) {
+        return on_hopper && hopper::supports(call) && (prefers_own || !call.gemm.has_activation());
+      },
+      sm90::scaled_gemm);
   scaled_matmul.add([](const ScaledMatmul& call) { return call.gemm.has_activation(); },
                     [this](const Queue& queue, const ScaledMatmul& call) {
                       ScaledMatmul plain = call;

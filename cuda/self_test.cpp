@@ -86,36 +86,43 @@ SelfTestCase gemm_case(DType dtype, int64_t n, bool transpose_a, bool transpose_
   };
 }
 
-SelfTestCase fp8_gemm_case(GemmEnding ending, bool gated = false) {
+// With `grouped`, three experts of which one is idle share the tokens.
+SelfTestCase fp8_gemm_case(GemmEnding ending, bool gated = false, bool grouped = false) {
   return [=](Device& device) {
-    constexpr int64_t kRows = 776, kCols = 224, kDepth = 912;
+    constexpr int32_t kRows = 784, kCols = 224, kDepth = 912;
+    const bool is_wgrad = ending == GemmEnding::fp32;
+    const std::vector<int32_t> bounds{0, 300, 300, is_wgrad ? kDepth : kRows};
+    const Tensor offsets = grouped ? device.indices(bounds, 4) : Tensor{};
+    const int64_t experts = grouped ? 3 : 1;
     const auto operand = [&](int64_t rows, uint64_t key, float init_std) {
-      const Quantize call = with_outputs(
-          device, {.x = random_matrix(device, DType::bf16, rows, kDepth, key, init_std)}, true, false);
+      const Tensor x = random_matrix(device, DType::bf16, is_wgrad ? kDepth : rows, is_wgrad ? rows : kDepth,
+                                     key, init_std);
+      const Quantize call =
+          with_outputs(device, {.x = x, .offsets = is_wgrad ? offsets : Tensor{}}, !is_wgrad, is_wgrad);
       device.quantize(call);
-      return call.plain;
+      return is_wgrad ? call.transposed : call.plain;
     };
-    const Fp8Matrix a = operand(kRows, 1, 1), b = operand(kCols, 2, 0.04F);
-    Matmul call{
-        .a = a.values,
-        .b = b.values,
-        .c = random_matrix(device, ending == GemmEnding::fp32 ? DType::fp32 : DType::bf16, kRows, kCols, 3),
-        .transpose_b = true};
+    const Fp8Matrix a = operand(kRows, 1, 1), b = operand(is_wgrad ? kCols : experts * kCols, 2, 0.04F);
+    Matmul call{.a = a.values,
+                .b = b.values,
+                .c = is_wgrad ? random_matrix(device, DType::fp32, experts * kRows, kCols, 3)
+                              : random_matrix(device, DType::bf16, kRows, kCols, 3),
+                .transpose_b = true};
+    if (ending == GemmEnding::addend) call.bias = random_matrix(device, DType::bf16, 1, kCols, 5);
     const Tensor result = add_ending(device, call, ending, gated);
-    device.scaled_matmul({call, a.scales, b.scales});
+    device.scaled_matmul({call, a.scales, b.scales, offsets, kDepth});
     return std::vector{result};
   };
 }
 
 std::vector<SelfTestCase> fp8_gemm_cases() {
   using enum GemmEnding;
-  return {fp8_gemm_case(rounded),
-          fp8_gemm_case(addend),
-          fp8_gemm_case(fp32),
-          fp8_gemm_case(activation),
-          fp8_gemm_case(activation, true),
-          fp8_gemm_case(activation_backward),
-          fp8_gemm_case(activation_backward, true)};
+  std::vector<SelfTestCase> cases{fp8_gemm_case(rounded, false, true), fp8_gemm_case(fp32, false, true)};
+  for (const GemmEnding ending : {rounded, addend, fp32, activation, activation_backward})
+    cases.push_back(fp8_gemm_case(ending));
+  for (const GemmEnding ending : {activation, activation_backward})
+    cases.push_back(fp8_gemm_case(ending, true));
+  return cases;
 }
 
 std::vector<SelfTestCase> gemm_cases(DType dtype) {
@@ -191,8 +198,7 @@ std::vector<KernelFault> try_hopper_kernels(const GpuOptions& options, Precision
     }
   };
   if (options.gemm != Gemm::cublas) attempt(HopperKernel::gemm, "GEMM", gemm_cases(dtype));
-  if (options.gemm != Gemm::cublas && precision.fp8)
-    attempt(HopperKernel::fp8_gemm, "FP8 GEMM", fp8_gemm_cases());
+  if (precision.fp8) attempt(HopperKernel::fp8_gemm, "FP8 GEMM", fp8_gemm_cases());
   for (const bool backward : {false, true}) {
     attempt(backward ? HopperKernel::attention_backward : HopperKernel::attention,
             backward ? "attention backward" : "attention forward",

@@ -143,6 +143,28 @@ void check_quantize(Trial& trial, const QuantizeCase& shape, bool plain, bool tr
   by_col.expect_in(trial, call.transposed);
 }
 
+void check_quantize_beside_zeros(Trial& trial, const QuantizeCase& shape) {
+  const Fill values = fill_for(trial, shape);
+  const auto beside_zeros = [](int64_t row) { return row % 7 == 0 || row % 16 == 15; };
+  const auto with = [&](double there) {
+    return trial.matrix(DType::bf16, shape.rows, shape.cols, [&](int64_t row, int64_t col) {
+      return beside_zeros(row) ? there : values(row, col);
+    });
+  };
+  const Operand x = with(0x1p40);
+  const Fp8Copy by_row(x, shape, false), by_col(with(0), shape, true);
+  const Quantize call{.x = x,
+                      .plain = {.scales = by_row.place(trial, false).scales},
+                      .transposed = by_col.place(trial, false),
+                      .offsets = trial.offsets(offsets_of(shape.tokens)),
+                      .partner_scales = trial.dense(DType::fp32, 1, x.rows, [&](int64_t, int64_t row) {
+                        return beside_zeros(row) ? 0 : 0x1p-100;
+                      })};
+  trial.run(&Device::quantize, call);
+  trial.expect_exactly("row scales", call.plain.scales, by_row.scale_at());
+  by_col.expect_in(trial, call.transposed);
+}
+
 void check_dequantize(Trial& trial, const QuantizeCase& shape) {
   const Operand x = trial.matrix(DType::bf16, shape.rows, shape.cols, fill_for(trial, shape));
   const std::vector<int32_t> offsets = offsets_of(shape.tokens);
@@ -243,6 +265,10 @@ void add_quantize_cases(CaseList& list) {
                Variants(kFp8Variants).first(1), check_quantize, shape, plain, !plain);
     }
     list.add("dequantize", shape.name, kFp8Variants, check_dequantize, shape);
+    if (shape.rows > 128 && shape.blocks == 1) {
+      list.add("quantize", fmt::format("{}, beside tokens of zeros", shape.name), kFp8Variants,
+               check_quantize_beside_zeros, shape);
+    }
   }
 }
 
@@ -267,6 +293,7 @@ void add_fp8_cases(CaseList& list) {
   }
   for (const Epilogue& epilogue : {kIntoFp32, kAccumulate}) {
     add({16, 32, 0, epilogue});
+    add({48, 32, 4112, epilogue});  // Hopper splits this sum.
     add({16, 16, 4096, epilogue, {}, Fp8Terms::fading}, ", fading terms");
     add({16, 16, 4096, epilogue, {4096, 0}, Fp8Terms::fading}, ", fading terms");
     add({48, 144, 306, epilogue, {0, 5, 130, 0, 128, 43, 0}}, "", 2);

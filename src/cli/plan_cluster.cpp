@@ -105,11 +105,12 @@ plan::Cluster describe_cluster(const Arguments& arguments, options::Options::Tra
     refuse("--ranks-per-node is {}; it must be from 1 to {}", node, format_count(plan::kMostPlannedRanks));
 
   plan::Cluster cluster = is_cpu ? this_machine(settings, std::min(ranks, static_cast<int>(node)), cores)
-                                 : plan::gpu_cluster(hardware.preset, precision.compute_type);
+                                 : plan::gpu_cluster(hardware.preset, precision.compute_type, settings.gemm);
   if (arguments.has("ranks-per-node")) cluster.ranks_per_node = static_cast<int>(node);
   if (hardware.memory_bytes > 0) cluster.memory_bytes = hardware.memory_bytes;
   if (hardware.device) cluster.device = *hardware.device;
   options::check_precision(precision, cluster.device, hardware.preset);
+  options::note_emulated_fp8(precision, cluster.device, is_cpu ? "a CPU" : "the " + hardware.preset);
   if (arguments.has("constants"))
     plan::adopt_constants(cluster, Json::parse(arguments.flags.at("constants"), "--constants"));
   if (arguments.has("bench")) {

@@ -69,6 +69,7 @@ GemmPlan plan_gemm(const Matmul& call, int clusters) {
   const int64_t steps = ceil_div(call.depth() * size_of(call.a.dtype), kGemmStepBytes);
   double least = std::numeric_limits<double>::max();
   for (const auto& [cols, step_cost] : {std::pair{256, 1.0}, {192, 0.77}, {128, 0.55}}) {
+    if (call.a.dtype == DType::e4m3 && cols != 128) continue;
     const int64_t tiles = ceil_div(call.c.rows, kGemmTileRows) * ceil_div(call.c.cols, cols);
     const auto consider = [&, tile_cols = cols](int64_t part_steps, double cost) {
       const GemmPlan plan{tile_cols, static_cast<int>(part_steps),
@@ -93,6 +94,10 @@ GemmPlan plan_gemm(const Matmul& call, int clusters) {
     if (depth >= 8 && depth < steps) consider(depth, time_of(depth + kStore));
   }
   return best;
+}
+
+GemmPlan plan_gemm(const ScaledMatmul& call, int clusters) {
+  return call.is_wgrad() && !call.offsets ? plan_gemm(call.gemm, clusters) : GemmPlan{};
 }
 
 int64_t workspace_bytes(const Matmul& call, const GemmPlan& plan) {

@@ -26,6 +26,8 @@ struct GemmPlan {
 
 // `clusters` run at once.
 GemmPlan plan_gemm(const Matmul& call, int clusters);
+// Only a dense wgrad is split.
+GemmPlan plan_gemm(const ScaledMatmul& call, int clusters);
 // For the parts of a split sum, at most 64 MiB: fp32 [parts·m, n rounded up to 4].
 int64_t workspace_bytes(const Matmul& call, const GemmPlan& plan);
 

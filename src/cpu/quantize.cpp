@@ -44,6 +44,7 @@ void quantize_row(const Tensor& x, int64_t row, const Fp8Matrix& to) {
   Halves largest{};
   for (int64_t col = 0; col < x.cols; col += kFp8Unit) raise_to(largest, unit_at<Halves>(x, row, col));
   const float scale = to.scales.as<float>()[row] = float_from(e4m3_scale_bits(std::ranges::max(largest)));
+  if (!to.values) return;
   Factors factors;
   factors.fill(inverse_scale(scale));
   for (int64_t col = 0; col < x.cols; col += kFp8Unit) {
@@ -53,16 +54,19 @@ void quantize_row(const Tensor& x, int64_t row, const Fp8Matrix& to) {
 }
 
 // One unit of x's columns, over some rows. `to` is [kFp8Unit, those rows and their padding].
-void quantize_columns(const Tensor& x, Range rows, int64_t col, const Tensor& to, float* scales) {
+void quantize_columns(const Quantize& call, Range rows, int64_t col, const Tensor& to, float* scales) {
+  const auto unit_of = [&, partner = call.partner_scales.as<float>()](int64_t row) {
+    return partner != nullptr && partner[row] == 0 ? Halves{} : unit_at<Halves>(call.x, row, col);
+  };
   Halves largest{};
-  for (int64_t row = rows.begin; row < rows.end; ++row) raise_to(largest, unit_at<Halves>(x, row, col));
+  for (int64_t row = rows.begin; row < rows.end; ++row) raise_to(largest, unit_of(row));
   Factors factors;
   for (size_t i = 0; i < kFp8Unit; ++i)
     factors[i] = inverse_scale(scales[i] = float_from(e4m3_scale_bits(largest[i])));
   for (int64_t first = 0; first < to.cols; first += kFp8Unit) {
     std::array<Codes, kFp8Unit> square{};
     for (int64_t at = 0; at < std::min(kFp8Unit, rows.size() - first); ++at) {
-      const Codes codes = rounded(unit_at<Halves>(x, rows.begin + first + at, col), factors);
+      const Codes codes = rounded(unit_of(rows.begin + first + at), factors);
       for (size_t i = 0; i < kFp8Unit; ++i) square[i][at] = codes[i];
     }
     for (int64_t i = 0; i < kFp8Unit; ++i)
@@ -84,7 +88,8 @@ HWY_INLINE uint16_t widened(uint8_t code, float scale) {
 
 void quantize(Workers& workers, const Quantize& call) {
   const Tensor &x = call.x, &values = call.transposed.values;
-  if (call.plain) workers.for_rows(x.rows, x.cols, [&](int64_t row) { quantize_row(x, row, call.plain); });
+  if (call.plain.scales)
+    workers.for_rows(x.rows, x.cols, [&](int64_t row) { quantize_row(x, row, call.plain); });
   if (!call.transposed) return;
   const int64_t units = x.cols / kFp8Unit;
   workers.for_rows(call.segments() * units, kFp8Unit * x.rows / call.segments(), [&](int64_t task) {
@@ -93,7 +98,7 @@ void quantize(Workers& workers, const Quantize& call) {
                                    ? places_of(call.offsets, segment)
                                    : std::pair{part_of(x.rows, call.blocks, segment), Range{0, values.cols}};
     const Range own = Range{0, kFp8Unit}.shifted(call.offsets ? col : task * kFp8Unit);
-    quantize_columns(x, rows, col, values.slice({own, depth}),
+    quantize_columns(call, rows, col, values.slice({own, depth}),
                      call.transposed.scales.as<float>() + task * kFp8Unit);
   });
 }

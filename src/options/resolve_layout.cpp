@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/strings.hpp"
+#include "core/hopper_plan.hpp"
 #include "model/stage_layers.hpp"
 
 namespace weft::options {
@@ -165,6 +166,14 @@ Precision parse_precision(std::string_view name) {
     if (name == name_of(precision)) return precision;
   }
   refuse("\"{}\" is not a precision; use fp32, bf16, fp16 or fp8", name);
+}
+
+void note_emulated_fp8(Precision precision, const DeviceModel& device, std::string_view name) {
+  if (!precision.fp8 || device.architecture == hopper::kArchitecture) return;
+  log_line(
+      fmt::format("note: weft has FP8 kernels only for Hopper. On {} it emulates their roundings, which is "
+                  "slower than bf16",
+                  name));
 }
 
 void check_precision(Precision precision, const DeviceModel& device, std::string_view card) {

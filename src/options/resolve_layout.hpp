@@ -18,6 +18,7 @@ engine::Layout plan_layout(const Options& options, const model::DecoderConfig& m
 Precision parse_precision(std::string_view name);
 // Refuses one that the card lacks.
 void check_precision(Precision precision, const DeviceModel& device, std::string_view card);
+void note_emulated_fp8(Precision precision, const DeviceModel& device, std::string_view name);
 
 // RoPE positions go on without end, but a model has learnt, and is served with, only so many.
 void warn_of_long_sequences(int64_t seq_len, const model::DecoderConfig& model);

@@ -42,7 +42,7 @@ Cluster cluster_at_hand(const options::Options& options, const engine::Machine& 
     std::ranges::transform(least, other, least.begin(), std::ranges::min);
   const auto [memory_bytes, ranks_per_node, threads] = least;
   const DType precision = options::parse_precision(options.train.precision).compute_type;
-  Cluster cluster = on_gpu ? gpu_cluster(preset_at_hand(machine), precision)
+  Cluster cluster = on_gpu ? gpu_cluster(preset_at_hand(machine), precision, options.train.gemm)
                            : cpu_cluster(static_cast<int>(threads), precision);
   cluster.device = machine.device.model();
   cluster.memory_bytes = memory_bytes;

@@ -15,10 +15,14 @@ namespace {
 
 constexpr int64_t kPresetMib = 1 << 20;
 
-// Other cards take the share that was fitted on the A100, or an estimate if their peak is far higher.
-TimeConstants constants_of(const job::GpuSheet& card) {
-  if (card.architecture == hopper::kArchitecture) return hopper_time();
-  return gpu_time(card.architecture > 90 && card.architecture < 120 ? 0.54 : 0.64);
+// Without Hopper's kernels, a card takes the share that was fitted on the A100, or on the H100 if its peak is
+// as high.
+TimeConstants constants_of(const job::GpuSheet& card, DType precision, std::string_view gemm) {
+  if (card.architecture != hopper::kArchitecture || precision == DType::fp32)
+    return gpu_time(card.architecture >= 90 && card.architecture < 120 ? 0.54 : 0.64);
+  TimeConstants constants = hopper_time();
+  if (gemm == "cublas") constants.activation_cost = 1;
+  return constants;
 }
 
 double positive_number(const Json& value) {
@@ -101,7 +105,7 @@ std::string gpu_name_in(std::string_view description) {
   return std::string(before.substr(before.find('(') + 1));
 }
 
-Cluster gpu_cluster(std::string_view preset, DType precision) {
+Cluster gpu_cluster(std::string_view preset, DType precision, std::string_view gemm) {
   const auto card = std::ranges::find(job::gpu_sheets(), preset, &job::GpuSheet::preset);
   WEFT_ASSERT(card != job::gpu_sheets().end());
   return {.name = std::string(preset),
@@ -112,7 +116,7 @@ Cluster gpu_cluster(std::string_view preset, DType precision) {
           .memory_bytes_per_second = 1e9 * card->memory_gb_per_second,
           .in_node = {1e9 * card->node.link_gb_per_second, 2e-6},
           .network = {1e9 * card->node.network_gb_per_second, 6e-6},
-          .constants = constants_of(*card)};
+          .constants = constants_of(*card, precision, gemm)};
 }
 
 Cluster cpu_cluster(int threads_per_rank, DType precision) {

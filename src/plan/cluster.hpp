@@ -44,7 +44,8 @@ constexpr std::string_view kUnknownGpuPreset = "a100-pcie";
 std::vector<std::string> preset_names();
 // The driver's name for the card, out of a `Device::description`.
 std::string gpu_name_in(std::string_view description);
-Cluster gpu_cluster(std::string_view preset, DType precision);
+// `gemm` is `train.gemm`.
+Cluster gpu_cluster(std::string_view preset, DType precision, std::string_view gemm = "auto");
 // Its rates are those of a typical core and are never measured, so that no choice depends on a timing.
 Cluster cpu_cluster(int threads_per_rank, DType precision);
 

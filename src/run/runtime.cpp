@@ -86,14 +86,6 @@ std::set<HopperKernel> faulty_kernels(job::Job& job, const GpuInfo& gpu, const G
   return faulty;
 }
 
-void note_emulated_fp8(const job::Job& job, Precision precision, std::string_view device) {
-  if (!precision.fp8 || !job.leads()) return;
-  log_line(
-      fmt::format("note: weft has FP8 kernels only for Hopper. On {} it emulates their roundings, which is "
-                  "slower than bf16",
-                  device));
-}
-
 }  // namespace
 
 MachineRequest machine_request(const options::Options::Train& settings) {
@@ -139,7 +131,7 @@ engine::Machine Runtime::open_machine(const MachineRequest& request) {
   device_ = make_cpu_device(threads);
   transport_ = "MPI";
   const Precision precision = request.precision.value_or(Precision{});
-  note_emulated_fp8(*job_, precision, "a CPU");
+  if (job_->leads()) options::note_emulated_fp8(precision, {}, "a CPU");
   return {
       .job = *job_,
       .device = *device_,
@@ -150,8 +142,9 @@ engine::Machine Runtime::open_machine(const MachineRequest& request) {
 }
 
 engine::Machine Runtime::open_gpu(const GpuInfo& chosen, Gemm gemm, Precision precision, int threads) {
-  options::check_precision(precision, {DeviceKind::cuda, chosen.architecture}, chosen.name);
-  if (chosen.architecture != hopper::kArchitecture) note_emulated_fp8(*job_, precision, "the " + chosen.name);
+  const DeviceModel model{DeviceKind::cuda, chosen.architecture};
+  options::check_precision(precision, model, chosen.name);
+  if (job_->leads()) options::note_emulated_fp8(precision, model, "the " + chosen.name);
   GpuOptions options{.index = chosen.index, .gemm = gemm};
   options.without = faulty_kernels(*job_, chosen, options, precision);
   std::unique_ptr<Gpu> gpu = make_gpu(options);

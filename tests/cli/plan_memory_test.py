@@ -52,6 +52,9 @@ LAYOUTS = [
     ("mixtral", 2, "tp=2 recompute=selective"),
     ("mixtral", 2, "ep=2 zero=1 precision=bf16"),
     ("mixtral", 4, "ep=2 pp=2 zero=3"),
+    ("llama", 2, "zero=3 precision=fp8"),
+    ("gpt2", 2, "pp=2 schedule=zb1p recompute=selective precision=fp8"),
+    ("mixtral", 2, "ep=2 precision=fp8"),
 ]
 
 

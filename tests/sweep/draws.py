@@ -200,9 +200,6 @@ def draw_config(random: Random, model: Model, seq_len: int, fp8: bool) -> Settin
         "sliding_window": model.window or None,
         "pad_token_id": random.randrange(model.vocabulary) if chance(random, 0.2) else None,
     }
-    if fp8:
-        # A zero embedding's gradient can be so large that, beside it, FP8 rounds those of other tokens away.
-        config["pad_token_id"] = None
     if model.family == "llama":
         config["mlp_bias"] = model.biases
     if model.family.startswith("qwen"):

@@ -1,60 +1,9 @@
-// Rounding to e4m3 and back. One kernel finds the scales of the rows and of the columns together, and a
-// second writes both copies. A thread holds 16 rows of 8 columns, which are 16 bytes of each transposed row,
-// so the transpose needs no shared memory, and every access of a warp is whole sectors.
-#include "core/e4m3.hpp"
-#include "cuda/kernels/common/expert_tiles.cuh"
-#include "cuda/kernels/common/grid.cuh"
-#include "cuda/kernels/common/pack.cuh"
+// FP8's scales, its rounding on a card with no instruction for that, and the way back.
+#include "cuda/kernels/common/quantize.cuh"
 
 namespace weft::cuda {
+namespace fp8 {
 namespace {
-
-using vectorized::Pack;
-
-constexpr int kOwnRows = kFp8Unit;
-constexpr int kLanesAcross = 8, kLanesDown = kWarpSize / kLanesAcross;
-constexpr int kTileRows = kFp8ExpertUnit, kWarpsDown = kTileRows / (kLanesDown * kOwnRows);
-constexpr int kTileCols = kBlockWarps / kWarpsDown * kLanesAcross * kRun;
-
-// A thread's part of x, and where it goes in the transposed copy.
-struct Patch {
-  int row, col;
-  int rows;  // Those that exist, which may be none.
-  int segment;
-  int depth;
-
-  WEFT_DEVICE void load(const View<bf16>& x, Pack (&packs)[kOwnRows]) const {
-    each<kOwnRows>([&](int r) { packs[r] = r < rows ? vectorized::load(&x(row + r, col)) : Pack{}; });
-  }
-};
-
-struct Patches {
-  View<bf16> x;
-  ExpertTiles<kTileRows> experts;  // Without offsets, x is cut into equal blocks.
-  int block_rows, col_tiles;
-
-  WEFT_DEVICE Patch of(int index) const {
-    const int tile = index / col_tiles;
-    const int down = (warp_index() % kWarpsDown * kLanesDown + lane_index() / kLanesAcross) * kOwnRows;
-    const int across = (warp_index() / kWarpsDown * kLanesAcross + lane_index() % kLanesAcross) * kRun;
-    Patch patch{.col = index % col_tiles * kTileCols + across};
-    int end = 0;
-    if (experts.offsets != nullptr) {
-      patch.segment = experts.expert_of(tile);
-      patch.depth = tile * kTileRows + down;
-      patch.row = experts.offsets[patch.segment] + patch.depth - experts.first_of(patch.segment) * kTileRows;
-      end = experts.offsets[patch.segment + 1];
-    } else {
-      const int tiles = ceil_div(block_rows, kTileRows);
-      patch.segment = tile / tiles;
-      patch.depth = tile % tiles * kTileRows + down;
-      patch.row = patch.segment * block_rows + patch.depth;
-      end = (patch.segment + 1) * block_rows;
-    }
-    patch.rows = patch.col < x.cols ? end - patch.row : 0;
-    return patch;
-  }
-};
 
 // Of two pairs of bf16 magnitudes, with NaN above all.
 WEFT_DEVICE uint32_t larger(uint32_t a, uint32_t b) {
@@ -75,8 +24,10 @@ WEFT_DEVICE void fold(uint32_t* pairs, int distance) {
 
 // A maximum is the same in any order, so atomics leave the bits repeatable. The scales start at zero.
 __global__ void __launch_bounds__(kBlockThreads, 2)
-    quantize_scales_kernel(Patches patches, uint32_t* row_scales, uint32_t* col_scales) {
+    quantize_scales_kernel(Patches patches, uint32_t* row_scales, uint32_t* col_scales,
+                           const float* partner_scales) {
   const Patch patch = patches.of(blockIdx.x);
+  const uint32_t unused = patch.unused_rows(partner_scales);
   Pack packs[kOwnRows];
   patch.load(patches.x, packs);
   uint32_t of_rows[kOwnRows], of_cols[4] = {};
@@ -84,7 +35,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
     constexpr uint32_t kMagnitudes = 0x7fff7fff;
     const uint32_t words[4] = {packs[r].x & kMagnitudes, packs[r].y & kMagnitudes, packs[r].z & kMagnitudes,
                                packs[r].w & kMagnitudes};
-    each<4>([&](int i) { of_cols[i] = larger(of_cols[i], words[i]); });
+    each<4>([&](int i) { of_cols[i] = larger(of_cols[i], (unused >> r & 1) == 0 ? words[i] : 0); });
     of_rows[r] = larger(larger(words[0], words[1]), larger(words[2], words[3]));
   });
   if (row_scales != nullptr) {
@@ -105,47 +56,10 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
   }
 }
 
-// Four elements of `value_at`, from `first`.
-template <class ValueAt>
-WEFT_DEVICE uint32_t pack_e4m3(int first, const ValueAt& value_at) {
-  uint32_t word = 0;
-  each<4>([&](int i) { word |= to_e4m3(value_at(first + i)) << 8 * i; });
-  return word;
-}
-
-// It takes the tiles in reverse, since L2 still has those that were read last.
-__global__ void __launch_bounds__(kBlockThreads, 2)
-    quantize_kernel(Patches patches, View<uint8_t> plain, const float* row_scales, View<uint8_t> transposed,
-                    const float* col_scales) {
-  const Patch patch = patches.of(gridDim.x - 1 - blockIdx.x);
-  if (patch.col >= patches.x.cols) return;
-  Pack packs[kOwnRows];
-  patch.load(patches.x, packs);
-  const auto element = [&](int r, int c) { return vectorized::widen<bf16>(packs[r]).at[c]; };
-  if (plain) {
-    float scales[kOwnRows];
-    each<kOwnRows>([&](int r) { scales[r] = r < patch.rows ? __ldg(row_scales + patch.row + r) : 0.0F; });
-    each<kOwnRows>([&](int r) {
-      const auto scaled = [&](int c) { return __fmul_rn(element(r, c), inverse_scale(scales[r])); };
-      const uint2 codes{pack_e4m3(0, scaled), pack_e4m3(4, scaled)};
-      if (r < patch.rows) *reinterpret_cast<uint2*>(&plain(patch.row + r, patch.col)) = codes;
-      vectorized::keep_packed(packs[r]);
-    });
-  }
-  if (patch.depth >= transposed.cols) return;
-  const int64_t first_scale = patch.segment * patches.x.cols + patch.col;
-  const int64_t first_row = patches.experts.offsets != nullptr ? patch.col : first_scale;
-  const Run scales = vectorized::load_floats(col_scales + first_scale);
-  // A NaN scale would spoil the padding.
-  uint32_t masks[4];
-  each<4>([&](int i) { masks[i] = (uint64_t{1} << 8 * max(0, min(4, patch.rows - 4 * i))) - 1; });
-  each([&](int c) {
-    const auto scaled = [&](int r) { return __fmul_rn(element(r, c), inverse_scale(scales.at[c])); };
-    vectorized::store(&transposed(first_row + c, patch.depth),
-                      {pack_e4m3(0, scaled) & masks[0], pack_e4m3(4, scaled) & masks[1],
-                       pack_e4m3(8, scaled) & masks[2], pack_e4m3(12, scaled) & masks[3]});
-  });
-}
+struct RoundingByHand {
+  static constexpr int kResidentBlocks = 1;  // With two it would spill.
+  static WEFT_DEVICE uint32_t pair(float low, float high) { return to_e4m3(low) | to_e4m3(high) << 8; }
+};
 
 __global__ void dequantize_kernel(View<uint8_t> x, const float* scales, View<bf16> y) {
   for_each_run(y.rows, y.cols, [&](int64_t row, int64_t col) {
@@ -175,36 +89,28 @@ __global__ void __launch_bounds__(kBlockThreads)
   });
 }
 
-std::pair<Patches, LaunchShape> patches_of(const Tensor& x, int64_t blocks, const Tensor& offsets) {
-  const int64_t experts = offsets.size() - 1, col_tiles = ceil_div(x.cols, kTileCols);
-  const int64_t row_tiles = offsets ? ExpertTiles<kTileRows>::count(x.rows, experts)
-                                    : blocks * ceil_div(x.rows / blocks, kTileRows);
-  return {{View<bf16>(x),
-           {offsets.as<int32_t>(), static_cast<int>(experts)},
-           static_cast<int>(x.rows / blocks),
-           static_cast<int>(col_tiles)},
-          {dim3(row_tiles * col_tiles), kBlockThreads}};
-}
-
 }  // namespace
 
-void quantize(const Queue& queue, const Quantize& call) {
+void find_scales(const Queue& queue, const Quantize& call) {
   const Tensor &rows = call.plain.scales, &cols = call.transposed.scales;
   const auto [patches, shape] = patches_of(call.x, call.blocks, call.offsets);
   queue.device.zero(rows);
   queue.device.zero(cols);
-  launch(queue, quantize_scales_kernel, shape, patches, rows.as<uint32_t>(), cols.as<uint32_t>());
-  launch(queue, quantize_kernel, shape, patches, call.plain.values, rows.as<float>(), call.transposed.values,
-         cols.as<float>());
+  launch(queue, quantize_scales_kernel, shape, patches, rows.as<uint32_t>(), cols.as<uint32_t>(),
+         call.partner_scales.as<float>());
 }
+
+}  // namespace fp8
+
+void quantize(const Queue& queue, const Quantize& call) { fp8::quantize<fp8::RoundingByHand>(queue, call); }
 
 void dequantize(const Queue& queue, const Dequantize& call) {
   const float* scales = call.x.scales.as<float>();
   if (!call.offsets)
-    return launch(queue, dequantize_kernel, blocks_for_runs(call.y.rows, call.y.cols), call.x.values, scales,
-                  call.y);
-  const auto [patches, shape] = patches_of(call.y, 1, call.offsets);
-  launch(queue, dequantize_experts_kernel, shape, call.x.values, scales, patches);
+    return launch(queue, fp8::dequantize_kernel, blocks_for_runs(call.y.rows, call.y.cols), call.x.values,
+                  scales, call.y);
+  const auto [patches, shape] = fp8::patches_of(call.y, 1, call.offsets);
+  launch(queue, fp8::dequantize_experts_kernel, shape, call.x.values, scales, patches);
 }
 
 }  // namespace weft::cuda

@@ -113,22 +113,27 @@ __global__ void route_sums_kernel(View<float> probabilities, View<int32_t> exper
   }
 }
 
-// One block. A thread keeps to its experts, so it alone adds to their load.
+// One block, in which a warp takes a sequence.
 __global__ void balance_loss_kernel(View<float> sums, double k, double layers, double gradient_scale,
                                     View<double> loss, View<double> load, View<float> slopes) {
   const int64_t experts = sums.cols / 2;
   double own_loss = 0;
-  for (int64_t sequence = 0; sequence < sums.rows; ++sequence) {
+  for (int64_t sequence = warp_index(); sequence < sums.rows; sequence += kBlockWarps) {
     double assignments = 0;
-    for (int64_t expert = threadIdx.x; expert < experts; expert += kBlockThreads)
+    for (int64_t expert = lane_index(); expert < experts; expert += kWarpSize)
       assignments += sums(sequence, expert);
-    const double tokens = fmax(1.0, block_sum(assignments) / k);
-    for (int64_t expert = threadIdx.x; expert < experts; expert += kBlockThreads) {
+    const double tokens = fmax(1.0, warp_sum(assignments) / k);
+    for (int64_t expert = lane_index(); expert < experts; expert += kWarpSize) {
       const double count = sums(sequence, expert), slope = experts * count / (tokens * tokens * layers);
       if (slopes) slopes(sequence, expert) = static_cast<float>(slope * gradient_scale);
-      if (load) load(0, expert) += count;
       own_loss += slope * sums(sequence, experts + expert);
     }
+  }
+  for (int64_t expert = threadIdx.x; load && expert < experts; expert += kBlockThreads) {
+    double count = 0;
+#pragma unroll 8
+    for (int64_t sequence = 0; sequence < sums.rows; ++sequence) count += sums(sequence, expert);
+    load(0, expert) += count;
   }
   own_loss = block_sum(own_loss);
   if (loss && threadIdx.x == 0) loss(0, 0) += own_loss;

@@ -63,6 +63,7 @@ void grouped_gemm(const Queue& queue, const GroupedMatmul& call) {
 void scaled_gemm(const Queue& queue, const ScaledMatmul& call) {
   if (call.gemm.c.size() == 0) return;
   gemm_in_e4m3(queue, {.op = call.gemm,
+                       .plan = hopper::plan_gemm(call, queue.multiprocessors / 2),
                        .experts = static_cast<int>(call.experts()),
                        .offsets = call.offsets.as<int>(),
                        .a_scales = call.a_scales.as<float>(),

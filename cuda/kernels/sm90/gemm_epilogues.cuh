@@ -43,14 +43,17 @@ struct ScaleArguments {
 template <bool Scaled, int Cols, int Halves = 1>
 class SlabScales {
  public:
-  WEFT_DEVICE void fetch(const ScaleArguments& args, const Slab& slab, int cols) {
+  // Called for each piece. A loaded value is first touched a piece later, so that nothing waits for it.
+  WEFT_DEVICE void fetch(const ScaleArguments& args, const Slab& slab, int cols, int pieces_left) {
     if constexpr (Scaled) {
+      if (pieces_left == 0)
+        each<Cols / 64>([&](int i) { cols_[i] = __byte_perm(loaded_[i].x, loaded_[i].y, 0x7632); });
+      if (pieces_left != 1) return;
       each<Cols / 64>([&](int i) {
         const int col = slab.col + 64 * i % (Cols / Halves) + 2 * lane_index();
         const float* pair =
             args.cols + slab.segment * args.col_stride + 64 * i / (Cols / Halves) * cols + col;
-        const uint2 bits = col < cols ? *reinterpret_cast<const uint2*>(pair) : uint2{};
-        cols_[i] = __byte_perm(bits.x, bits.y, 0x7632);
+        loaded_[i] = col < cols ? *reinterpret_cast<const uint2*>(pair) : uint2{};
       });
       each<2>([&](int half) {
         const int row = lane_index() / 4 + 8 * half;
@@ -72,6 +75,7 @@ class SlabScales {
   }
 
  private:
+  uint2 loaded_[Cols / 64];
   uint32_t cols_[Cols / 64];  // In bf16, which holds a power of two. Wider ones would spill.
   float rows_[2];
 };
@@ -107,7 +111,7 @@ class Fp32Epilogue {
 
   WEFT_DEVICE void piece(int piece, const Slab& running) {
     store(kPieces + piece, &held_[16 * piece]);
-    if (piece == kPieces - 1) scales_.fetch(args_.scales, running, args_.cols);
+    scales_.fetch(args_.scales, running, args_.cols, kPieces - 1 - piece);
   }
 
  private:
@@ -186,7 +190,7 @@ class RoundedEpilogue {
     if (slab_.rows > 0) store(piece);
     if (HasAddend && running.rows > 0) fetch_addend(piece, running);
     if (Op::kKeeps && piece == kPieces - 1) fetch_bias(running);
-    if (piece == kPieces - 1) scales_.fetch(args_.scales, running, args_.cols);
+    scales_.fetch(args_.scales, running, args_.cols, kPieces - 1 - piece);
   }
 
  private:

@@ -73,7 +73,7 @@ void launch_to_fp32(const Queue& queue, const GemmCall& call, const Planes& c, b
       c.stride,
       c.first.cols,
       adds,
-      {call.a_scales, call.b_scales, call.m(), call.n()}};
+      {call.a_scales, call.b_scales, call.is_split() ? 0 : call.m(), call.is_split() ? 0 : call.n()}};
   if constexpr (sizeof(T) == 2) {
     if (call.op.transpose_a) return launch_gemm<T, true, false, Epilogue>(queue, call, args);
     if (!call.op.transpose_b) return launch_gemm<T, false, false, Epilogue>(queue, call, args);
@@ -82,16 +82,19 @@ void launch_to_fp32(const Queue& queue, const GemmCall& call, const Planes& c, b
 }
 
 template <class T, int Cols>
+void launch_split(const Queue& queue, const GemmCall& call) {
+  const int64_t stride = round_up(call.n(), 4);
+  const Tensor sums = queue.workspace(hopper::workspace_bytes(call.op, call.plan))
+                          .reshape(call.plan.parts * call.m(), stride);
+  const Planes parts = planes_of(sums.slice_cols({0, call.n()}), call.plan.parts);
+  launch_to_fp32<T, Cols>(queue, call, parts, false);
+  join_parts(queue, parts, call.op);
+}
+
+template <class T, int Cols>
 void launch_plain(const Queue& queue, const GemmCall& call) {
   const Matmul& op = call.op;
-  if (call.is_split()) {
-    const int64_t stride = round_up(call.n(), 4);
-    const Tensor sums =
-        queue.workspace(hopper::workspace_bytes(op, call.plan)).reshape(call.plan.parts * call.m(), stride);
-    const Planes parts = planes_of(sums.slice_cols({0, call.n()}), call.plan.parts);
-    launch_to_fp32<T, Cols>(queue, call, parts, false);
-    return join_parts(queue, parts, op);
-  }
+  if (call.is_split()) return launch_split<T, Cols>(queue, call);
   if (op.c.dtype == DType::fp32)
     return launch_to_fp32<T, Cols>(queue, call, planes_of(op.c, call.segments()), bool{op.addend});
   with_constant<false, true>(op.transpose_b, [&](auto transpose_b) {

@@ -7,6 +7,7 @@ namespace weft::cuda::sm90 {
 
 void gemm(const Queue& queue, const Matmul& call);
 void grouped_gemm(const Queue& queue, const GroupedMatmul& call);
+void quantize(const Queue& queue, const Quantize& call);  // Takes any call.
 void scaled_gemm(const Queue& queue, const ScaledMatmul& call);
 void attention(const Queue& queue, const Attention& call);
 void attention_backward(const Queue& queue, const AttentionBackward& call);

@@ -29,7 +29,7 @@ struct Fp8Matrix {
 // Rounds x to e4m3, as it stands, or transposed, or both.
 struct Quantize {
   Tensor x;         // T [rows, cols]
-  Fp8Matrix plain;  // optional, [rows, cols]
+  Fp8Matrix plain;  // Optional, [rows, cols]. Its scales may be asked for alone.
   // Optional. x is a stack of `blocks` equal matrices, and each is transposed by itself: [blocks·cols,
   // rows / blocks rounded up to kFp8Unit]. Columns that take no row of x are zero.
   Fp8Matrix transposed;
@@ -37,6 +37,10 @@ struct Quantize {
   // Optional, as in `GroupedMatmul`. `transposed` is then [cols, fp8_expert_start(rows, experts)], and has
   // scales for each expert: [1, experts·cols].
   Tensor offsets;
+  // Optional, fp32 [1, rows]: the `plain.scales` of the matrix by which a wgrad multiplies `transposed`.
+  // Where that has a row of zeros, x's row adds nothing. So it is taken for zeros too, and cannot raise a
+  // scale.
+  Tensor partner_scales;
 
   int64_t segments() const { return offsets ? offsets.size() - 1 : blocks; }
   // No scale is known until all of x has been read once.

@@ -11,7 +11,8 @@ int64_t Matmul::workspace(const DeviceModel& device) const {
 }
 
 int64_t ScaledMatmul::workspace(const DeviceModel& device) const {
-  return device.architecture == hopper::kArchitecture ? 0 : emulation_bytes(*this);
+  if (device.architecture != hopper::kArchitecture) return emulation_bytes(*this);
+  return hopper::workspace_bytes(gemm, hopper::plan_gemm(*this, device.multiprocessors / 2));
 }
 
 int64_t AttentionBackward::workspace(const DeviceModel& device) const {

@@ -10,6 +10,7 @@ namespace weft::model {
 struct GemmOperand {
   Tensor values;  // T [tokens, features]. After `for_wgrad` it may be absent, and have only its shape.
   // In FP8, for fprop or dgrad, and for wgrad. A GEMM makes the one that it needs if that is absent.
+  // An activation's `transposed` comes with `plain.scales`, which show the tokens that are all zeros.
   Fp8Matrix plain, transposed;
 
   // Implicit, since outside FP8 there is nothing more to it.
@@ -27,6 +28,7 @@ struct GemmOperand {
   GemmOperand for_wgrad() const {
     if (!transposed) return values;
     GemmOperand kept(Tensor::borrow(nullptr, values.dtype, values.rows, values.cols));
+    kept.plain.scales = plain.scales;
     kept.transposed = transposed;
     return kept;
   }

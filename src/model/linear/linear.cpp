@@ -125,7 +125,7 @@ void Linear::backward_through(Activation activation, const Tensor& preactivation
 Tensor Linear::backward_column(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue) const {
   Tensor all_x;
   Handle gathering = context_.start_gather_tokens(x.values, dy.rows, all_x);
-  const GemmOperand prepared = weight_.prepare(dy, {.now = !context_.sequence_parallel, .wgrad = true});
+  const GemmOperand prepared = context_.sequence_parallel ? dy : weight_.prepare_gradient(dy, x);
   return context_.reduce_tokens(
       dy.rows, x.values.cols,
       [&](Range rows, const Tensor& block) { weight_.dgrad(prepared.slice_rows(rows), block); },
@@ -139,7 +139,7 @@ Tensor Linear::backward_column(const GemmOperand& x, const Tensor& dy, parallel:
 Tensor Linear::backward_row(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue,
                             const Epilogue& epilogue) const {
   Tensor dx = context_.device.allocate_like(x.values);
-  const GemmOperand prepared = context_.sequence_parallel ? dy : weight_.prepare(dy, {.wgrad = true});
+  const GemmOperand prepared = context_.sequence_parallel ? dy : weight_.prepare_gradient(dy, x);
   const Tensor all_dy = context_.gather_tokens(dy, x.tokens(), [&](Range rows, const Tensor& block) {
     weight_.dgrad(as_operand(block, prepared), own_features_of(dx).slice_rows(rows),
                   for_rows(epilogue, rows));

@@ -49,24 +49,34 @@ Tensor Weight::outputs_of(const Joined& joined, const Tensor& all) const {
 }
 
 GemmOperand Weight::prepare(const Tensor& x, Uses uses, const Tensor& offsets) const {
-  GemmOperand operand(x);
+  return quantized({.x = x, .offsets = offsets}, uses);
+}
+
+// An all-zero token, such as a fresh model's padding, passes each norm with a gain of 1/√eps. Its gradient
+// then dwarfs the others, and would round them to zero if it counted towards the scales.
+GemmOperand Weight::prepare_gradient(const Tensor& dy, const GemmOperand& x, bool for_dgrad,
+                                     const Tensor& offsets) const {
+  return quantized({.x = dy, .offsets = offsets, .partner_scales = x.plain.scales},
+                   {for_dgrad, static_cast<bool>(x.transposed)});
+}
+
+GemmOperand Weight::quantized(Quantize call, Uses uses) const {
+  GemmOperand operand(call.x);
   uses.wgrad &= trains_;
   if (!is_fp8_ || !(uses.now || uses.wgrad)) return operand;
-  const Quantize call = with_outputs(context_.device, {.x = x, .offsets = uses.wgrad ? offsets : Tensor{}},
-                                     uses.now, uses.wgrad);
+  if (!uses.wgrad) call = {.x = call.x};
+  call = with_outputs(context_.device, call, uses.now, uses.wgrad);
+  if (!uses.now && !call.partner_scales)
+    call.plain.scales = context_.device.allocate(DType::fp32, 1, call.x.rows);
   context_.device.quantize(call);
   operand.plain = call.plain;
   operand.transposed = call.transposed;
   return operand;
 }
 
-// Both are absent outside FP8.
+// It is absent outside FP8.
 Fp8Matrix Weight::plain_copy(const GemmOperand& x) const {
   return x.plain ? x.plain : prepare(x.values, {}).plain;
-}
-
-Fp8Matrix Weight::transposed_copy(const GemmOperand& x, const Tensor& offsets) const {
-  return x.transposed ? x.transposed : prepare(x.values, {.now = false, .wgrad = true}, offsets).transposed;
 }
 
 void Weight::run(const Matmul& call, const Tensor& offsets) const {
@@ -121,7 +131,9 @@ void Weight::dgrad(const GemmOperand& dy, const Tensor& dx, const Epilogue& epil
 }
 
 void Weight::wgrad(const GemmOperand& x, const GemmOperand& dy, const Tensor& offsets) const {
-  const Fp8Matrix x8 = transposed_copy(x, offsets), dy8 = transposed_copy(dy, offsets);
+  const GemmOperand input = x.transposed ? x : prepare(x.values, {.now = false, .wgrad = true}, offsets);
+  const Fp8Matrix &x8 = input.transposed,
+                  dy8 = (dy.transposed ? dy : prepare_gradient(dy.values, input, false, offsets)).transposed;
   for (const Joined& joined : joined_) {
     const auto [values, written] = context_.store.gradients().of(joined.ids).front();
     if (!values) continue;

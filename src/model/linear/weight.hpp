@@ -36,6 +36,9 @@ class Weight {
 
   // Makes the FP8 copies for these uses in one pass. That saves time, and changes no bit.
   GemmOperand prepare(const Tensor& x, Uses uses, const Tensor& offsets = {}) const;
+  // The same for the gradient of x's output. It is prepared for wgrad if x is.
+  GemmOperand prepare_gradient(const Tensor& dy, const GemmOperand& x, bool for_dgrad = true,
+                               const Tensor& offsets = {}) const;
 
   // y = x·Wᵀ. x: T [tokens, in]; y: T [tokens, out], or outside FP8 also fp32.
   void fprop(const GemmOperand& x, const Tensor& y, const Epilogue& epilogue = {},
@@ -54,8 +57,8 @@ class Weight {
   };
 
   Tensor outputs_of(const Joined& joined, const Tensor& all) const;
+  GemmOperand quantized(Quantize call, Uses uses) const;
   Fp8Matrix plain_copy(const GemmOperand& x) const;
-  Fp8Matrix transposed_copy(const GemmOperand& x, const Tensor& offsets) const;
   void multiply(Matmul call, const Fp8Matrix& a, const Joined& joined, bool is_dgrad,
                 const Tensor& offsets) const;
   void run(const Matmul& call, const Tensor& offsets) const;

@@ -7,10 +7,10 @@ namespace {
 
 // The part's rows of a pool's tensor. A part that is the whole pool, as on one rank, makes its FP8 copies in
 // one pass, and leaves that for wgrad in `whole`.
-GemmOperand operand_of(const Weight& weight, GemmOperand& whole, const GroupedExperts::Pool& pool,
-                       const parallel::PoolPart& part, Uses uses) {
+GemmOperand operand_of(GemmOperand& whole, const GroupedExperts::Pool& pool, const parallel::PoolPart& part,
+                       const auto& prepare) {
   if (pool.round.parts.size() > 1) return whole.values.slice_rows(part.rows);
-  GemmOperand prepared = weight.prepare(whole.values, uses, part.offsets);
+  GemmOperand prepared = prepare();
   whole = prepared.for_wgrad();
   return prepared;
 }
@@ -61,14 +61,16 @@ GroupedExperts::Pool GroupedExperts::new_pool(parallel::TokenDispatcher::Round r
 
 void GroupedExperts::forward(Pool& pool, const parallel::PoolPart& part, const Tensor& output,
                              bool keeps) const {
+  const auto input = [&](const Weight& weight, GemmOperand& x) {
+    return operand_of(x, pool, part,
+                      [&] { return weight.prepare(x.values, {.wgrad = keeps}, part.offsets); });
+  };
   gates_and_ups_.fprop(
-      operand_of(gates_and_ups_, pool.input, pool, part, {.wgrad = keeps}),
-      pool.preactivation.slice_rows(part.rows),
+      input(gates_and_ups_, pool.input), pool.preactivation.slice_rows(part.rows),
       {.activated = pool.activated.values.slice_rows(part.rows), .activation = expert_.activation},
       part.offsets);
   if (!output) return;
-  downs_.fprop(operand_of(downs_, pool.activated, pool, part, {.wgrad = keeps}), output.slice_rows(part.rows),
-               {}, part.offsets);
+  downs_.fprop(input(downs_, pool.activated), output.slice_rows(part.rows), {}, part.offsets);
 }
 
 void GroupedExperts::restore(Pool& pool) const {
@@ -82,12 +84,16 @@ void GroupedExperts::restore(Pool& pool) const {
 
 void GroupedExperts::dgrad(const Pool& pool, const parallel::PoolPart& part, Gradients& gradients,
                            const Tensor& dinput) const {
+  const auto gradient = [&](const Weight& weight, GemmOperand& dy, const GemmOperand& x) {
+    return operand_of(dy, pool, part,
+                      [&] { return weight.prepare_gradient(dy.values, x, true, part.offsets); });
+  };
   // As large as the pool's, so that no routing changes what the allocator is asked for.
-  downs_.dgrad(operand_of(downs_, gradients.doutput, pool, part, {.wgrad = true}),
+  downs_.dgrad(gradient(downs_, gradients.doutput, pool.activated),
                context_.device.allocate_like(pool.activated.values).slice_rows(part.rows),
                {.preactivation = pool.preactivation.slice_rows(part.rows), .activation = expert_.activation},
                part.offsets);
-  gates_and_ups_.dgrad(operand_of(gates_and_ups_, gradients.dpreactivation, pool, part, {.wgrad = true}),
+  gates_and_ups_.dgrad(gradient(gates_and_ups_, gradients.dpreactivation, pool.input),
                        dinput.slice_rows(part.rows), {}, part.offsets);
 }
 

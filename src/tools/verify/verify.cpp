@@ -25,9 +25,11 @@ struct Limits {
 // In fp32 the two sides differ in the order of long sums, which is worth up to thousands of roundings of
 // 2^-24. In 16 bits they round activations at different places, which is worth up to some tens of roundings:
 // 2^-8 in bf16 and 2^-11 in fp16. A loss is a mean over tokens, in which most of that cancels.
-Limits limits_for(const parallel::StoreOptions& store) {
-  const DType precision = store.compute_type;
-  if (store.fp8) return {.loss = 0.02, .gradient = 0.5, .routing_margin = 0.5};
+Limits limits_for(const engine::Layout& layout, DeviceKind device) {
+  const DType precision = layout.store.compute_type;
+  // FP8 magnifies those only if a token's sums change their order, as a GPU's do with the micro-batch.
+  if (layout.store.fp8 && (layout.mesh.tp > 1 || layout.mesh.cp > 1 || device != DeviceKind::cpu))
+    return {.loss = 0.02, .gradient = 0.5, .routing_margin = 0.5};
   if (precision == DType::bf16) return {.loss = 4e-3, .gradient = 0.2, .routing_margin = 0.1};
   if (precision == DType::fp16) return {.loss = 5e-4, .gradient = 0.03, .routing_margin = 0.02};
   return {.loss = 1e-5, .gradient = 2e-4, .routing_margin = 2e-4};
@@ -80,7 +82,7 @@ class Comparison {
       : options_(options),
         job_(machine.job),
         verdict_(verdict),
-        limits_(limits_for(layout.store)),
+        limits_(limits_for(layout, machine.device.model().kind)),
         session_(machine, layout, model, config, {.skip = options.data.skip}) {
     if (job_.leads()) alone_.emplace(options, model, config, machine.device);
     const parallel::ParameterStore& store = session_.decoder().store();

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "floats.hpp"
+#include "fp8.hpp"
 #include "machine.hpp"
 #include "statement.hpp"
 
@@ -197,6 +198,13 @@ u128 convert(const Instruction& in, const Inputs& x) {
   return in.source_type.is_float() ? convert_float(in, x[0]) : convert_integer(in, x[0]);
 }
 
+u128 convert_to_e4m3(const Instruction& /*in*/, const Inputs& x) {
+  const auto code = [](u128 bits) -> u32 {
+    return narrow_to_finite_e4m3(std::bit_cast<float>(static_cast<u32>(bits)));
+  };
+  return code(x[0]) << 8U | code(x[1]);
+}
+
 bool take_rounding(Statement& s, Statement::Names names) {
   constexpr int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
   const auto position = s.take_any(names);
@@ -212,6 +220,14 @@ void take_result_modifiers(Statement& s) {
 
 void decode_conversion(Statement& s) {
   Instruction& in = s.in;
+  if (s.take("e4m3x2")) {
+    in.type = {Type::untyped, 16};
+    in.source_type = s.take_type();
+    s.require(s.take("rn") && s.take("satfinite") && in.source_type == f32 && s.destination(in.type) == 1);
+    s.sources(2, f32);
+    in.scalar = convert_to_e4m3;
+    return;
+  }
   in.type = s.take_type();
   in.source_type = s.take_type();
   in.mode = take_rounding(s, {"rni", "rzi", "rmi", "rpi"}) ? 1 : 0;

@@ -1,4 +1,4 @@
-// FP8 as the tensor cores treat it, for wgmma and for the stand-in cuBLASLt.
+// FP8 as Hopper treats it, for cvt, for wgmma and for the stand-in cuBLASLt.
 #pragma once
 
 #include <array>
@@ -19,6 +19,15 @@ inline float widen_e4m3(uint8_t bits) {
     return table;
   }();
   return bits < 128 ? magnitudes[bits] : -magnitudes[bits - 128];
+}
+
+// To nearest, ties to even, and to ±448 from beyond.
+inline uint8_t narrow_to_finite_e4m3(float value) {
+  if (std::isnan(value)) return 0x7f;
+  const float magnitude = std::fmin(std::fabs(value), 448.0F);
+  const int exponent = std::ilogb(std::fmax(magnitude, 0x1p-6F));
+  const auto eighths = static_cast<int>(std::nearbyint(std::ldexp(magnitude, 3 - exponent)));
+  return static_cast<uint8_t>((std::signbit(value) ? 128 : 0) + 8 * (exponent + 6) + eighths);
 }
 
 // After each 32 terms, Hopper keeps about 14 bits of a running sum (DeepSeek-V3's report, section 3.3.2).

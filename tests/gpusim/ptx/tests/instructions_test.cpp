@@ -116,6 +116,9 @@ TEST(Instructions, floats_round_flush_and_saturate) {
 TEST(Instructions, conversions_round_and_clamp) {
   expect_results({
       {"cvt.rni.s32.f32 r, 2.5", 2},
+      {"cvt.rn.satfinite.e4m3x2.f32 h, 1.0625, -1.1875", 0x38BA},  // ties
+      {"cvt.rn.satfinite.e4m3x2.f32 h, 0f7F800000, 0fFFC00000", 0x7E7F},
+      {"cvt.rn.satfinite.e4m3x2.f32 h, 0.005859375, -0.0009765625", 0x0380},
       {"cvt.rmi.s64.f64 d, -0.5", ~0ULL},
       {"cvt.rzi.u32.f32 r, -3.0", 0},
       {"cvt.rzi.s32.f32 r, 0f7F800000", 0x7FFFFFFF},
