@@ -75,18 +75,6 @@ class Fp8(WeftTest):
         errors = self.train(self.FP8, "parallel.tp=2", ranks=2)
         self.assertEqual(errors.count("k_proj.weight, of 16 x 32 in 2 shards"), 1)
 
-    def test_a_token_of_zeros_erases_no_gradient_of_the_others(self):
-        # A fresh padding embedding is zero. At a document's start it stays so through every layer.
-        self.write("starts.jsonl", "".join(json.dumps({"text": f"#{i * 7919}"}) + "\n" for i in range(200)))
-        for family in ({}, {"model_type": "mixtral", "num_local_experts": 4}):
-            self.write("config.json", json.dumps(LLAMA | family | {"num_hidden_layers": 6, "pad_token_id": ord("#")}))
-            norms = []
-            for precision in ("bf16", "fp8"):
-                out = f"{precision}{len(family)}"
-                self.train(f"train.precision={precision}", "data.train=starts.jsonl", "train.steps=1", f"train.out={out}")
-                norms.append(self.column("grad_norm", out)[0])
-            self.assertAlmostEqual(norms[1] / norms[0], 1, delta=0.03)
-
     def test_its_weights_are_exported_in_bf16(self):
         self.train(self.FP8)
         self.weft("export", "out", "model")

@@ -2,6 +2,8 @@
 // alike.
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "base/random.hpp"
 #include "harness.hpp"
 #include "model/linear/linear.hpp"
@@ -13,12 +15,12 @@ namespace {
 using parallel::Split;
 
 // From -2 to 2, times a power of two that differs by row and by column, so that a wrong scale shows.
-Tensor exact_in_e4m3(const char* name, DType dtype, const Box& box) {
+Tensor exact_in_e4m3(const char* name, DType dtype, const Box& box, float in_row_4 = 1) {
   std::vector<float> values;
   for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
     for (int64_t col = box.cols.begin; col < box.cols.end; ++col) {
       const auto digit = static_cast<float>(random_word(subkey(subkey(0, name), row), col) % 5) - 2;
-      values.push_back(digit * static_cast<float>(1 << (row % 3 + col % 5 / 3)));
+      values.push_back((row == 4 ? in_row_4 : 1) * digit * static_cast<float>(1 << (row % 3 + col % 5 / 3)));
     }
   }
   return upload(values, dtype, box.rows.size(), box.cols.size());
@@ -56,16 +58,18 @@ std::vector<std::vector<float>> run_linear(const LinearCase& layer, bool fp8) {
   store.weights().publish_masters();
 
   const Range all{0, kRows}, own = context.own_tokens(kRows);
-  const Tensor x =
-      exact_in_e4m3("x", DType::bf16,
-                    layer.split == Split::row ? Box{all, context.own_part(inputs)} : Box{own, {0, inputs}});
+  // One token is all zeros, and has a gradient beside which the others would round to zero.
+  const Tensor x = exact_in_e4m3(
+      "x", DType::bf16,
+      layer.split == Split::row ? Box{all, context.own_part(inputs)} : Box{own, {0, inputs}}, 0);
   std::vector<std::vector<float>> results;
   parallel::WgradQueue queue(true);
   store.gradients().begin_step(2);
   for (const char* pass : {"first", "second"}) {
     const model::GemmOperand operand = layer.prepares ? linear.prepare(x, {.wgrad = true}) : x;
     const Tensor y = linear.forward(operand, kRows);
-    const Tensor dy = exact_in_e4m3(pass, DType::bf16, {layer.split == Split::row ? own : all, {0, y.cols}});
+    const Tensor dy =
+        exact_in_e4m3(pass, DType::bf16, {layer.split == Split::row ? own : all, {0, y.cols}}, 0x1p30F);
     results.push_back(download(y));
     results.push_back(download(linear.backward(operand.for_wgrad(), dy, queue)));
   }
@@ -126,6 +130,25 @@ TEST(Fp8, layouts_that_split_no_sum_of_a_token_have_the_gradients_of_one_rank) {
     SCOPED_TRACE(split.label);
     EXPECT_NEAR(split.steps[0].loss, alone.steps[0].loss, 1e-6);
     expect_values_close(split.pieces, alone.pieces, {.absolute = 1e-6, .of_largest = 1e-3});
+  }
+}
+
+// A fresh padding embedding is zero, and at a document's start it stays so through every layer.
+TEST(Fp8, a_padding_token_erases_no_gradient_of_the_others) {
+  for (const char* family : {"llama", "mixtral"}) {
+    Json config = fp8_config(family);
+    config.set("num_hidden_layers", 6);
+    config.set("tie_word_embeddings", false);
+    config.set("pad_token_id", 12);  // It starts a document of the first batch.
+    const Outcome want = run_alone(config, {"train.precision=bf16", "train.steps=1"});
+    const Outcome got = run_alone(config, {kFp8, "train.steps=1"});
+    for (size_t i = 0; i < want.pieces.size(); ++i) {
+      const auto squares = [](const std::vector<float>& x) {
+        return std::inner_product(x.begin(), x.end(), x.begin(), 0.0);
+      };
+      EXPECT_GE(squares(got.pieces[i].gradient), 0.25 * squares(want.pieces[i].gradient))
+          << want.pieces[i].name;
+    }
   }
 }
 
