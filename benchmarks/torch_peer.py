@@ -1,11 +1,12 @@
 """The peer that speed.py starts: a workload trained by PyTorch and transformers, at their fastest settings.
 
-usage: torch_peer.py WORKLOAD eager|compiled|ddp cpu|cuda fp32|bf16|fp16 STEPS_IN_A_TURN
+usage: torch_peer.py WORKLOAD eager|compiled|ddp|lora cpu|cuda fp32|bf16|fp16 STEPS_IN_A_TURN
 
 It takes one untimed step, and then a turn for each line of input: with no input, it only fills the compiler's
 cache. For ddp, the environment gives RANK, WORLD_SIZE, and STORE, a new file where the ranks meet.
 """
 
+import importlib
 import os
 import resource
 import statistics
@@ -28,9 +29,12 @@ def make_step(workload: Workload, mode: str, ranks: int) -> Callable[[], float]:
     device, dtype = workload.device, DTYPES[workload.precision]
     with torch.device(device):
         model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    if mode == "lora":
+        peft = importlib.import_module("peft")  # The other modes do without it.
+        model = peft.get_peft_model(model, peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
     model = model.float().train()  # As in weft, the master weights are fp32 at every precision.
     scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
-    weights = list(model.parameters())
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
     settings = workload.run["optimizer"]
     optimizer = torch.optim.AdamW(weights, settings["lr"], weight_decay=settings["weight_decay"], fused=True)
     if mode == "compiled":

@@ -33,11 +33,12 @@ void measure(const options::Options& options, int ranks, const std::filesystem::
     parallel::Mesh mesh(model::counting_groups(log), layout.mesh, rank);
     model::Decoder decoder(device, mesh, config, layout.decoder, layout.store);
     std::vector<io::checkpoint::Piece> pieces;
-    const std::unique_ptr<optim::Optimizer> optimizer = optim::make_optimizer(decoder.store(), {});
-    const engine::ModelState state{decoder.store(), *optimizer};
-    state.for_each_owned([&](const io::PiecePlace& place, const Tensor& /*view*/) {
-      pieces.push_back({place.section, place.tensor, place.box, rank, std::ssize(pieces)});
-    });
+    const optim::Optimizer optimizer(decoder.store(), {});
+    const engine::ModelState state{decoder.store(), optimizer};
+    state.fetch_owned([](const io::PiecePlace& /*place*/) -> float* { return nullptr; },
+                      [&](const io::PiecePlace& place) {
+                        pieces.push_back({place.section, place.tensor, place.box, rank, std::ssize(pieces)});
+                      });
     all_pieces += std::ssize(pieces);
     writers += pieces.empty() ? 0 : 1;
     tables.push_back(io::checkpoint::pack_table({.rank = rank}, pieces));

@@ -45,6 +45,8 @@ class DamagedCheckpoint : public InputError {
   using InputError::InputError;
 };
 
+std::string shard_file_name(int64_t number);
+
 // Writes shard-RRRRR.h5 in an existing folder.
 class ShardWriter {
  public:
@@ -96,6 +98,10 @@ class CheckpointReader {
 
   // The tensors that a section covers. Lives as long as the reader. Refuses a section that was not saved.
   const TensorSource& source(std::string_view section = kModelSection) const;
+
+  // The tables of the first shards, if those hold the weights of these tensors and nothing else. Another
+  // checkpoint with the same list of tensors can then begin with the same files. Otherwise empty.
+  std::vector<std::string> leading_shards_of(const std::vector<int64_t>& rising_tensors) const;
 
   // Reading leaves shards open, which keeps their disk space in use once the checkpoint is removed.
   void close_shards() const;

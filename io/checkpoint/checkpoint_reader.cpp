@@ -206,6 +206,28 @@ const TensorSource& CheckpointReader::source(std::string_view section) const {
   return state_->sources.try_emplace(number, state_->store, number).first->second;
 }
 
+std::vector<std::string> CheckpointReader::leading_shards_of(
+    const std::vector<int64_t>& rising_tensors) const {
+  const Index& index = state_->store.index();
+  const auto is_wanted = [&](const Piece& piece) {
+    return piece.section == 0 && std::ranges::binary_search(rising_tensors, piece.tensor);
+  };
+  std::vector<std::vector<Piece>> by_shard;
+  for (const Piece& piece : index.pieces) {
+    if (!is_wanted(piece)) continue;
+    by_shard.resize(std::max<size_t>(by_shard.size(), piece.shard + 1));
+    by_shard[piece.shard].push_back(piece);
+  }
+  if (std::ranges::any_of(index.pieces, [&](const Piece& piece) {
+        return piece.shard < std::ssize(by_shard) && !is_wanted(piece);
+      }))
+    return {};
+  std::vector<std::string> tables(by_shard.size());
+  for (size_t shard = 0; shard < tables.size(); ++shard)
+    tables[shard] = checkpoint::pack_table(index.shards[shard], by_shard[shard]);
+  return tables;
+}
+
 void CheckpointReader::close_shards() const { state_->store.close_shards(); }
 
 void CheckpointReader::check_sizes() const {

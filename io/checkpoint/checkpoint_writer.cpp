@@ -83,6 +83,8 @@ void append_seal(const fs::path& path) {
 
 }  // namespace
 
+std::string shard_file_name(int64_t number) { return checkpoint::shard_name(number); }
+
 struct ShardWriter::State {
   fs::path path;
   int64_t rank = 0;

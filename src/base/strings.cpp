@@ -1,6 +1,7 @@
 #include "base/strings.hpp"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <array>
 #include <cctype>
@@ -168,6 +169,10 @@ std::string format_columns(std::vector<std::vector<std::string>> rows, bool mark
     text += markdown ? "|\n" : "\n";
   }
   return text;
+}
+
+bool matches_glob(const std::string& name, const std::string& glob) {
+  return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
 }
 
 }  // namespace weft::inline base

@@ -55,4 +55,7 @@ std::string help_lines(std::string_view head, size_t indent, std::string_view te
 // Columns that line up: to the right, or as a Markdown table. The first row holds the headings.
 std::string format_columns(std::vector<std::vector<std::string>> rows, bool markdown = false);
 
+// All of the name. `*` is any text, `?` one character, and `[23]` one of those.
+bool matches_glob(const std::string& name, const std::string& glob);
+
 }  // namespace weft::inline base

@@ -14,9 +14,10 @@ struct Logits {
   double centre = 0;
   // A NaN in the first row, away from its target, must reach the loss so that the step is skipped.
   bool poisoned = false;
+  bool has_extras = false;  // A z-loss, and a scale for each row.
 };
 
-constexpr std::array<Logits, 9> kLogits{{
+constexpr std::array<Logits, 11> kLogits{{
     {"no tokens", 0, 9},
     {"one id", 5, 1},
     {"short rows", 261, 11},
@@ -24,6 +25,12 @@ constexpr std::array<Logits, 9> kLogits{{
     {"long rows", 6, 5003},
     {"huge logits", 9, 131, 500},
     {"logits far below zero", 9, 131, 4, -300},
+    {.name = "z-loss and row scales", .tokens = 9, .ids = 131, .has_extras = true},
+    {.name = "z-loss and row scales, whole vectors",
+     .tokens = 9,
+     .ids = 384,
+     .centre = -9,
+     .has_extras = true},
     {.name = "a NaN", .tokens = 5, .ids = 131, .poisoned = true},
     {.name = "a NaN in a short row", .tokens = 1, .ids = 3, .poisoned = true},
 }};
@@ -36,7 +43,7 @@ struct RowStats {
 
 // The whole vocabulary's logits and targets, from which shards are cut.
 struct LossInputs {
-  LossInputs(Trial& trial, const Logits& kind) {
+  LossInputs(Trial& trial, const Logits& kind) : has_extras(kind.has_extras) {
     const Fill noise = trial.noise(kind.spread, kind.centre);
     logits = trial.matrix(trial.type(), kind.tokens, kind.ids, [&](int64_t token, int64_t id) {
       return kind.poisoned && token == 0 && id == kind.ids - 1 ? kNaN : noise(token, id);
@@ -60,6 +67,7 @@ struct LossInputs {
     return row;
   }
 
+  bool has_extras;
   Operand logits, targets;
 };
 
@@ -93,6 +101,10 @@ void check_softmax_stats(Trial& trial, const Logits& kind) {
 void check_shard(Trial& trial, const LossInputs& in, Range ids, const Tensor& stats, Optional gradient) {
   const Operand logits = in.shard(trial, ids);
   const Operand loss = trial.matrix(DType::fp64, 1, 1, trial.noise());
+  const Operand z_loss = in.has_extras ? trial.matrix(DType::fp64, 1, 1, trial.noise()) : Operand{};
+  const Operand row_scales =
+      in.has_extras ? trial.dense(DType::fp32, 1, logits.rows, trial.noise(3)) : Operand{};
+  const float z_coefficient = in.has_extras ? 0.25F : 0;
   Tensor dlogits;
   if (gradient != Optional::none)
     dlogits = gradient == Optional::in_place ? logits : trial.output(logits.rows, logits.cols);
@@ -102,22 +114,32 @@ void check_shard(Trial& trial, const LossInputs& in, Range ids, const Tensor& st
                                      .stats = stats,
                                      .loss = loss,
                                      .dlogits = dlogits,
-                                     .scale = kGradientScale});
+                                     .scale = kGradientScale,
+                                     .row_scales = row_scales,
+                                     .z_loss = z_loss,
+                                     .z_coefficient = z_coefficient});
 
   std::vector<Estimate> lse;
-  Sum total;
+  Sum total, z_total;
   total.add(loss(0, 0));
+  z_total.add(z_loss.or_zero(0, 0));
   for (int64_t token = 0; token < logits.rows; ++token) {
     const RowStats row = in.stats(token, {0, in.logits.cols});
     lse.push_back(row.peak + log(row.sum));
-    if (in.targets.index(token) >= 0) total.add(lse.back() - row.target_logit);
+    if (in.targets.index(token) < 0) continue;
+    total.add(lse.back() - row.target_logit);
+    z_total.add(lse.back() * lse.back());
   }
   trial.expect("loss", loss, [&](int64_t, int64_t) { return total.total(); });
+  if (z_loss) trial.expect("z_loss", z_loss, [&](int64_t, int64_t) { return z_total.total(); });
   if (!dlogits) return;
   trial.expect("dlogits", dlogits, [&](int64_t token, int64_t col) -> Estimate {
     const int64_t target = in.targets.index(token);
     if (target < 0) return 0;
-    return (exp(logits(token, col) - lse[token]) - (ids.begin + col == target ? 1 : 0)) * kGradientScale;
+    const Estimate softmax = exp(logits(token, col) - lse[token]);
+    const double one_hot = ids.begin + col == target ? 1 : 0;
+    if (!in.has_extras) return (softmax - one_hot) * kGradientScale;
+    return (softmax * (1 + 2 * z_coefficient * lse[token]) - one_hot) * kGradientScale * row_scales(0, token);
   });
 }
 

@@ -1,5 +1,6 @@
-// Cases for bias, dropout and residual sums, activations, and RoPE.
+// Cases for bias, dropout and residual sums, scaling, NF4, activations, and RoPE.
 #include <numbers>
+#include <optional>
 
 #include "check/case_list.hpp"
 
@@ -12,13 +13,15 @@ struct Combination {
   bool addend = false;
   float dropout_rate = 0;
   Output output = Output::separate;
+  int first_col = 0;
 };
 
-constexpr std::array<Combination, 7> kCombinations{{
+constexpr std::array<Combination, 8> kCombinations{{
     {.name = "x alone"},
     {.name = "bias over x", .bias = true, .output = Output::over_input},
     {.name = "addend", .addend = true},
     {.name = "dropout", .dropout_rate = 0.5F},
+    {.name = "dropout of later columns", .dropout_rate = 0.5F, .first_col = 37},
     {.name = "all terms", .bias = true, .addend = true, .dropout_rate = 0.1F},
     {.name = "all terms over x",
      .bias = true,
@@ -36,12 +39,53 @@ void check_bias_dropout_add(Trial& trial, Shape shape, const Combination& terms)
   const Dropout dropout{.rate = terms.dropout_rate, .key = 0xfedcba9876543210};
   Tensor y = terms.output == Output::over_input ? x : addend;
   if (terms.output == Output::separate) y = trial.output(shape.rows, shape.cols);
-  trial.run(&Device::bias_dropout_add,
-            {.x = x, .y = y, .bias = bias, .addend = addend, .dropout = dropout, .places = places});
+  trial.run(&Device::bias_dropout_add, {.x = x,
+                                        .y = y,
+                                        .bias = bias,
+                                        .addend = addend,
+                                        .dropout = dropout,
+                                        .places = places,
+                                        .first_col = terms.first_col});
   trial.expect("y", y, [&](int64_t row, int64_t col) {
-    const bool kept =
-        !places || dropout.keeps(dropout.row_key(places.index(row, 0), places.index(row, 1), 0), col);
+    const bool kept = !places || dropout.keeps(dropout.row_key(places.index(row, 0), places.index(row, 1), 0),
+                                               terms.first_col + col);
     return (x(row, col) + bias.or_zero(0, col)) * (kept ? dropout.gain() : 0) + addend.or_zero(row, col);
+  });
+}
+
+void check_scale_add(Trial& trial, Shape shape, std::optional<double> factor, Output output) {
+  const Operand x = trial.input(shape.rows, shape.cols);
+  const Operand addend = output == Output::over_input ? Operand{} : trial.input(shape.rows, shape.cols);
+  const Operand gain =
+      factor ? trial.dense(DType::fp32, 1, 1, [&](int64_t, int64_t) { return *factor; }) : Operand{};
+  Tensor y = output == Output::over_input ? x : addend;
+  if (output == Output::separate) y = trial.output(shape.rows, shape.cols);
+  trial.run(&Device::scale_add,
+            {.x = x, .y = y, .x_scale = -1.5F, .factor = gain, .addend = addend, .addend_scale = 0.75F});
+  if (factor && std::isnan(*factor)) return trial.expect_nothing_else_written();
+  trial.expect("y", y, [&](int64_t row, int64_t col) {
+    return x(row, col) * -1.5 * (gain ? gain(0, 0) : 1) + addend.or_zero(row, col) * 0.75;
+  });
+}
+
+void check_dequantize_nf4(Trial& trial, Shape shape) {
+  const auto place = [](int64_t row) { return row % 3 == 0 ? 0 : (63 + (row - 1) * 29) % kNf4Block; };
+  const auto scale = [](int64_t row, int64_t block) {
+    return 0.3F * static_cast<float>((row + 3 * block) % 7);
+  };
+  const auto code = [](int64_t row, int64_t col) { return random_word(row, col) % 16; };
+  const int64_t first_code = nf4_first_code_word(shape.cols);
+  const Operand packed = trial.dense(
+      DType::i32, shape.rows, nf4_row_words(shape.cols), [&](int64_t row, int64_t word) -> int64_t {
+        if (word < first_code) return word == 0 ? place(row) : std::bit_cast<int32_t>(scale(row, word - 1));
+        uint32_t codes = 0;
+        for (int i = 0; i < 8; ++i) codes |= code(row, 8 * (word - first_code) + i) << 4 * i;
+        return static_cast<int32_t>(codes);
+      });
+  const Operand y = trial.output(shape.rows, shape.cols);
+  trial.run(&Device::dequantize_nf4, {packed, y});
+  trial.expect_exactly("y", y, [&](int64_t row, int64_t col) {
+    return scale(row, (place(row) + col) / kNf4Block) * kNf4Values.at(code(row, col));
   });
 }
 
@@ -137,6 +181,17 @@ void add_pointwise_cases(CaseList& list) {
       list.add("combine", fmt::format("{}, {}", terms.name, shape.name()), kMainVariants,
                check_bias_dropout_add, shape, terms);
     }
+  }
+  for (const Shape shape : kShapes) {
+    const auto add = [&](const char* name, std::optional<double> factor, Output output) {
+      list.add("scale_add", fmt::format("{}, {}", name, shape.name()), kMainVariants, check_scale_add, shape,
+               factor, output);
+    };
+    add("x alone", {}, Output::over_input);
+    add("all terms", 0.3, Output::separate);
+    add("over the addend", 0.3, Output::over_addend);
+    add("a NaN factor", kNaN, Output::over_addend);
+    list.add("dequantize_nf4", shape.name(), kMainVariants, check_dequantize_nf4, shape);
   }
   add_activations(list, "activate", check_activate);
   add_activations(list, "activate_backward", check_activate_backward);

@@ -4,6 +4,7 @@
 
 #include "cli/command.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
+#include "options/resolve_tuning.hpp"
 #include "options/run_file.hpp"
 #include "tools/eval/evaluation.hpp"
 
@@ -62,12 +63,18 @@ int run_eval(const Arguments& arguments, Runtime& runtime) {
         return setting.starts_with("model.from=");
       }))
     weights = tools::EvalWeights::model_from;
+  // The model that is named has the run's tuning in it already, or is to be compared with it.
+  if (weights == tools::EvalWeights::model_from) {
+    options = options::without_tuning(options);
+    options.model.carry = "weights";
+    options::apply_overrides(options, arguments.overrides);
+  }
 
   const engine::Machine machine = runtime.open_machine(run::machine_request(options.train));
   const tools::Evaluation evaluation = tools::evaluate(options, machine, weights);
   Json result = Json::object().set("step", evaluation.step ? Json(*evaluation.step) : Json());
   run::add_validation_fields(evaluation.validation, result);
-  result.set("perplexity", std::exp(evaluation.validation.loss));
+  if (evaluation.validation.pairs == 0) result.set("perplexity", std::exp(evaluation.validation.loss));
   if (runtime.job().leads()) fmt::print("{}\n", result.dump());
   return 0;
 }

@@ -16,7 +16,8 @@ int run_export(const Arguments& arguments, Runtime& /*runtime*/) {
     if (!dtype)
       refuse("\"{}\" is not a precision that weights are exported in; use fp32, bf16 or fp16", name);
   }
-  tools::export_model(arguments.operands[0], arguments.operands[1], dtype, arguments.has("force"));
+  tools::export_model(arguments.operands[0], arguments.operands[1], dtype, arguments.has("force"),
+                      arguments.has("adapter"));
   return 0;
 }
 
@@ -30,6 +31,7 @@ Command export_command() {
                      "TYPE",
                      "fp32, bf16 or fp16 (default: the run's precision, and bf16 for fp8)",
                      {"fp32", "bf16", "fp16"}},
+                    {"adapter", "", "write a LoRA run's adapter as a PEFT folder, and not the merged model"},
                     {"force", "", "write even over another model in OUT_DIR"}},
           .run = run_export};
 }

@@ -19,7 +19,7 @@ constexpr int64_t kDefaultPlans = 10;
 
 // A plan needs neither the weights nor the tokenizer, which a laptop may well lack.
 hf::ModelSource open_config(options::Options options) {
-  options.data.tokenizer.clear();
+  if (options.data.special_tokens.empty()) options.data.tokenizer.clear();
   std::error_code absent;
   if (const std::filesystem::path config = options.model.from / "config.json";
       !options.model.from.empty() && std::filesystem::is_regular_file(config, absent)) {

@@ -63,6 +63,9 @@ std::string memory_lines(const plan::PlanRequest& request, const plan::Plan& pla
                   format_bytes(memory.peak_bytes), memory.rank, format_bytes(plan.reserve_bytes),
                   request.cluster.is_cpu() ? "the program and MPI" : "the CUDA context, NCCL and cuBLAS",
                   fmt::join(parts, ", "), format_bytes(memory.peak_bytes - memory.used_bytes()));
+  if (memory.host_bytes > 0)
+    text +=
+        fmt::format("  host     {} for that rank's offloaded optimiser\n", format_bytes(memory.host_bytes));
   if (request.model.moe() != nullptr) {
     const model::MoESpec& experts = *request.model.moe();
     const double skew =
@@ -115,7 +118,9 @@ std::string disk_line(const Outline& outline, const plan::Plan& plan) {
   const plan::DiskEstimate disk = plan::estimate_disk(outline.request.traces, plan, outline.steps);
   if (disk.checkpoints == 0) return "  disk     none for checkpoints, since checkpoint.enabled is false\n";
   return fmt::format(
-      "  disk     {} for each checkpoint; up to {} for {} at a time\n", format_bytes(disk.checkpoint_bytes),
+      "  disk     {} for each checkpoint{}; up to {} for {} at a time\n", format_bytes(disk.checkpoint_bytes),
+      disk.frozen_bytes > 0 ? fmt::format(", and {} of frozen weights once", format_bytes(disk.frozen_bytes))
+                            : "",
       format_bytes(static_cast<int64_t>(std::min(disk.bytes(), 1e18))), format_count(disk.checkpoints));
 }
 
@@ -138,6 +143,7 @@ Json plan_as_json(const Outline& outline, const plan::Plan& plan) {
       .set("peak_memory_mib", in_mib(plan.memory.peak_bytes))
       .set("worst_case_memory_mib", in_mib(plan.memory.worst_case_bytes))
       .set("reserve_mib", in_mib(plan.reserve_bytes))
+      .set("host_memory_mib", in_mib(plan.memory.host_bytes))
       .set("fullest_rank", plan.memory.rank)
       .set("memory_mib", by_purpose)
       .set("bubble", plan.time.bubble)

@@ -52,9 +52,14 @@ std::string advice_on_command(const std::string& word, const std::vector<Command
   for (const auto& [words, ours] : kCommandSynonyms) {
     if (is_listed(word, words)) return fmt::format("for that, use weft {}", ours);
   }
-  if (is_listed(word, "dpo grpo ppo kto orpo rloo rl rlhf reward rm distillation"))
-    return "weft has no such training: weft train learns the next token of texts and conversations";
-  if (is_listed(word, "lora qlora merge-lora quantize serve vllm-serve upload download"))
+  if (word == "dpo") return "for that, use weft train with train.objective = \"dpo\"";
+  if (is_listed(word, "lora qlora"))
+    return "for that, use weft train with lora.rank, and perhaps model.quantize";
+  if (word == "merge-lora") return "for that, use weft export";
+  if (is_listed(word, "grpo ppo kto orpo rloo rl rlhf reward rm distillation"))
+    return "weft has no such training: weft train learns the next token of texts and conversations, or "
+           "preferences by DPO";
+  if (is_listed(word, "quantize serve vllm-serve upload download"))
     return "weft has no such thing, and weft --help lists what it has";
   if (word.ends_with(".toml")) return fmt::format("did you mean weft train {}?", word);
   std::vector<std::string> names{"--help", "--version"};

@@ -1,5 +1,7 @@
 // Kernels in which each output depends on a few inputs: copies, dropout, activations, RoPE and
 // table lookups.
+#include <array>
+#include <cmath>
 #include <cstring>
 
 #include "cpu/dispatch.hpp"
@@ -41,6 +43,42 @@ void copy(Workers& workers, const Tensor& from, const Tensor& to) {
 void bias_dropout_add(Workers& workers, const BiasDropoutAdd& call) {
   workers.for_pieces(call.x.rows, call.x.cols,
                      [&](int64_t row, Range cols) { bias_dropout_add_row(call, row, cols); });
+}
+
+void scale_add(Workers& workers, const ScaleAdd& call) {
+  const float gain = call.x_scale * (call.factor ? *call.factor.as<float>() : 1);
+  if (std::isnan(gain)) return;
+  workers.for_pieces(call.x.rows, call.x.cols, [&](int64_t row, Range cols) {
+    const Row x(call.x, row, cols.begin), addend(call.addend, row, cols.begin), y(call.y, row, cols.begin);
+    for_lanes(cols.size(), [&](Lanes at) WEFT_INLINE {
+      y.set(at, hn::MulAdd(x[at], splat(gain),
+                           addend ? hn::Mul(addend[at], splat(call.addend_scale)) : splat(0)));
+    });
+  });
+}
+
+void dequantize_nf4(Workers& workers, const DequantizeNf4& call) {
+  // The two values of each byte of codes.
+  static const auto pairs = [] {
+    std::array<std::array<float, 2>, 256> table{};
+    for (size_t byte = 0; byte < table.size(); ++byte)
+      table.at(byte) = {kNf4Values.at(byte % 16), kNf4Values.at(byte / 16)};
+    return table;
+  }();
+  const int64_t cols = call.y.cols;
+  workers.for_rows(call.y.rows, cols, [&](int64_t row) {
+    const int32_t* words = call.packed.as<int32_t>() + row * call.packed.stride;
+    const auto* codes = reinterpret_cast<const uint8_t*>(words + nf4_first_code_word(cols));
+    std::array<std::array<float, 2>, kNf4Block / 2 + 1> values{};
+    for (int64_t block = 0; block * kNf4Block - words[0] < cols; ++block) {
+      const Range own = Range{0, kNf4Block}.shifted(block * kNf4Block - words[0]).overlap({0, cols});
+      for (int64_t byte = own.begin / 2; 2 * byte < own.end; ++byte)
+        values[byte - own.begin / 2] = pairs[codes[byte]];
+      const Row from(reinterpret_cast<float*>(values.data()) + own.begin % 2), to(call.y, row, own.begin);
+      const Floats scale = splat(std::bit_cast<float>(words[1 + block]));
+      for_lanes(own.size(), [&](Lanes at) WEFT_INLINE { to.set(at, hn::Mul(from[at], scale)); });
+    }
+  });
 }
 
 void activate(Workers& workers, const Activate& call) {

@@ -152,7 +152,8 @@ inline void bias_dropout_add_row(const BiasDropoutAdd& call, int64_t row, Range 
     Floats value = x[at];
     if (bias) value = hn::Add(value, bias[at]);
     if (drops)
-      value = hn::Mul(value, dropper.factor(random_words(key, counting_from(cols.begin + at.first))));
+      value = hn::Mul(
+          value, dropper.factor(random_words(key, counting_from(call.first_col + cols.begin + at.first))));
     y.set(at, addend ? hn::Add(value, addend[at]) : value);
   });
 }

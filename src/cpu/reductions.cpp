@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <tuple>
 
 #include "cpu/dispatch.hpp"
 
@@ -177,14 +178,15 @@ RowStats stats_of_shards(const Tensor& shards, int64_t tokens, int64_t row) {
   return stats;
 }
 
-// Returns the row's loss. The row comes from memory once; the later passes find it in the cache.
-double cross_entropy_row(const CrossEntropy& call, int64_t row) {
+// Returns the row's loss and its logsumexp. The row comes from memory once; the later passes find it in the
+// cache.
+std::pair<double, double> cross_entropy_row(const CrossEntropy& call, int64_t row) {
   const int64_t count = call.logits.cols;
   const Row dlogits(call.dlogits, row);
   const int64_t id = call.targets.as<int32_t>()[row];
   if (id < 0) {
     if (dlogits) std::memset(dlogits.data(), 0, count * size_of(call.dlogits.dtype));
-    return 0;
+    return {};
   }
   const int64_t target = id - call.first_id;
   // An fp32 gradient has room for the exponentials, which saves computing them twice.
@@ -192,8 +194,12 @@ double cross_entropy_row(const CrossEntropy& call, int64_t row) {
       !call.stats && call.dlogits.dtype == DType::fp32 ? reinterpret_cast<float*>(dlogits.data()) : nullptr;
   const RowStats stats = call.stats ? stats_of_shards(call.stats, call.logits.rows, row)
                                     : stats_of_row(call.logits, row, target, terms);
+  const double lse = std::log(stats.sum) + stats.maximum,
+               extra = call.z_loss ? 2 * call.z_coefficient * lse : 0;
+  const double scale = call.scale * (call.row_scales ? call.row_scales.as<float>()[row] : 1);
   if (dlogits) {
-    const Floats gain = splat(static_cast<float>(call.scale / stats.sum)), shift = splat(stats.maximum);
+    const Floats gain = splat(static_cast<float>(scale * (1 + extra) / stats.sum)),
+                 shift = splat(stats.maximum);
     const Row source = terms != nullptr ? Row(terms) : Row(call.logits, row);
     for_lanes(count, [&](Lanes at) WEFT_INLINE {
       dlogits.set(at, hn::Mul(terms != nullptr ? source[at] : exponential(hn::Sub(source[at], shift)), gain));
@@ -201,9 +207,10 @@ double cross_entropy_row(const CrossEntropy& call, int64_t row) {
   }
   const double loss = std::log(stats.sum) + (static_cast<double>(stats.maximum) - stats.target);
   if (dlogits && target >= 0 && target < count) {
-    dlogits.set({target, 1}, splat(static_cast<float>(std::expm1(-loss) * call.scale)));
+    dlogits.set({target, 1},
+                splat(static_cast<float>((std::expm1(-loss) + extra * std::exp(-loss)) * scale)));
   }
-  return loss;
+  return {loss, lse};
 }
 
 }  // namespace
@@ -265,9 +272,11 @@ void softmax_stats(Workers& workers, const SoftmaxStats& call) {
 
 void cross_entropy(Workers& workers, const CrossEntropy& call) {
   const int64_t rows = call.logits.rows;
-  auto* losses = workers.partials<double>(rows);
-  workers.for_rows(rows, call.logits.cols, [&](int64_t row) { losses[row] = cross_entropy_row(call, row); });
+  double *losses = workers.partials<double>(2 * rows), *lse = losses + rows;
+  workers.for_rows(rows, call.logits.cols,
+                   [&](int64_t row) { std::tie(losses[row], lse[row]) = cross_entropy_row(call, row); });
   *call.loss.as<double>() += std::accumulate(losses, losses + rows, 0.0);
+  if (call.z_loss) *call.z_loss.as<double>() += std::inner_product(lse, lse + rows, lse, 0.0);
 }
 
 }  // namespace weft::cpu::HWY_NAMESPACE

@@ -8,9 +8,7 @@
 namespace weft::engine {
 namespace {
 
-double per_token(double total, int64_t tokens) {
-  return tokens > 0 ? total / static_cast<double>(tokens) : 0;
-}
+double mean_over(double total, int64_t count) { return count > 0 ? total / static_cast<double>(count) : 0; }
 
 parallel::Mesh connect_mesh(const RankResources& resources, const model::DecoderConfig& model,
                             const Layout& layout, Timeline& timeline) {
@@ -28,10 +26,17 @@ Trainer::Trainer(const RankResources& resources, const model::DecoderConfig& mod
       config_(config),
       timeline_(resources.device),
       mesh_(connect_mesh(resources, model, layout, timeline_)),
-      decoder_(resources.device, mesh_, model, layout.decoder, layout.store),
-      optimizer_(optim::make_optimizer(decoder_.store(), config.optimizer)) {}
+      decoder_(resources.device, mesh_, model, layout.decoder, layout.store, resources.host),
+      optimizer_(decoder_.store(), config.optimizer) {}
 
 void Trainer::draw_weights() { draw_fresh_weights(decoder_.device(), decoder_.store(), config_.seed); }
+
+std::unique_ptr<model::Objective> Trainer::objective_for(int64_t loss_tokens, double loss_scale) const {
+  if (layout_.decoder.takes_pairs)
+    return std::make_unique<model::PreferenceLoss>(reference_, config_.dpo_beta,
+                                                   mean_over(loss_scale, config_.global_batch));
+  return std::make_unique<model::NextTokenLoss>(mean_over(loss_scale, loss_tokens), config_.z_loss);
+}
 
 StepResult Trainer::attempt(const Batch& batch, const TrainerState& state) {
   const int64_t step = state.step + 1;
@@ -39,31 +44,40 @@ StepResult Trainer::attempt(const Batch& batch, const TrainerState& state) {
       .number = state.updates + 1,
       .lr = optim::learning_rate(config_.schedule, config_.optimizer.lr, step, config_.steps),
       .loss_scale = state.scaler.scale};
-  model::NextTokenLoss objective(static_cast<float>(per_token(update.loss_scale, batch.loss_tokens)));
-  const std::initializer_list<parallel::Metrics::Fields> fields{objective.metrics(),
-                                                                optim::Optimizer::metrics(),
-                                                                {{.name = "ahead", .from_host = true}},
-                                                                decoder_.metrics()};
+  const bool is_dpo = layout_.decoder.takes_pairs;
+  const std::unique_ptr<model::Objective> objective = objective_for(batch.loss_tokens, update.loss_scale);
+  const std::initializer_list<parallel::Metrics::Fields> fields{
+      objective->metrics(),
+      optim::Optimizer::metrics(),
+      {{.name = "ahead", .from_host = true}, {.name = "tokens", .from_host = true}},
+      decoder_.metrics()};
   parallel::Metrics metrics(decoder_.device(), fields);
   decoder_.train(
-      {.objective = &objective,
+      {.objective = objective.get(),
        .metrics = &metrics,
        .dropout_key = subkey(subkey(config_.seed, "dropout"), step),
-       .aux_loss_scale = static_cast<float>(update.loss_scale / static_cast<double>(config_.global_batch)),
+       .aux_loss_scale = is_dpo ? 0 : static_cast<float>(mean_over(update.loss_scale, config_.global_batch)),
        .review_routing = review_routing_},
       batch.micro_batches);
+  if (const parallel::MeshPlace& place = mesh_.place(); place.tp == 0 && place.cp == 0 && place.pp == 0) {
+    for (const model::MicroBatch& sequences : batch.micro_batches) {
+      for (const model::Sequence& sequence : sequences)
+        metrics["tokens"][0] += static_cast<double>(sequence.ids.size());
+    }
+  }
   if (batch.before_update) metrics["ahead"][0] = batch.before_update();
   {
     const Span span(&timeline_, "compute", "update");
-    optimizer_->step(mesh_.world(), metrics, update);
+    optimizer_.step(mesh_.world(), metrics, update);
   }
   metrics.download();
 
   const double loss = metrics["loss"][0], squares = metrics["gradient_squares"][0];
-  StepResult result{.loss = per_token(loss, batch.loss_tokens),
+  StepResult result{.loss = mean_over(loss, is_dpo ? config_.global_batch : batch.loss_tokens),
                     .grad_norm = std::sqrt(squares) / update.loss_scale,
                     .lr = update.lr,
                     .loss_tokens = batch.loss_tokens,
+                    .tokens = std::llround(metrics["tokens"][0]),
                     .loss_scale = update.loss_scale,
                     .skipped = !std::isfinite(loss) || !std::isfinite(squares)};
   for (const parallel::Metrics::Fields& list : fields) {
@@ -96,14 +110,28 @@ StepResult Trainer::step(const Batch& batch, TrainerState& state) {
   return result;
 }
 
-double Trainer::evaluate(const MicroBatchSource& source) {
-  model::NextTokenLoss objective;
+parallel::Metrics Trainer::run_evaluation(model::Objective& objective, const MicroBatchSource& source) {
   parallel::Metrics metrics(decoder_.device(), {objective.metrics()});
   for (std::vector<model::MicroBatch> micro_batches; source(micro_batches); micro_batches.clear())
     decoder_.evaluate({.objective = &objective, .metrics = &metrics}, micro_batches);
+  return metrics;
+}
+
+std::map<std::string_view, double> Trainer::evaluate(const MicroBatchSource& source) {
+  const std::unique_ptr<model::Objective> objective = objective_for(0, 1);
+  parallel::Metrics metrics = run_evaluation(*objective, source);
   metrics.sum_over(mesh_.world());
   metrics.download();
-  return metrics["loss"][0];
+  std::map<std::string_view, double> sums;
+  for (const parallel::Metrics::Field& field : objective->metrics())
+    sums[field.name] = metrics[field.name][0];
+  return sums;
+}
+
+model::ReferenceScores Trainer::score_pairs(const MicroBatchSource& source) {
+  model::PreferenceLoss objective(reference_, config_.dpo_beta);
+  run_evaluation(objective, source);
+  return objective.own_scores();
 }
 
 }  // namespace weft::engine

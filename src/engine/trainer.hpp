@@ -10,6 +10,7 @@
 #include "engine/state_transfer.hpp"
 #include "engine/trainer_config.hpp"
 #include "model/decoder.hpp"
+#include "model/head/preference_loss.hpp"
 
 namespace weft::engine {
 
@@ -20,6 +21,7 @@ struct RankResources {
   parallel::SizedGroupMaker make_group{};
   // Called when the groups have their memory, and before the model is allocated.
   std::function<void()> on_connected{};
+  Device* host = nullptr;  // As in `ParameterStore`.
 };
 
 // This rank's part of one step. All ranks have equally many micro-batches, some of which may be empty.
@@ -32,10 +34,11 @@ struct Batch {
 };
 
 struct StepResult {
-  double loss = 0;  // For each loss token.
+  double loss = 0;  // For each loss token, or in DPO each pair.
   double grad_norm = 0;
   double lr = 0;
   int64_t loss_tokens = 0;
+  int64_t tokens = 0;  // All that went through the model.
   double loss_scale = 1;
   bool skipped = false;   // The loss or a gradient was not finite, so no weight has changed.
   int64_t overflows = 0;  // Attempts that were repeated, at a lower loss scale or at the same one.
@@ -58,18 +61,25 @@ class Trainer {
   // Takes the step after `state.step`, and advances the state. Without expert parallelism the host waits for
   // the device once for each attempt.
   StepResult step(const Batch& batch, TrainerState& state);
-  // The sum of the losses, over all ranks.
-  double evaluate(const MicroBatchSource& source);
+  // The sums of the objective's metrics, over all ranks.
+  std::map<std::string_view, double> evaluate(const MicroBatchSource& source);
+  // The model's own scores of the pairs that this rank reports.
+  model::ReferenceScores score_pairs(const MicroBatchSource& source);
+  // DPO's. It must know every pair that a step or an evaluation gets.
+  model::ReferenceScores& reference() { return reference_; }
 
   const Layout& layout() const { return layout_; }
   const TrainerConfig& config() const { return config_; }
   const parallel::Mesh& mesh() const { return mesh_; }
   model::Decoder& decoder() { return decoder_; }
-  ModelState model_state() { return {decoder_.store(), *optimizer_}; }
+  ModelState model_state() { return {decoder_.store(), optimizer_}; }
+  ModelState trained_state() { return {decoder_.store(), optimizer_, false}; }
   Timeline& timeline() { return timeline_; }
   void review_routing(model::RoutingReview review) { review_routing_ = std::move(review); }
 
  private:
+  std::unique_ptr<model::Objective> objective_for(int64_t loss_tokens, double loss_scale) const;
+  parallel::Metrics run_evaluation(model::Objective& objective, const MicroBatchSource& source);
   // At the scaler's present scale.
   StepResult attempt(const Batch& batch, const TrainerState& state);
 
@@ -79,7 +89,8 @@ class Trainer {
   Timeline timeline_;
   parallel::Mesh mesh_;
   model::Decoder decoder_;
-  std::unique_ptr<optim::Optimizer> optimizer_;
+  optim::Optimizer optimizer_;
+  model::ReferenceScores reference_;
 };
 
 }  // namespace weft::engine

@@ -15,6 +15,8 @@ struct TrainerConfig {
   optim::OptimizerConfig optimizer{};
   optim::ScheduleConfig schedule{};
   std::optional<optim::LossScaleConfig> loss_scale{};
+  double z_loss = 0;      // Its coefficient.
+  double dpo_beta = 0.1;  // If the layout takes pairs.
 };
 
 // With the weights and the optimiser's tensors, this is all that a step depends on besides its batch.

@@ -63,7 +63,10 @@ fs::path main_snapshot(std::string name) {
 
 // `transformers` caches only the files that it has needed. Null if none is missing.
 const char* missing_file(const fs::path& snapshot, HubPart part) {
-  const char* first = part == HubPart::tokenizer ? "tokenizer.json" : "config.json";
+  if (part == HubPart::weights && is_reachable(snapshot / "adapter_config.json")) part = HubPart::adapter;
+  const char* first = part == HubPart::tokenizer ? "tokenizer.json"
+                      : part == HubPart::adapter ? "adapter_model.safetensors"
+                                                 : "config.json";
   if (!is_reachable(snapshot / first)) return first;
   const bool has_weights =
       is_reachable(snapshot / "model.safetensors") || is_reachable(snapshot / "model.safetensors.index.json");
@@ -94,7 +97,7 @@ fs::path locate(const fs::path& name, HubPart part) {
   if ((part == HubPart::tokenizer && name == "bytes") || !is_hub_name(name.string())) return name;
   fs::path snapshot = main_snapshot(name);
   // One pattern for .json and .jinja, since older releases of `hf` keep only the last --include.
-  const char* files = part == HubPart::weights ? "" : R"( --include "*.j*")";
+  const char* files = part == HubPart::weights || part == HubPart::adapter ? "" : R"( --include "*.j*")";
   // What starts with a folder that is here, or with weft's own, is a path with a slip in it.
   if (snapshot.empty() && (name.parent_path() == "runs" || is_reachable(name.parent_path())))
     refuse_missing(name, "give a path that does, or a Hub name that is in the Hugging Face cache");

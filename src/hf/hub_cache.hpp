@@ -13,7 +13,7 @@ bool is_hub_name(std::string_view text, const std::filesystem::path& base = {});
 // "PATH does not exist", and what lies beside it with nearly that name, or else `cure`.
 [[noreturn]] void refuse_missing(const std::filesystem::path& path, std::string_view cure);
 
-enum class HubPart : uint8_t { config, weights, tokenizer };
+enum class HubPart : uint8_t { config, weights, tokenizer, adapter };
 
 // For a Hub name, the cached folder of its main branch. If that lacks `part`, the refusal has the command
 // that downloads it. Any other path, and the tokenizer "bytes", come back as they are.

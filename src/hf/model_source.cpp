@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "hf/adapter.hpp"
 #include "hf/hub_cache.hpp"
+#include "hf/new_tokens.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/files.hpp"
 #include "io/safetensors/safetensors.hpp"
@@ -46,7 +48,7 @@ ModelSource ModelSource::from_config(const fs::path& path, const ModelEdits& edi
   fs::path file = locate(path, HubPart::config);
   if (fs::is_directory(file)) file /= kConfig;
   ModelSource model(file, ModelConfig(io::read_json(file), edits.overrides));
-  model.take_companions(companions_in(file.parent_path()), edits.tokenizer);
+  model.take_companions(companions_in(file.parent_path()), edits);
   return model;
 }
 
@@ -59,8 +61,65 @@ ModelSource ModelSource::from_checkpoint(io::CheckpointReader checkpoint, const 
     std::ranges::replace(name, kFolderMark, '/');
     if (name == kGenerationFile || text::is_tokenizer_file(name)) files[name] = content;
   }
-  model.take_companions(std::move(files), edits.tokenizer);
+  if (const io::CheckpointReader& saved = *model.checkpoint_;
+      saved.documents().contains(kAdapterConfigFile)) {
+    model.stored_adapter_ =
+        Json::parse(saved.document(kAdapterConfigFile), (saved.folder() / kAdapterConfigFile).string());
+    if (!edits.keeps_adapter) model.merge(nullptr);
+  }
+  model.take_companions(std::move(files), edits);
   return model;
+}
+
+// The base model is where the config says, seen from the folder or from here.
+ModelSource ModelSource::from_adapter(const fs::path& folder, const ModelEdits& edits) {
+  const Json config = io::read_json(folder / kAdapterConfigFile);
+  read_adapter_config(config);
+  fs::path base = config.get_string("base_model_name_or_path");
+  for (const fs::path& near : {folder / ".." / base, folder / base}) {
+    if (!base.empty() && fs::exists(near / kConfig)) base = near;
+  }
+  base = locate(base, HubPart::weights);
+  if (!fs::exists(base / kConfig) && !io::resolve_checkpoint(base))
+    refuse("{} is {}, which is no model; put the base model's folder there",
+           config["base_model_name_or_path"].where(), base.string());
+  ModelSource model = open(base, {.overrides = edits.overrides, .tokenizer = edits.tokenizer});
+  model.path_ = folder;
+  model.stored_adapter_ = config;
+  std::unique_ptr<io::TensorSource> adapter = open_adapter_tensors(folder, model.config());
+  if (const io::TensorInfo* table = adapter->find(model.config().names.token_embedding + ".weight"))
+    model.grow_vocabulary(table->rows());
+  model.merge(std::move(adapter));
+  if (io::Documents files = companions_in(folder); text::holds_vocabulary(files)) {
+    model.take_companions(std::move(files), edits);
+  } else {
+    model.add_special_tokens(edits.special_tokens);
+  }
+  return model;
+}
+
+// Without an `adapter`, the weights hold their own.
+void ModelSource::merge(std::unique_ptr<io::TensorSource> adapter) {
+  const io::TensorSource& base = *weights();
+  const io::TensorSource& factors = adapter ? *sources_.emplace_back(std::move(adapter)) : base;
+  sources_.push_back(merge_adapter(base, factors, read_adapter_config(stored_adapter_),
+                                   config_file.architecture, path_.string()));
+}
+
+void ModelSource::grow_vocabulary(int64_t ids) {
+  if (ids <= config().vocab_size) return;
+  config_file = ModelConfig(config_file.base.set("vocab_size", ids), config_file.overrides);
+  if (weights() != nullptr) sources_.push_back(with_grown_tables(*weights(), config()));
+}
+
+void ModelSource::add_special_tokens(const std::vector<std::string>& tokens) {
+  if (tokens.empty()) return;
+  const ModelTokenizer::Pointer old = own_tokenizer.get();
+  if (!old)
+    refuse("data.special_tokens is given, but {} has no tokenizer; give data.tokenizer", path_.string());
+  own_tokenizer = ModelTokenizer(
+      text::tokenizer_from_files(with_special_tokens(*old, tokens), path_.string(), old->end_token()));
+  grow_vocabulary(tokenizer()->vocab_size());
 }
 
 ModelSource ModelSource::open(const fs::path& name, const ModelEdits& edits) {
@@ -69,21 +128,23 @@ ModelSource ModelSource::open(const fs::path& name, const ModelEdits& edits) {
     refuse("{} does not exist; give a model folder, a run folder or a checkpoint", path.string());
   if (const std::optional<fs::path> folder = io::resolve_checkpoint(path))
     return from_checkpoint(io::CheckpointReader(*folder), edits);
+  if (!fs::exists(path / kConfig) && fs::exists(path / kAdapterConfigFile)) return from_adapter(path, edits);
   if (!fs::exists(path / kConfig)) {
     refuse("{} holds neither a checkpoint nor a config.json; give a model folder, or a run that has saved",
            path.string());
   }
   ModelSource model(path, ModelConfig(io::read_json(path / kConfig), edits.overrides));
-  model.safetensors_ = io::open_safetensors(path);
-  model.take_companions(companions_in(path), edits.tokenizer);
+  model.sources_.push_back(io::open_safetensors(path));
+  model.take_companions(companions_in(path), edits);
   return model;
 }
 
 const io::TensorSource* ModelSource::weights() const {
-  return checkpoint_ ? &checkpoint_->source() : safetensors_.get();
+  if (!sources_.empty()) return sources_.back().get();
+  return checkpoint_ ? &checkpoint_->source() : nullptr;
 }
 
-void ModelSource::take_companions(io::Documents files, const fs::path& named_tokenizer) {
+void ModelSource::take_companions(io::Documents files, const ModelEdits& edits) {
   if (auto file = files.extract(kGenerationFile)) {
     generation = {.origin = (path_ / kGenerationFile).string(), .file = std::move(file.mapped())};
     for (const char* key : kTokenIdKeys) {
@@ -98,7 +159,8 @@ void ModelSource::take_companions(io::Documents files, const fs::path& named_tok
   own_tokenizer = {std::move(files), [origin = path_.string(), end, type](const text::TokenizerFiles& own) {
                      return text::tokenizer_from_files(own, origin, end, type);
                    }};
-  if (!named_tokenizer.empty()) take_tokenizer(named_tokenizer, end);
+  if (!edits.tokenizer.empty()) take_tokenizer(edits.tokenizer, end);
+  add_special_tokens(edits.special_tokens);
 }
 
 void ModelSource::take_tokenizer(const fs::path& name, std::optional<int32_t> end_token) {
@@ -141,6 +203,8 @@ io::Documents model_documents(const ModelSource& model) {
   const ModelConfig& config = model.config_file;
   documents[kConfig] = config.json.dump(2) + "\n";
   if (config.base != config.json) documents[kBaseConfig] = config.base.dump(2) + "\n";
+  if (const std::optional<model::LoraSpec>& lora = model.config().tuning.lora)
+    documents[kAdapterConfigFile] = adapter_config(*lora, model.config(), model.adapter_base).dump(2) + "\n";
   return documents;
 }
 

@@ -1,4 +1,4 @@
-// Where a model comes from: a config alone, a Hugging Face folder, or a checkpoint.
+// Where a model comes from: a config alone, a Hugging Face folder, a PEFT folder, or a checkpoint.
 #pragma once
 
 #include <filesystem>
@@ -17,21 +17,26 @@ struct ModelEdits {
   ConfigOverrides overrides;
   std::filesystem::path tokenizer;  // A path or "bytes". Empty for the model's own.
   bool resumes = false;             // The checkpoint is the run's own, so its earlier overrides are undone.
+  bool keeps_adapter = false;       // A checkpoint's adapter stays among its tensors, and is not merged.
+  std::vector<std::string> special_tokens{};
 };
 
 class ModelSource {
  public:
   // Here and below, a path may also be a Hub name: see hub_cache.hpp.
   static ModelSource from_config(const std::filesystem::path& path, const ModelEdits& edits = {});
-  // A model folder, a run folder or a checkpoint.
+  // A model folder, a PEFT folder, a run folder or a checkpoint.
   static ModelSource open(const std::filesystem::path& name, const ModelEdits& edits = {});
   static ModelSource from_checkpoint(io::CheckpointReader checkpoint, const ModelEdits& edits = {});
 
   const std::filesystem::path& path() const { return path_; }
-  // As stored: `import_tensors` makes parameters of them. Null for fresh weights.
+  // As stored, but with any adapter merged and any new tokens: `import_tensors` makes parameters of them.
+  // Null for fresh weights.
   const io::TensorSource* weights() const;
   // Null unless this is a checkpoint.
   const io::CheckpointReader* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
+  // The adapter_config.json of a PEFT folder or of a LoRA run's checkpoint. Otherwise null.
+  const Json& stored_adapter() const { return stored_adapter_; }
   // Empty unless the edits gave trained weights another model's tokenizer.
   const std::string& tokenizer_warning() const { return tokenizer_warning_; }
 
@@ -41,15 +46,25 @@ class ModelSource {
   ModelConfig config_file;
   ModelTokenizer own_tokenizer;
   GenerationConfig generation;
+  // Of a LoRA run: what it names its base model, and the values that it starts from, unless they are fresh or
+  // among the weights.
+  std::string adapter_base;
+  std::unique_ptr<io::TensorSource> starting_adapter;
 
  private:
   ModelSource(std::filesystem::path path, ModelConfig config)
       : config_file(std::move(config)), path_(std::move(path)) {}
-  void take_companions(io::Documents files, const std::filesystem::path& named_tokenizer);
+  static ModelSource from_adapter(const std::filesystem::path& folder, const ModelEdits& edits);
+  void merge(std::unique_ptr<io::TensorSource> adapter);
+  void grow_vocabulary(int64_t ids);
+  void add_special_tokens(const std::vector<std::string>& tokens);
+  void take_companions(io::Documents files, const ModelEdits& edits);
   void take_tokenizer(const std::filesystem::path& name, std::optional<int32_t> end_token);
 
   std::filesystem::path path_;
-  std::unique_ptr<io::TensorSource> safetensors_;
+  // Each may be a view of those before it, or of the checkpoint. The last is the weights.
+  std::vector<std::unique_ptr<io::TensorSource>> sources_;
+  Json stored_adapter_;
   std::optional<io::CheckpointReader> checkpoint_;
   std::string tokenizer_warning_;
 };

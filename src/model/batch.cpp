@@ -33,6 +33,7 @@ DeviceBatch::DeviceBatch(Device& device, const parallel::Mesh& mesh, const Micro
       targets_.host.push_back(sequence->targets[offset]);
       positions_.host.push_back(static_cast<int32_t>(first_position + offset - document.offsets.begin));
     }
+    document_numbers_.resize(tokens(), static_cast<int32_t>(chunk.document));
     sequence_bounds_.host[sequence - sequences.begin() + 1] = static_cast<int32_t>(tokens());
   }
 }

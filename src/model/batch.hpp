@@ -42,6 +42,9 @@ class DeviceBatch {
   const Tensor& positions() { return uploaded(positions_); }
   // [tokens, 2]: sample and offset in the sequence.
   const Tensor& places() { return layout_.places(); }
+  // On the host, for each token: its target, and the number of its document in the micro-batch.
+  const std::vector<int32_t>& host_targets() const { return targets_.host; }
+  const std::vector<int32_t>& document_numbers() const { return document_numbers_; }
   parallel::TokenLayout& layout() { return layout_; }
 
   // For the embeddings' backward pass. `left_out` gets no gradient.
@@ -59,6 +62,7 @@ class DeviceBatch {
 
   Device* device_;
   Column ids_, targets_, positions_, sequence_bounds_;
+  std::vector<int32_t> document_numbers_;
   parallel::TokenLayout layout_;
 };
 

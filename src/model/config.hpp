@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/ops/pointwise.hpp"
+#include "model/tuning.hpp"
 
 namespace weft::model {
 
@@ -105,6 +106,8 @@ struct DecoderConfig {
   float residual_init_std = 0;  // and of those that write to the residual stream.
   int64_t padding_token = -1;   // Its embedding starts at zero, and looking it up gives it no gradient.
   std::vector<int32_t> end_tokens;
+
+  Tuning tuning;  // The run's, and no family's.
 
   bool learned_positions() const { return !names.position_embedding.empty(); }
   int layers() const { return static_cast<int>(blocks.size()); }

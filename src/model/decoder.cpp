@@ -23,10 +23,10 @@ void Decoder::open_groups(parallel::Mesh& mesh, const DecoderConfig& config, con
 }
 
 Decoder::Decoder(Device& device, parallel::Mesh& mesh, DecoderConfig config, const DecoderOptions& options,
-                 const parallel::StoreOptions& store_options)
+                 const parallel::StoreOptions& store_options, Device* host)
     : config_(std::move(config)),
       options_(options),
-      store_(device, mesh, store_options),
+      store_(device, mesh, config_.tuning.applied_to(store_options), host),
       context_{device, mesh, store_, options.sequence_parallel, options.plan} {
   const parallel::PipelineShape& shape = options.pipeline;
   std::vector<parallel::Stage> stages;
@@ -51,6 +51,8 @@ Decoder::Decoder(Device& device, parallel::Mesh& mesh, DecoderConfig config, con
     stages.emplace_back(store_, layers, options.recompute == Recompute::full);
   }
   store_.allocate();
+  const parallel::UnitId first_trained = store_.first_trained_unit();
+  for (const auto& layer : layers_) layer->is_inert = layer->unit() < first_trained;
   pipeline_ =
       std::make_unique<parallel::Pipeline>(mesh, store_, shape, std::move(stages), [this](int micro_batch) {
         return context_.activation(context_.own_tokens(micro_batches_[micro_batch].batch.tokens()).size(),

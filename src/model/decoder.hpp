@@ -18,9 +18,10 @@ class Decoder {
   // nothing.
   static void open_groups(parallel::Mesh& mesh, const DecoderConfig& config, const DecoderOptions& options);
 
-  // Collective. The weights are allocated, and still have to be filled through `store()`.
+  // Collective. The weights are allocated, and still have to be filled through `store()`. `host` is as in
+  // `ParameterStore`.
   Decoder(Device& device, parallel::Mesh& mesh, DecoderConfig config, const DecoderOptions& options,
-          const parallel::StoreOptions& store_options);
+          const parallel::StoreOptions& store_options, Device* host = nullptr);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 

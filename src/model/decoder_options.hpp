@@ -18,6 +18,10 @@ struct DecoderOptions {
   parallel::PipelineShape pipeline;
   std::vector<int> stage_layers;  // The blocks in each stage. It may be empty if there is one stage.
   bool is_dry_run = false;        // The device computes nothing, so the host need not fill its tables.
+  bool takes_pairs =
+      false;  // As DPO does. A `Sequence` is then two documents, each of up to `seq_len` tokens.
+
+  int64_t sample_tokens() const { return takes_pairs ? 2 * seq_len : seq_len; }
 };
 
 }  // namespace weft::model

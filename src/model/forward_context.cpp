@@ -5,8 +5,9 @@
 namespace weft::model {
 
 ForwardContext::ForwardContext(const parallel::ParallelContext& context, const Pass& its_pass,
-                               const MicroBatch& sequences, const Settings& settings)
+                               const MicroBatch& its_sequences, const Settings& settings)
     : pass(its_pass),
+      sequences(its_sequences),
       batch(context.device, context.mesh, sequences,
             pass.cache != nullptr ? pass.cache->first_position() : 0),
       context_(context),

@@ -48,13 +48,14 @@ class ForwardContext {
     std::span<const Tensor> rope_tables;  // As the config's `ropes`.
   };
 
-  // The pass must outlive it.
-  ForwardContext(const parallel::ParallelContext& context, const Pass& its_pass, const MicroBatch& sequences,
-                 const Settings& settings);
+  // The pass and the sequences must outlive it.
+  ForwardContext(const parallel::ParallelContext& context, const Pass& its_pass,
+                 const MicroBatch& its_sequences, const Settings& settings);
   ForwardContext(const ForwardContext&) = delete;
   ForwardContext& operator=(const ForwardContext&) = delete;
 
   const Pass& pass;
+  const MicroBatch& sequences;
   DeviceBatch batch;
   // By layer, the expert ranks' shared offsets. A replay and the backward pass so need not wait for them
   // again.

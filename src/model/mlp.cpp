@@ -15,7 +15,8 @@ LinearSpec up_spec(const BlockPlace& place, const MlpSpec& mlp) {
                   .has_bias = mlp.bias,
                   .input_major = place.config.input_major_weights,
                   .init_std = place.config.init_std,
-                  .split = place.context.plan.mlp_up};
+                  .split = place.context.plan.mlp_up,
+                  .lora = place.config.tuning.lora};
   if (mlp.gate) spec.projections.push_back({place.name_of(*mlp.gate), mlp.intermediate_size});
   spec.projections.push_back({place.name_of(mlp.up), mlp.intermediate_size});
   return spec;
@@ -34,7 +35,8 @@ Mlp::Mlp(const BlockPlace& place, const MlpSpec& spec)
              .has_bias = spec.bias,
              .input_major = place.config.input_major_weights,
              .init_std = place.config.residual_init_std,
-             .split = context_.plan.mlp_down}) {}
+             .split = context_.plan.mlp_down,
+             .lora = place.config.tuning.lora}) {}
 
 Sublayer::Output Mlp::forward(ForwardContext& forward, const Input& input) const {
   auto record = std::make_unique<MlpRecord>();
@@ -42,15 +44,15 @@ Sublayer::Output Mlp::forward(ForwardContext& forward, const Input& input) const
   const Tensor activated = new_activated(tokens);
   const bool keeps = forward.keeps_inputs(input.mode);
   const GemmOperand x = up_.prepare(input.x, {.wgrad = keeps});
-  record->preactivation = up_.forward(x, tokens, activated, activation_);
+  record->preactivation = up_.forward(x, tokens, activated, activation_, &forward);
   const GemmOperand hidden = down_.prepare(activated, {input.needs_output, keeps});
   record->activated = forward.kept_unless_cheap(hidden);
-  return {input.needs_output ? down_.forward_open(hidden, tokens, input.addend) : OpenSum{},
+  return {input.needs_output ? down_.forward_open(hidden, tokens, input.addend, &forward) : OpenSum{},
           std::move(record), x.for_wgrad()};
 }
 
-Tensor Mlp::backward(ForwardContext& /*forward*/, const GemmOperand& x,
-                     std::unique_ptr<parallel::Saved> saved, Tensor dy, parallel::WgradQueue& queue) const {
+Tensor Mlp::backward(ForwardContext& forward, const GemmOperand& x, std::unique_ptr<parallel::Saved> saved,
+                     Tensor dy, parallel::WgradQueue& queue) const {
   auto& record = static_cast<MlpRecord&>(*saved);
   if (!record.activated) {
     record.activated = new_activated(record.preactivation.rows);
@@ -58,8 +60,8 @@ Tensor Mlp::backward(ForwardContext& /*forward*/, const GemmOperand& x,
         {.activation = activation_, .x = record.preactivation, .y = record.activated.values});
   }
   down_.backward_through(activation_, record.preactivation, std::exchange(record.activated, {}),
-                         std::exchange(dy, {}), queue);
-  return up_.backward(x, record.preactivation, queue);
+                         std::exchange(dy, {}), queue, &forward);
+  return up_.backward(x, record.preactivation, queue, &forward);
 }
 
 }  // namespace weft::model

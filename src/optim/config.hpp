@@ -2,8 +2,20 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace weft::optim {
+
+// Of those whose glob matches a tensor's name, the first applies.
+struct ParameterGroup {
+  std::string match;
+  double lr_scale = 1;
+  std::optional<double> weight_decay{};
+};
+
+constexpr double kMuonMomentum = 0.95;
 
 struct OptimizerConfig {
   double lr = 3e-4;
@@ -13,6 +25,8 @@ struct OptimizerConfig {
   double weight_decay = 0.1;
   double clip_grad_norm = 1;
   double beta2_c = 0;
+  double momentum = kMuonMomentum;
+  std::vector<ParameterGroup> groups{};
 };
 
 enum class Decay : uint8_t { cosine, linear, wsd, constant };

@@ -1,9 +1,11 @@
-// An optimiser: its named state for what this rank holds of the parameters that are not frozen, and its step.
+// The optimiser: its named state for what this rank holds of the trained parameters, and its step. That is
+// AdamW's, or for the parameters that take it Muon's.
 #pragma once
 
-#include <memory>
+#include <optional>
 
 #include "optim/config.hpp"
+#include "optim/muon.hpp"
 #include "parallel/metrics.hpp"
 #include "parallel/zero/parameter_store.hpp"
 
@@ -20,10 +22,16 @@ class Optimizer {
   // An fp32 value for each element, zero at first. A checkpoint has it in /optimizer/NAME.
   struct State {
     std::string_view name;
-    parallel::BucketTensors tensors;
+    bool is_muons = false;
+    parallel::BucketTensors tensors{};
+
+    bool covers(const parallel::ParameterSpec& spec) const {
+      return !spec.frozen && spec.takes_muon == is_muons;
+    }
   };
 
-  virtual ~Optimizer() = default;
+  // Collective, after `store.allocate()`.
+  Optimizer(parallel::ParameterStore& store, OptimizerConfig config);
 
   // The squared norm of the gradient, before the loss scale is undone.
   static parallel::Metrics::Fields metrics() { return {{"gradient_squares"}}; }
@@ -32,21 +40,15 @@ class Optimizer {
   // weights, unless the loss or a gradient on any rank is not finite. The gradients must be finished.
   void step(Group& world, parallel::Metrics& sums, const Update& update);
 
- protected:
-  Optimizer(parallel::ParameterStore& store, const OptimizerConfig& config,
-            std::span<const std::string_view> state_names);
-  // Moves the masters and the held weights by gradient·factor, or not at all if the factor, fp32 [1, 1], is
-  // NaN. All ranks call it, so it may gather whole matrices from their pieces.
-  virtual void apply(const Tensor& factor, const Update& update) = 0;
+ private:
+  // One for each scale of the learning rate. factor: fp32 [1, 1], as in `AdamW`.
+  std::vector<AdamW> adamw_calls(const Tensor& factor, const Update& update);
 
   parallel::ParameterStore& store_;
   OptimizerConfig config_;
+  std::vector<Rates> rates_;  // By parameter.
   std::vector<State> state_;
+  std::optional<Muon> muon_;
 };
-
-// After `store.allocate()`.
-std::unique_ptr<Optimizer> make_optimizer(parallel::ParameterStore& store, const OptimizerConfig& config);
-// Of the named state, for each trained element. The store has the master weight.
-int64_t state_bytes_per_parameter();
 
 }  // namespace weft::optim

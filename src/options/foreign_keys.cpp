@@ -1,10 +1,9 @@
 // The names that settings have in Hugging Face's Trainer, TRL, axolotl and Megatron-LM, and weft's answer to
 // each.
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cctype>
 
+#include "base/strings.hpp"
 #include "options/key_advice.hpp"
 
 namespace weft::options {
@@ -24,6 +23,7 @@ constexpr ForeignKeys kForeignKeys[] = {
      "weft's key is model.from"},
     {"config_name base_model_config model_config config_path reinit_weights", "weft's key is model.config"},
     {"model_revision revision", "weft has no such key; give that revision's folder as model.from"},
+    {"lora_dropout", "weft's key is lora.dropout"},
     {"rope_theta rope_scaling rotary_base max_position_embeddings *dropout router_aux_loss_coef moe_aux_loss_coeff "
      "model_init_kwargs config_overrides overrides_of_model_config",
      "weft takes that from the model's config.json, whose values model.override replaces, as in "
@@ -68,7 +68,8 @@ constexpr ForeignKeys kForeignKeys[] = {
     {"dataloader_* num_workers dataset_num_proc dataset_processes preprocessing_num_workers *streaming "
      "remove_unused_columns dataset_kwargs ignore_data_skip",
      "weft has no such key: it tokenizes once, on all cores, and then reads the tokens from disk"},
-    {"eos_token pad_token special_tokens eot_tokens", "weft has no such key; it takes special tokens from data.tokenizer"},
+    {"eos_token pad_token eot_tokens", "weft has no such key; it takes special tokens from data.tokenizer"},
+    {"special_tokens additional_special_tokens new_special_tokens", "weft's key is data.special_tokens, a list of the new ones"},
 
     // The run
     {"output_dir output out_dir save save_dir run_name logging_dir", "weft's key is train.out"},
@@ -103,11 +104,13 @@ constexpr ForeignKeys kForeignKeys[] = {
     {"betas", "weft's keys are optimizer.beta1 and optimizer.beta2"},
     {"adam_eps adam_epsilon epsilon", "weft's key is optimizer.eps"},
     {"max_grad_norm clip_grad grad_clip gradient_clipping", "weft's key is optimizer.clip_grad_norm"},
-    {"optim optim_* optimizer", "weft has only AdamW, which optimizer.lr and the other keys of [optimizer] set"},
+    {"optim optim_* optimizer", "weft's key is optimizer.kind: adamw or muon"},
+    {"lr_groups embedding_lr* no_decay", "weft's key is optimizer.groups"},
+    {"*offload*", "weft's key is optimizer.offload"},
     {"lr_scheduler lr_scheduler_type scheduler lr_decay_style lr_schedule", "weft's key is schedule.decay"},
     {"warmup warmup_iters lr_warmup_iters lr_warmup_steps num_warmup_steps", "weft's key is schedule.warmup_steps"},
-    {"warmup_ratio lr_warmup_fraction lr_warmup_samples",
-     "weft's key is schedule.warmup_steps, which counts steps: multiply a share by the run's steps"},
+    {"lr_warmup_fraction", "weft's key is schedule.warmup_ratio"},
+    {"lr_warmup_samples", "weft's key is schedule.warmup_steps, which counts steps"},
     {"*min_lr_ratio min_lr_rate lr_scheduler_kwargs min_learning_rate", "weft's key is schedule.min_lr, the rate itself"},
     {"lr_wsd_decay_* num_decay_steps", "weft's key is schedule.decay_steps"},
     {"lr_decay_iters lr_decay_samples", "weft has no such key: schedule.decay spans train.steps"},
@@ -146,20 +149,30 @@ constexpr ForeignKeys kForeignKeys[] = {
      "weft has no such key: metrics.jsonl gets every step, and monitor.detail_every adds to it"},
     {"profile profiler_*", "weft's key is monitor.trace"},
 
+    // Tuning
+    {"lora_r r", "weft's key is lora.rank"},
+    {"lora_alpha", "weft's key is lora.alpha"},
+    {"lora_target* target_modules", "weft's key is lora.targets"},
+    {"lora_modules_to_save", "weft's key is lora.modules_to_save"},
+    {"lora_model_dir", "weft's key is lora.from"},
+    {"*use_rslora", "weft's key is lora.rslora"},
+    {"*use_dora", "weft has no DoRA"},
+    {"lora* qlora* *peft* adapter", "weft's keys are lora.rank and the others of [lora]"},
+    {"unfrozen_parameters freeze*", "weft's key is train.freeze, with globs for what is frozen"},
+    {"load_in_* *bnb_* quantization* qat gptq", "weft's key is model.quantize = \"nf4\", for frozen weights"},
+    {"rl rl_* dpo*", "weft's keys are train.objective = \"dpo\" and dpo.beta"},
+    {"load_best_model_at_end metric_for_best_model greater_is_better", "weft's key is checkpoint.keep_best"},
+    {"eval_on_start", "weft's key is train.eval_at_start"},
+
     // What weft lacks
-    {"lora* qlora* *peft* adapter use_dora use_rslora unfrozen_parameters freeze*",
-     "weft has no LoRA, adapters or frozen weights; it trains the whole model"},
-    {"load_in_* *bnb_* quantization* qat gptq", "weft does not train quantised weights; train.precision is fp32, bf16, fp16 or fp8"},
-    {"rl rl_* dpo* kto* orpo* simpo* grpo* reward* loss_type label_smoothing* neftune*",
-     "weft has no such thing; it trains on the plain cross-entropy of the next token"},
-    {"early_stopping* load_best_model_at_end metric_for_best_model greater_is_better",
-     "weft has no such thing; weft export takes any checkpoint that checkpoint.keep or checkpoint.keep_every has left"},
-    {"*offload*", "weft has no offloading; parallel.zero and train.recompute save memory"},
+    {"kto* orpo* simpo* grpo* reward* loss_type label_smoothing* neftune*",
+     "weft has no such thing; train.objective is the next token's cross entropy, or DPO"},
+    {"early_stopping*", "weft has no such thing; checkpoint.keep_best keeps the step with the lowest validation loss"},
     {"attn_implementation *flash_att* sdp_attention xformers_attention flex_attention attention_backend torch_compile* "
      "*liger* use_kernels transformer_impl use_mcore_models *_fusion",
      "weft has no such key; it always uses its own fused kernels"},
     {"trust_remote_code use_cache do_train do_predict debug low_cpu_mem_usage torch_empty_cache_steps label_names "
-     "average_tokens_across_devices prediction_loss_only eval_delay eval_on_start eval_do_concat_batches "
+     "average_tokens_across_devices prediction_loss_only eval_delay eval_do_concat_batches "
      "eval_use_gather_object eval_accumulation_steps include_for_metrics batch_eval_metrics save_on_each_node "
      "enable_jit_checkpoint restore_callback_states_from_checkpoint exit_signal_handler exit_duration_in_mins "
      "async_save ckpt_format accumulate_allreduce_grads_in_fp32 make_vocab_size_divisible_by rampup_batch_size "
@@ -172,7 +185,7 @@ std::string_view advice_on_name(const std::string& name) {
   for (const auto& [names, advice] : kForeignKeys) {
     for (size_t begin = 0, end = 0; begin < names.size(); begin = end + 1) {
       end = std::min(names.find(' ', begin), names.size());
-      if (fnmatch(std::string(names.substr(begin, end - begin)).c_str(), name.c_str(), 0) == 0) return advice;
+      if (matches_glob(name, std::string(names.substr(begin, end - begin)))) return advice;
     }
   }
   return {};
@@ -189,7 +202,9 @@ std::string_view advice_on_foreign_key(std::string_view key) {
   const bool tells = section != name && section != "model" && section != "data" && section != "optimizer" &&
                      section != "loss_scale";
   const std::string_view advice = advice_on_name(name.substr(name.rfind('.') + 1));
-  if (section.find("lora") != std::string::npos || section.starts_with("peft")) return advice_on_name("lora");
+  if ((section.find("lora") != std::string::npos || section.starts_with("peft")) &&
+      !contains(advice, "lora.") && !contains(advice, "DoRA"))
+    return advice_on_name("lora");
   return advice.empty() && tells ? advice_on_name(section) : advice;
 }
 

@@ -42,7 +42,7 @@ std::string advice_on_memory(const std::array<int64_t, kPurposes>& bytes) {
   constexpr std::array<const char*, kPurposes> kCures{
       "parallel.zero=3, or a larger parallel.tp or parallel.pp",
       "parallel.zero=2, or a larger parallel.tp or parallel.pp",
-      "parallel.zero=1 on more ranks, or a larger parallel.tp or parallel.pp",
+      "parallel.zero=1 on more ranks, or a larger parallel.tp or parallel.pp, or on a GPU optimizer.offload",
       "a smaller train.micro_batch, train.recompute=full, or a larger parallel.sp",
       "a smaller train.micro_batch"};
   std::array<size_t, kPurposes> order{};

@@ -72,7 +72,8 @@ void follow_moved_run(Options& options, const fs::path& folder) {
   if (!places.empty() && std::ranges::none_of(places, is_old_out)) return;
 
   const fs::path& out = options.train.out = fs::canonical(folder);
-  for (fs::path* path : {&options.model.from, &options.model.config, &options.data.tokenizer})
+  for (fs::path* path :
+       {&options.model.from, &options.model.config, &options.lora.from, &options.data.tokenizer})
     *path = followed(*path, old_out, out);
   options.data.chat_template = followed(options.data.chat_template, old_out, out);
   for (std::vector<DataSource>* sources : {&options.data.train, &options.data.valid}) {

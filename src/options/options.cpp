@@ -6,6 +6,7 @@
 
 #include "base/json.hpp"
 #include "base/strings.hpp"
+#include "hf/adapter.hpp"
 #include "options/toml_document.hpp"
 
 namespace weft::options {
@@ -23,6 +24,15 @@ Json json_of_sources(const std::vector<DataSource>& sources) {
   return list;
 }
 
+Json json_of_groups(const std::vector<optim::ParameterGroup>& groups) {
+  Json list = Json::array();
+  for (const auto& [match, lr_scale, weight_decay] : groups) {
+    Json group = Json::object().set("match", match).set("lr_scale", lr_scale);
+    list.push(weight_decay ? group.set("weight_decay", *weight_decay) : group);
+  }
+  return list;
+}
+
 std::string meaning_of(const Option& option) {
   const bool has_only_choices = std::holds_alternative<std::string*>(option.value) && !option.or_path;
   return std::string(option.help) + (has_only_choices ? " One of " + list_choices(option.choices) + "." : "");
@@ -35,11 +45,12 @@ std::string default_of(const Option& fresh) {
 }  // namespace
 
 std::vector<Option> option_table_with_aliases(Options& options) {
-  auto& [model, data, train, optimizer, schedule, loss_scale, parallel, checkpoint, monitor] = options;
+  auto& [model, lora, data, train, dpo, optimizer, schedule, loss_scale, parallel, checkpoint, monitor] =
+      options;
   // clang-format off
   return {
       {.key = "model.from", .on_resume = kKept, .value = &model.from,
-       .help = "A Hugging Face model folder, or another run's folder or checkpoint, to start from. It is only read.",
+       .help = "A Hugging Face model or PEFT folder, or another run's folder or checkpoint, to start from. It is only read.",
        .may_be_on_hub = true},
       {.key = "model.config", .on_resume = kKept, .value = &model.config,
        .help = "A Hugging Face `config.json`, for fresh weights. Give this or `model.from`.", .may_be_on_hub = true},
@@ -48,6 +59,20 @@ std::vector<Option> option_table_with_aliases(Options& options) {
        .choices = {"weights", "optimizer", "all"}},
       {"model.override", kKept, &model.override,
        "Config values to replace, as in `model.override.rope_theta = 1e6`. They may change no tensor's shape."},
+      {.key = "model.quantize", .on_resume = kKept, .value = &model.quantize,
+       .help = "Keep the blocks' frozen matrices in 4 bits.", .choices = {"nf4"}},
+
+      {"lora.rank", kKept, &lora.rank, "Train LoRA adapters of this rank, and freeze the model.", 1, hf::kMostLoraRank},
+      {"lora.alpha", kKept, &lora.alpha, "An adapter's term is multiplied by alpha / rank.", kAboveZero, 1e9, {},
+       "twice the rank"},
+      {"lora.rslora", kKept, &lora.rslora, "Multiply by alpha / sqrt(rank) instead."},
+      {"lora.dropout", kKept, &lora.dropout, "Of an adapter's input.", 0, kBelowOne, {}, "0, or that of `lora.from`"},
+      {.key = "lora.targets", .on_resume = kKept, .value = &lora.targets,
+       .help = "The ends of the names of the linear layers to adapt, such as `q_proj`.",
+       .when_absent = "all of the blocks' but the experts"},
+      {"lora.modules_to_save", kKept, &lora.modules_to_save, "Modules that are trained whole, such as `lm_head`."},
+      {.key = "lora.from", .on_resume = kKept, .value = &lora.from,
+       .help = "A PEFT folder to start from, in place of `lora.rank`. It is only read.", .may_be_on_hub = true},
 
       {.key = "data.train", .on_resume = kKept, .value = &data.train,
        .help = "A token file, raw text, a folder, a glob, `synthetic` for random ids, or a list of `{path, weight}` to mix.",
@@ -75,6 +100,7 @@ std::vector<Option> option_table_with_aliases(Options& options) {
       {"data.min_length", kKept, &data.min_length, "Documents with fewer tokens are dropped."},
       {"data.skip", kKept, &data.skip,
        "Ranges of steps in the original order, such as `[[100, 120]]` or `100-120`, whose batches are passed over.", 1},
+      {"data.special_tokens", kKept, &data.special_tokens, "Tokens to add to the tokenizer. The model's vocabulary grows to fit."},
 
       {.key = "train.out", .on_resume = kFree, .value = &train.out, .help = "The run folder.",
        .when_absent = "runs/ and the run file's name"},
@@ -84,6 +110,10 @@ std::vector<Option> option_table_with_aliases(Options& options) {
       {"train.global_batch", kKept, &train.global_batch, "The sequences in one step, over all ranks.", 1, 1 << 24},
       {.key = "train.micro_batch", .on_resume = kFree, .value = &train.micro_batch,
        .help = "The most sequences in one forward pass.", .least = 1, .when_absent = "from the device and `data.seq_len`"},
+      {.key = "train.objective", .on_resume = kKept, .value = &train.objective,
+       .help = "The next token's cross entropy, or DPO, for which a sequence is a pair of answers.", .choices = {"lm", "dpo"}},
+      {"train.z_loss", kKept, &train.z_loss, "The coefficient of the mean squared logsumexp of the logits.", 0, 1e6},
+      {"train.freeze", kKept, &train.freeze, "Globs, such as `model.layers.0.*`, for the tensors that get no update."},
       {.key = "train.precision", .on_resume = kKept, .value = &train.precision,
        .help = "The type of weights and activations. Master weights, moments and gradient sums are always fp32. `fp8` is bf16 with the blocks' GEMMs in e4m3.",
        .choices = {"fp32", "bf16", "fp16", "fp8"}, .when_absent = "fp32 on a CPU, bf16 on a GPU"},
@@ -104,6 +134,7 @@ std::vector<Option> option_table_with_aliases(Options& options) {
        1},
       {.key = "train.eval_every", .on_resume = kFree, .value = &train.eval_every, .help = "Steps between validations.",
        .least = 1, .when_absent = "only at the end"},
+      {"train.eval_at_start", kFree, &train.eval_at_start, "Validate before step 1 too."},
       {.key = "train.eval_windows", .on_resume = kFree, .value = &train.eval_windows,
        .help = "The most sequences in one validation.", .least = 1, .when_absent = "all"},
       {"train.allow_changes", kFree, &train.allow_changes, "Resume although a setting that affects the result has changed."},
@@ -112,18 +143,29 @@ std::vector<Option> option_table_with_aliases(Options& options) {
       {"train.max_bad_steps", kFree, &train.max_bad_steps,
        "A step whose loss or gradient is not finite makes no update. More than this many in a row end the run."},
 
-      {"optimizer.lr", kKept, &optimizer.lr, "AdamW's peak learning rate."},
+      {"dpo.beta", kKept, &dpo.beta, "The scale of DPO's margin. A larger one holds the model nearer to its start.", kAboveZero,
+       1e6, {}, "0.1"},
+
+      {.key = "optimizer.kind", .on_resume = kKept, .value = &optimizer.kind,
+       .help = "Muon takes the blocks' matrices, and leaves the other tensors to AdamW.", .choices = {"adamw", "muon"}},
+      {"optimizer.lr", kKept, &optimizer.lr, "The peak learning rate."},
       {"optimizer.beta1", kKept, &optimizer.beta1, "The decay of the first moment.", 0, kBelowOne},
       {"optimizer.beta2", kKept, &optimizer.beta2, "The decay of the second moment.", 0, kBelowOne},
       {"optimizer.eps", kKept, &optimizer.eps, "Added to the root of the second moment.", 1e-37},
       {"optimizer.weight_decay", kKept, &optimizer.weight_decay, "Applies to matrices, embeddings included."},
       {"optimizer.clip_grad_norm", kKept, &optimizer.clip_grad_norm, "The largest global gradient norm; 0 for no clipping."},
       {"optimizer.beta2_c", kKept, &optimizer.beta2_c, "Update t uses max(beta2, 1 - t^-c).", 0, 1},
+      {"optimizer.momentum", kKept, &optimizer.given_momentum, "The decay of Muon's momentum.", 0, kBelowOne, {}, "0.95"},
+      {"optimizer.groups", kKept, &optimizer.groups,
+       "A list of `{match, lr_scale, weight_decay}`. The first whose glob matches a tensor applies to it."},
+      {"optimizer.offload", kFree, &optimizer.offload,
+       "Keep a GPU's master weights and optimiser state in host memory, where a CPU's always are."},
 
       {.key = "schedule.decay", .on_resume = kKept, .value = &schedule.decay,
        .help = "How the learning rate falls after the warm-up. `wsd` stays level, then falls in a line.",
        .choices = {"cosine", "linear", "wsd", "constant"}},
       {"schedule.warmup_steps", kKept, &schedule.warmup_steps, "Steps in which the rate rises in a line to `optimizer.lr`."},
+      {"schedule.warmup_ratio", kFree, &schedule.warmup_ratio, "The same as a share of the run, rounded up to a step.", 0, 1},
       {"schedule.init_steps", kKept, &schedule.init_steps, "Steps at a rate of 0 before the warm-up."},
       {"schedule.min_lr", kKept, &schedule.min_lr, "The rate that the decay heads for."},
       {.key = "schedule.decay_steps", .on_resume = kKept, .value = &schedule.decay_steps,
@@ -178,6 +220,7 @@ std::vector<Option> option_table_with_aliases(Options& options) {
       {.key = "checkpoint.keep_every", .on_resume = kFree, .value = &checkpoint.keep_every,
        .help = "The first save in each span of this many steps stays too; 0 for none.",
        .when_absent = "a tenth of the run"},
+      {"checkpoint.keep_best", kFree, &checkpoint.keep_best, "Save whenever the validation loss is the lowest yet, and keep that one."},
 
       {"monitor.tensorboard", kFree, &monitor.tensorboard, "Write event files to `tensorboard/`."},
       {"monitor.webhook", kFree, &monitor.webhook, "An http or https address for alerts. It is never logged or saved."},
@@ -248,6 +291,10 @@ std::string Option::text() const {
           Json table = Json::object();
           for (const auto& [ours, theirs] : *place) table.set(ours, theirs);
           return toml_text(table);
+        } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+          return toml_text(Json::array_of(*place));
+        } else if constexpr (std::is_same_v<T, std::vector<optim::ParameterGroup>>) {
+          return toml_text(json_of_groups(*place));
         } else if constexpr (std::is_same_v<T, Secret>) {
           return std::string("(hidden)");
         } else {

@@ -48,7 +48,19 @@ struct Options {
     std::filesystem::path from, config;
     std::string carry = "weights";
     ConfigValues override;
+    std::string quantize;
   } model;
+
+  struct Lora {
+    std::filesystem::path from;
+    int64_t rank = 0;
+    double alpha = 0;
+    double dropout = -1;
+    std::vector<std::string> targets, modules_to_save;
+    bool rslora = false;
+
+    bool is_on() const { return rank > 0 || !from.empty(); }
+  } lora;
 
   struct Data {
     std::vector<DataSource> train, valid;
@@ -63,6 +75,7 @@ struct Options {
     bool shuffle = true;
     int64_t min_length = 0;
     std::vector<StepRange> skip;
+    std::vector<std::string> special_tokens;
   } data;
 
   struct Train {
@@ -85,15 +98,28 @@ struct Options {
     bool allow_changes = false;
     double timeout_s = 600;
     int64_t max_bad_steps = 3;
+    std::string objective = "lm";
+    double z_loss = 0;
+    std::vector<std::string> freeze;
+    bool eval_at_start = false;
 
     int64_t last_step() const { return stop_after > 0 ? std::min(stop_after, steps) : steps; }
   } train;
 
-  optim::OptimizerConfig optimizer;
+  struct Dpo {
+    double beta = 0;
+  } dpo;
+
+  struct Optimizer : optim::OptimizerConfig {
+    std::string kind = "adamw";
+    double given_momentum = -1;
+    bool offload = false;
+  } optimizer;
 
   struct Schedule {
     std::string decay = "cosine";
     int64_t warmup_steps = 0;
+    double warmup_ratio = -1;
     int64_t init_steps = 0;
     double min_lr = 0;
     int64_t decay_steps = -1;
@@ -127,6 +153,7 @@ struct Options {
     double every_minutes = 30;
     int64_t keep = 2;
     int64_t keep_every = -1;
+    bool keep_best = false;
   } checkpoint;
 
   struct Monitor {
@@ -151,7 +178,8 @@ struct Option {
   std::string_view key;
   OnResume on_resume;
   std::variant<bool*, int64_t*, double*, std::string*, std::filesystem::path*, std::vector<int64_t>*,
-               std::vector<StepRange>*, std::vector<DataSource>*, ConfigValues*, ColumnNames*, Secret*>
+               std::vector<StepRange>*, std::vector<DataSource>*, ConfigValues*, ColumnNames*, Secret*,
+               std::vector<std::string>*, std::vector<optim::ParameterGroup>*>
       value;
   std::string_view help;
   double least = 0;

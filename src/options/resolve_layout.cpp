@@ -135,7 +135,7 @@ std::vector<int> plan_stage_layers(const Options& options, model::LayerTraces& t
 
 int64_t plan_micro_batch(const Options& options, const model::DecoderConfig& model,
                          const parallel::MeshShape& mesh, const DeviceHints& hints) {
-  const int64_t seq_len = options.data.seq_len;
+  const int64_t seq_len = options.data.seq_len * (options.train.objective == "dpo" ? 2 : 1);
   int64_t sequences = options.train.micro_batch;
   if (sequences == 0) {
     sequences = hints.micro_batch_tokens * mesh.cp / seq_len;
@@ -153,7 +153,7 @@ int64_t plan_micro_batch(const Options& options, const model::DecoderConfig& mod
     refuse(
         "train.micro_batch={} and data.seq_len={} make more than the {} tokens that one pass can take; lower "
         "one of them",
-        sequences, seq_len, format_count(most_tokens));
+        sequences, options.data.seq_len, format_count(most_tokens));
   }
   return sequences;
 }
@@ -201,11 +201,14 @@ engine::Layout plan_layout(const Options& options, const model::DecoderConfig& m
                   .fp8 = precision.fp8,
                   .zero = static_cast<int>(options.parallel.zero),
                   .bucket_bytes = static_cast<int64_t>(std::ceil(options.parallel.bucket_mb * (1 << 20))),
-                  .overlap = options.parallel.overlap};
+                  .overlap = options.parallel.overlap,
+                  .muon = options.optimizer.kind == "muon",
+                  .offload = options.optimizer.offload};
   using enum model::Recompute;
   layout.decoder = {.seq_len = options.data.seq_len,
                     .recompute = named<model::Recompute>(
                         options.train.recompute, {{"none", none}, {"selective", selective}, {"full", full}})};
+  layout.decoder.takes_pairs = options.train.objective == "dpo";
   plan_tensor_split(options.parallel, model, ranks, layout.decoder);
   layout.decoder.pipeline =
       plan_pipeline(options.parallel, model.layers(), ranks / layout.mesh.tp / layout.mesh.cp);

@@ -6,15 +6,21 @@
 #include "base/error.hpp"
 
 namespace weft::options {
+namespace {
+
+// 0.1 of 30 steps are 3 steps, although the product of those doubles is just above 3.
+int64_t whole_steps(double steps) {
+  return static_cast<int64_t>(std::min(1e15, std::ceil(steps * (1 - 1e-14))));
+}
+
+}  // namespace
 
 int64_t steps_of_run(const Options& options, const std::function<int64_t()>& sequences_per_epoch) {
   const Options::Train& train = options.train;
   if (train.tokens > 0) return ceil_div(train.tokens, train.global_batch * options.data.seq_len);
   if (train.epochs == 0) return train.steps;
-  const double steps =
-      train.epochs * static_cast<double>(sequences_per_epoch()) / static_cast<double>(train.global_batch);
-  // 0.1 epochs of 30 steps are 3 steps, although the product of those doubles is just above 3.
-  return static_cast<int64_t>(std::min(1e15, std::ceil(steps * (1 - 1e-14))));
+  return whole_steps(train.epochs * static_cast<double>(sequences_per_epoch()) /
+                     static_cast<double>(train.global_batch));
 }
 
 std::optional<optim::LossScaleConfig> loss_scale_config(Options options, DType precision) {
@@ -49,24 +55,35 @@ std::optional<optim::LossScaleConfig> loss_scale_config(Options options, DType p
 engine::TrainerConfig trainer_config(const Options& options, const engine::Layout& layout, int64_t steps) {
   using enum optim::Decay;
   const Options::Schedule& schedule = options.schedule;
-  return {.seed = static_cast<uint64_t>(options.train.seed),
-          .steps = steps,
-          .global_batch = options.train.global_batch,
-          .optimizer = options.optimizer,
-          .schedule = {.decay = named<optim::Decay>(
-                           schedule.decay,
-                           {{"cosine", cosine}, {"linear", linear}, {"wsd", wsd}, {"constant", constant}}),
-                       .warmup_steps = schedule.warmup_steps,
-                       .init_steps = schedule.init_steps,
-                       .min_lr = schedule.min_lr,
-                       .decay_steps = schedule.decay_steps < 0 ? steps / 10 : schedule.decay_steps},
-          .loss_scale = loss_scale_config(options, layout.store.compute_type)};
+  engine::TrainerConfig config{
+      .seed = static_cast<uint64_t>(options.train.seed),
+      .steps = steps,
+      .global_batch = options.train.global_batch,
+      .optimizer = options.optimizer,
+      .schedule = {.decay = named<optim::Decay>(
+                       schedule.decay,
+                       {{"cosine", cosine}, {"linear", linear}, {"wsd", wsd}, {"constant", constant}}),
+                   .warmup_steps = schedule.warmup_ratio < 0
+                                       ? schedule.warmup_steps
+                                       : whole_steps(schedule.warmup_ratio * static_cast<double>(steps)),
+                   .init_steps = schedule.init_steps,
+                   .min_lr = schedule.min_lr,
+                   .decay_steps = schedule.decay_steps < 0 ? steps / 10 : schedule.decay_steps},
+      .loss_scale = loss_scale_config(options, layout.store.compute_type),
+      .z_loss = options.train.z_loss};
+  if (options.optimizer.given_momentum >= 0) config.optimizer.momentum = options.optimizer.given_momentum;
+  if (options.dpo.beta > 0) config.dpo_beta = options.dpo.beta;
+  return config;
 }
 
 Options as_recorded(Options options, const engine::Layout& layout, const engine::TrainerConfig& trainer) {
   options.train.steps = trainer.steps;
   options.train.tokens = 0;
   options.train.epochs = 0;
+  options.schedule.warmup_steps = trainer.schedule.warmup_steps;
+  options.schedule.warmup_ratio = -1;
+  if (layout.store.muon) options.optimizer.given_momentum = trainer.optimizer.momentum;
+  if (layout.decoder.takes_pairs) options.dpo.beta = trainer.dpo_beta;
   options.train.micro_batch = layout.micro_batch;
   if (trainer.schedule.decay == optim::Decay::wsd)
     options.schedule.decay_steps = trainer.schedule.decay_steps;

@@ -25,6 +25,17 @@ bool is_of_type(const Option& option) {
   return (std::holds_alternative<Types*>(option.value) || ...);
 }
 
+// "a,b" or "[a, b]", as a shell leaves a list.
+std::string names_as_toml(std::string_view text) {
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  Json names = Json::array();
+  for (size_t begin = 0, end = 0; (begin = text.find_first_not_of(", ", end)) != std::string_view::npos;) {
+    end = std::min(text.find_first_of(", ", begin), text.size());
+    names.push(text.substr(begin, end - begin));
+  }
+  return toml_text(names);
+}
+
 // Takes settings from one place, a file or the command line.
 class Reader {
  public:
@@ -91,6 +102,8 @@ class Reader {
     std::optional<TomlDocument> document = is_toml ? TomlDocument::of_value(text, origin_) : std::nullopt;
     if (!document && !is_list && is_of_type<std::vector<int64_t>>(option))
       document = TomlDocument::of_value("[" + text + "]", origin_);
+    if (!document && is_of_type<std::vector<std::string>>(option))
+      document = TomlDocument::of_value(names_as_toml(text), origin_);
     if (!document && is_list && is_of_type<std::vector<DataSource>>(option)) {
       document = TomlDocument::of_value(with_quoted_paths(text), origin_);
       if (!document && text.starts_with("[{")) {
@@ -147,6 +160,7 @@ class Reader {
     static const std::vector<std::set<std::string_view>> rival_sets{
         {"model.from", "model.config"},
         {"data.valid", "data.valid_fraction"},
+        {"schedule.warmup_steps", "schedule.warmup_ratio"},
         {"train.steps", "train.epochs", "train.tokens"}};
     for (const auto& rivals : rival_sets) {
       if (!rivals.contains(option.key)) continue;

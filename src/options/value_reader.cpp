@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kMaxStep = 100'000'000'000;
-constexpr size_t kMaxSources = 4096;
+constexpr size_t kMaxSources = 4096, kMaxNames = 4096;
 constexpr int kMaxValueDepth = 32;
 
 // Adds the ranges of a text such as "100-120, 305". False if it has another form.
@@ -67,7 +67,9 @@ class ValueReader {
     if (number != std::floor(number) || (!node.is_integer() && number > 9e18))
       reject(option, node,
              node.is_number() && number < 1 && option.key.ends_with("_steps")
-                 ? "a whole number of steps, not a share of the run"
+                 ? (option.key == "schedule.warmup_steps"
+                        ? "a whole number of steps, not a share of the run, which is schedule.warmup_ratio"
+                        : "a whole number of steps, not a share of the run")
                  : "a whole number");
     place = node.is_integer() ? node.as_integer()->get() : static_cast<int64_t>(number);
   }
@@ -76,6 +78,37 @@ class ValueReader {
     if (!node.is_array()) reject(option, node, "a list of whole numbers, such as [3, 4]");
     place.clear();
     for (const toml::node& item : *node.as_array()) store(option, item, place.emplace_back());
+  }
+
+  // One name needs no list.
+  void store(const Option& option, const toml::node& node, std::vector<std::string>& place) const {
+    place.clear();
+    for (const toml::node* item : items_of(option, node)) {
+      place.push_back(item->value_or(std::string()));
+      if (place.back().empty()) reject(option, *item, R"(a list of names in quotes, such as ["a", "b"])");
+    }
+  }
+
+  void store(const Option& option, const toml::node& node, std::vector<optim::ParameterGroup>& place) const {
+    place.clear();
+    for (const toml::node* item : items_of(option, node)) {
+      constexpr std::string_view kWanted = R"(a list of {match = "*.bias", lr_scale = 1, weight_decay = 0})";
+      if (!item->is_table()) reject(option, *item, kWanted);
+      optim::ParameterGroup& group = place.emplace_back();
+      for (const auto& [name, value] : *item->as_table()) {
+        const std::string key = fmt::format("the {:.80} of a group of {}", name.str(), option.key);
+        if (name == "match") {
+          group.match = value.value_or(std::string());
+        } else if (name == "lr_scale" || name == "weight_decay") {
+          store({.key = key, .on_resume = option.on_resume}, value,
+                name == "lr_scale" ? group.lr_scale : group.weight_decay.emplace());
+        } else {
+          refuse("{}: a group of {} has the unknown key {:.80}; it takes match, lr_scale and weight_decay",
+                 origin_.where, option.key, name.str());
+        }
+      }
+      if (group.match.empty()) reject(option, *item, kWanted);
+    }
   }
 
   // A range is [first, last], "first-last", or one step. A text may hold several, with commas between them.
@@ -180,6 +213,15 @@ class ValueReader {
  private:
   [[noreturn]] void reject(const Option& option, const toml::node& node, std::string_view wanted) const {
     refuse("{}: {} is {}; it must be {}", origin_.where, option.key, origin_.document.shown(node), wanted);
+  }
+
+  std::vector<const toml::node*> items_of(const Option& option, const toml::node& node) const {
+    if (!node.is_array()) return {&node};
+    if (node.as_array()->size() > kMaxNames)
+      refuse("{}: {} has more than {} entries", origin_.where, option.key, kMaxNames);
+    std::vector<const toml::node*> items;
+    for (const toml::node& item : *node.as_array()) items.push_back(&item);
+    return items;
   }
 
   void check_range(const Option& option, const toml::node& node, double value) const {

@@ -56,6 +56,9 @@ class Layer {
   // False for a layer that is never replayed, and whose backward pass reads no weights.
   virtual bool is_block() const { return true; }
 
+  // Nothing in it or before it is trained, so it has no backward pass.
+  bool is_inert = false;
+
  private:
   UnitId unit_;
 };

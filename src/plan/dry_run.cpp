@@ -18,18 +18,23 @@ engine::Layout for_dry_run(engine::Layout layout) {
 DryRun::DryRun(const Workload& work, int rank)
     : work_(work),
       device_(work.device, work.layout.mesh, rank),
-      trainer_({.device = device_, .rank = rank, .make_group = model::counting_groups(transfers_)},
+      trainer_({.device = device_,
+                .rank = rank,
+                .make_group = model::counting_groups(transfers_),
+                .host = work.layout.store.offloads_from(work.device) ? &host_ : nullptr},
                work.model, for_dry_run(work.layout)) {}
 
-// Of the sizes that `sample_batch` gives them. Every sequence is full, and one document.
+// Of the sizes that `sample_batch` gives them. Every sequence is full, and one document or one pair.
 std::vector<model::MicroBatch> DryRun::first_micro_batches(int64_t sequences, int64_t most) const {
   const int64_t count = micro_batches_of(work_.layout, sequences);
   const int64_t share = part_of(sequences, work_.layout.mesh.dp, trainer_.mesh().place().dp).size();
-  const std::vector<int32_t> ids(work_.layout.decoder.seq_len);
+  const std::vector<int32_t> ids(work_.layout.decoder.sample_tokens());
+  std::vector<int32_t> starts{0};
+  if (work_.layout.decoder.takes_pairs) starts.push_back(static_cast<int32_t>(work_.layout.decoder.seq_len));
   std::vector<model::MicroBatch> micro_batches(std::min(count, most));
   for (int64_t i = 0; i < std::ssize(micro_batches); ++i) {
     for (int32_t sample = 0; sample < part_of(share, count, i).size(); ++sample)
-      micro_batches[i].push_back({.sample = sample, .ids = ids, .targets = ids});
+      micro_batches[i].push_back({.sample = sample, .ids = ids, .targets = ids, .document_starts = starts});
   }
   return micro_batches;
 }

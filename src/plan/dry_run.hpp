@@ -21,13 +21,14 @@ class DryRun {
   // In the last step, as if it had taken all its micro-batches.
   const SentBytes& sent_in_step() const { return sent_in_step_; }
   // What this rank writes to a checkpoint.
-  int64_t saved_bytes() { return trainer_.model_state().owned_bytes(); }
+  int64_t saved_bytes() { return trainer_.trained_state().owned_bytes(); }
+  int64_t host_bytes() const { return host_.allocator().held_bytes(); }
 
  private:
   std::vector<model::MicroBatch> first_micro_batches(int64_t sequences, int64_t most) const;
 
   const Workload& work_;
-  model::CountingDevice device_;
+  model::CountingDevice device_, host_{{DeviceKind::cpu}};
   model::CallLog transfers_;
   engine::Trainer trainer_;
   SentBytes sent_in_step_{};

@@ -23,7 +23,7 @@ constexpr int64_t kMostDrySteps = 4;
 int64_t dry_cost(const Workload& work) {
   const engine::Layout& layout = work.layout;
   const parallel::MeshShape& mesh = layout.mesh;
-  const int64_t tokens = layout.micro_batch * layout.decoder.seq_len;
+  const int64_t tokens = layout.micro_batch * layout.decoder.sample_tokens();
   const model::MoESpec experts = work.model.moe() != nullptr ? *work.model.moe() : model::MoESpec{};
   const int64_t block = 15 + (layout.decoder.sequence_parallel ? 8 * mesh.tp : 0) + int64_t{5} * mesh.cp +
                         tokens / mesh.cp * experts.top_k / 200 + int64_t{2} * experts.count;
@@ -59,6 +59,7 @@ MemoryEstimate run_dry(const Workload& work, int rank, int64_t micro_batches) {
                           .peak_bytes = run.held_bytes(),
                           .by_purpose = run.fullest(),
                           .save_copy_bytes = run.saved_bytes(),
+                          .host_bytes = run.host_bytes(),
                           .sent_bytes = sent};
   if (work.layout.mesh.ep > 1) settle(model::ExpertChoice::skewed);
   estimate.worst_case_bytes = run.held_bytes();
@@ -110,7 +111,7 @@ int64_t index_bytes_of_micro_batch(const Workload& work, const parallel::MeshPla
   const bool embeds = place.pp == 0;
   const int columns = (embeds ? 1 : 0) + (place.pp == shape.rank_of(shape.stages() - 1) ? 1 : 0) +
                       (embeds || !work.model.learned_positions() ? 1 : 0) + 2 * layout.mesh.cp;
-  return columns * round_up(4 * layout.micro_batch * layout.decoder.seq_len / layout.mesh.cp, 256);
+  return columns * round_up(4 * layout.micro_batch * layout.decoder.sample_tokens() / layout.mesh.cp, 256);
 }
 
 // Rank 0 of each axis has the largest share. The others differ only by where their blocks come to lie.
@@ -156,7 +157,8 @@ MemoryEstimate estimate_memory(const Workload& work, int rank) {
   const int64_t count = micro_batches_of(layout, work.global_batch);
   const int64_t affordable = kRankBudget / 2 / dry_cost(work) / shape.ranks * shape.ranks;
   const int64_t taken = std::min(count, std::max(affordable, steady_micro_batches(shape, place.pp)));
-  if (const int64_t tokens = taken * layout.micro_batch * layout.decoder.seq_len; tokens > kMostDryTokens)
+  if (const int64_t tokens = taken * layout.micro_batch * layout.decoder.sample_tokens();
+      tokens > kMostDryTokens)
     return from_fewer_tokens(work, rank, ceil_div(tokens, kMostDryTokens));
 
   MemoryEstimate estimate = run_dry(work, rank, taken);

@@ -36,6 +36,7 @@ struct MemoryEstimate {
   std::array<int64_t, kPurposes> by_purpose{};
   int64_t worst_case_bytes = 0;  // The peak under the most skewed routing; without experts, the peak.
   int64_t save_copy_bytes = 0;   // Host memory that a save in the background takes besides, if there is room.
+  int64_t host_bytes = 0;        // What optimizer.offload keeps in host memory.
   SentBytes sent_bytes{};        // By this rank in one step.
 
   int64_t used_bytes() const;

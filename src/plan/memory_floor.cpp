@@ -14,13 +14,15 @@ struct StageBytes {
   double kept = 0;      // For one micro-batch, from its forward pass to its backward pass.
   double deferred = 0;  // And from there to its wgrad.
 
-  void add_state(double parameters, int shard_size, const engine::Layout& layout) {
+  void add_state(double parameters, double frozen_bytes, int shard_size, const Workload& work) {
+    const engine::Layout& layout = work.layout;
     const int zero = shard_size > 1 ? layout.store.zero : 0;
-    const ParameterBytes each(layout.store.compute_type);
+    const ParameterBytes each(layout.store, work.device);
     const auto cut_from = [&](int stage) { return zero >= stage ? parameters / shard_size : parameters; };
     state += each.optimizer * cut_from(1) + each.gradient * cut_from(2) + each.weight * cut_from(3);
+    state += zero == 3 ? frozen_bytes / shard_size : frozen_bytes;
     if (layout.mesh.pp > 1 && zero >= 2) whole_gradients += each.gradient * parameters;
-    if (layout.mesh.pp > 1 && zero == 3) whole_weights += each.weight * parameters;
+    if (layout.mesh.pp > 1 && zero == 3) whole_weights += each.weight * parameters + frozen_bytes;
   }
 };
 
@@ -54,13 +56,13 @@ std::vector<int64_t> memory_floors(model::LayerTraces& traces, const Workload& w
   const parallel::PipelineShape& shape = layout.decoder.pipeline;
   const int64_t count = micro_batches_of(layout, work.global_batch);
   const int64_t sequences = ceil_div(work.global_batch, layout.mesh.dp) / count;
-  const int64_t own_tokens = sequences * layout.decoder.seq_len / layout.mesh.cp;
+  const int64_t own_tokens = sequences * layout.decoder.sample_tokens() / layout.mesh.cp;
   std::vector<StageBytes> stages;
   for (const model::LayerSize& size : stage_sizes(traces, layout)) {
     stages.push_back({.kept = static_cast<double>(own_tokens) * size.kept_bytes,
                       .deferred = static_cast<double>(own_tokens) * size.deferred_bytes});
-    stages.back().add_state(size.dense, layout.mesh.zero_size, layout);
-    stages.back().add_state(size.experts, expert_shard_size(layout.mesh), layout);
+    stages.back().add_state(size.dense, size.frozen_bytes, layout.mesh.zero_size, work);
+    stages.back().add_state(size.experts, size.frozen_expert_bytes, expert_shard_size(layout.mesh), work);
     // Two copies of a byte each, which come and go with the whole weights.
     if (layout.store.zero < 3) stages.back().state += 2 * size.in_fp8;
   }

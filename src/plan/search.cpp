@@ -188,22 +188,23 @@ class Search {
   // An evaluation holds little but the weights.
   int64_t floor_bytes(const engine::Layout& layout) {
     if (request_.trains) return std::ranges::max(memory_floors(request_.traces, workload(layout)));
-    const double parameters = rank_sizes(request_.traces, layout).front().parameters();
-    const int shards = layout.store.zero == 3 ? layout.mesh.zero_size : 1;
-    return static_cast<int64_t>(parameters / shards) * size_of(layout.store.compute_type);
+    const model::LayerSize size = rank_sizes(request_.traces, layout).front();
+    const double bytes = size.trained() * static_cast<double>(size_of(layout.store.compute_type)) +
+                         size.frozen_bytes + size.frozen_expert_bytes;
+    return static_cast<int64_t>(bytes / (layout.store.zero == 3 ? layout.mesh.zero_size : 1));
   }
 
   // Even when cut as finely as the mesh allows. A pipeline keeps its weights and gradients whole.
   bool may_hold_its_state(const engine::Layout& layout) const {
     const parallel::MeshShape& mesh = layout.mesh;
     const auto memory = static_cast<double>(request_.cluster.memory_bytes);
-    const ParameterBytes each(layout.store.compute_type);
+    const ParameterBytes each(layout.store, request_.cluster.device);
     const double whole = each.weight + each.gradient;
     return !request_.trains ||
            std::ranges::all_of(rank_sizes(request_.traces, layout), [&](const model::LayerSize& size) {
              return (whole + each.optimizer) * (size.dense + size.experts * mesh.ep) / mesh.replicas() <=
                         memory &&
-                    (mesh.pp == 1 || whole * size.parameters() <= memory);
+                    (mesh.pp == 1 || whole * size.trained() <= memory);
            });
   }
 
@@ -307,7 +308,8 @@ int ranks_that_fit(const PlanRequest& request) {
 }  // namespace
 
 double Plan::tokens_per_second() const {
-  return static_cast<double>(options.train.global_batch * options.data.seq_len) / time.seconds.total();
+  return static_cast<double>(options.train.global_batch * layout.decoder.sample_tokens()) /
+         time.seconds.total();
 }
 
 std::vector<Plan> find_plans(const PlanRequest& request, int64_t count) {

@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "optim/optimizer.hpp"
-
 namespace weft::plan {
 
 std::vector<model::LayerSize> stage_sizes(model::LayerTraces& traces, const engine::Layout& layout) {
@@ -28,10 +26,11 @@ std::vector<model::LayerSize> rank_sizes(model::LayerTraces& traces, const engin
   return ranks;
 }
 
-ParameterBytes::ParameterBytes(DType compute_type)
-    : weight(static_cast<double>(size_of(compute_type))),
-      updated(static_cast<double>(size_of(DType::fp32) + optim::state_bytes_per_parameter())),
-      optimizer(compute_type == DType::fp32 ? updated - weight : updated) {}
+ParameterBytes::ParameterBytes(const parallel::StoreOptions& store, const DeviceModel& device)
+    : weight(static_cast<double>(size_of(store.compute_type))),
+      updated((store.muon ? 2.0 : 3.0) * size_of(DType::fp32)),
+      optimizer(store.offloads_from(device) ? 0
+                                            : updated - (store.compute_type == DType::fp32 ? weight : 0)) {}
 
 int expert_shard_size(const parallel::MeshShape& mesh) {
   return std::gcd(mesh.zero_size, mesh.replicas() / mesh.ep);

@@ -32,12 +32,13 @@ std::vector<model::LayerSize> rank_sizes(model::LayerTraces& traces, const engin
 
 // The bytes that one trained parameter takes.
 struct ParameterBytes {
-  explicit ParameterBytes(DType compute_type);
+  // With Muon, these are its matrices'.
+  ParameterBytes(const parallel::StoreOptions& store, const DeviceModel& device);
 
   double weight;
   double gradient = size_of(DType::fp32);
-  double updated;    // The master weight and the optimiser's state, which a checkpoint holds too.
-  double optimizer;  // The same, but in fp32 the weight is its own master.
+  double updated;    // The master weight and the optimiser's state.
+  double optimizer;  // What the device holds of that. In fp32 the weight is its own master.
 };
 
 // The replicas among which an expert's state is cut.

@@ -9,6 +9,9 @@
 namespace weft::plan {
 namespace {
 
+// An estimate: the host's memory sees 40 bytes for each parameter, with the copies, at 40 GB/s for a rank.
+constexpr double kOffloadedPerSecond = 1e9;
+
 class StepClock {
  public:
   StepClock(LayerTimes& layers, const engine::Layout& layout, int64_t global_batch)
@@ -17,11 +20,12 @@ class StepClock {
         mesh_(layout.mesh),
         shape_(layout.decoder.pipeline),
         time_(layers.cluster, layout),
-        bytes_(layout.store.compute_type),
+        bytes_(layout.store, layers.cluster.device),
+        offloads_(layout.store.offloads_from(layers.cluster.device)),
         micro_batches_(micro_batches_of(layout, global_batch)),
         passes_(static_cast<double>(micro_batches_)),
         tokens_(static_cast<double>(ceil_div(global_batch, mesh_.dp)) / passes_ *
-                static_cast<double>(ceil_div(layout.decoder.seq_len, mesh_.cp))),
+                static_cast<double>(ceil_div(layout.decoder.sample_tokens(), mesh_.cp))),
         stages_(layers.by_stage(layout, tokens_)),
         ranks_(mesh_.pp) {
     for (int stage = 0; stage < shape_.stages(); ++stage) ranks_[shape_.rank_of(stage)].add(stages_[stage]);
@@ -126,6 +130,7 @@ class StepClock {
     // Every later micro-batch reads and writes the gradients that it adds to.
     if (!repeats_each_pass(2)) bytes += gradients * (passes_ - 1);
     sync.optimizer += time_.memory_pass(bytes, 2 * calls);
+    if (offloads_) sync.optimizer += parameters / (zero > 0 ? shard.size : 1) / kOffloadedPerSecond;
   }
 
   Seconds sums_and_update(const model::LayerSize& parameters, double table_bytes,
@@ -137,6 +142,20 @@ class StepClock {
     add_sync_cost(parameters.experts, expert_shard,
                   {mesh_.replicas() / mesh_.ep / expert_shard.size, expert_shard.stride * expert_shard.size},
                   sync);
+
+    if (layout_.store.zero == 3) {
+      const double gathers = time_.ring_collective(shard, parameters.frozen_bytes) +
+                             time_.ring_collective(expert_shard, parameters.frozen_expert_bytes);
+      sync.beside_forward += gathers * (repeats_each_pass(3) ? passes_ : 1);
+      if (repeats_each_pass(3)) sync.beside_backward += gathers * passes_;
+    }
+    if (parameters.with_muon > 0) {
+      const double own = parameters.with_muon / shard.size;
+      sync.optimizer +=
+          time_.gemm(parameters.muon_flops / mesh_.tp / (parameters.experts > 0 ? expert_shard : shard).size,
+                     0) +
+          2 * time_.all_to_all(shard, bytes_.gradient * own);
+    }
 
     // Nothing hides the first layer's weights or its gradients, of which the embedding is the most.
     const double table = time_.ring_collective(shard, table_bytes);
@@ -162,6 +181,7 @@ class StepClock {
   const parallel::PipelineShape& shape_;
   OperationTime time_;
   ParameterBytes bytes_;
+  bool offloads_;
   int64_t micro_batches_;
   double passes_;
   double tokens_;  // Of a mean micro-batch, on one rank.

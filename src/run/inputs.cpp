@@ -5,8 +5,10 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "data/open_corpus.hpp"
+#include "data/preference_pairs.hpp"
 #include "data/sampling/document_filter.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
+#include "options/resolve_tuning.hpp"
 #include "run/state/resume.hpp"
 
 namespace weft::run {
@@ -43,7 +45,8 @@ data::Dataset open_data(const std::vector<options::DataSource>& sources, const o
   const uint64_t key = subkey(options.train.seed, for_training ? "training data" : "validation data");
   data::SequenceOptions sequences{.seq_len = options.data.seq_len,
                                   .keeps_documents_apart = options.data.attention == "document",
-                                  .truncates = options.data.too_long == "truncate"};
+                                  .truncates = options.data.too_long == "truncate",
+                                  .are_pairs = options.train.objective == "dpo"};
   if (for_training && options.data.shuffle) sequences.shuffle_key = subkey(key, "order");
   const bool holds_out = !for_training && options.data.valid.empty();
   const data::CorpusOptions reading{.vocab_size = model.config().vocab_size,
@@ -60,7 +63,9 @@ data::Dataset open_data(const std::vector<options::DataSource>& sources, const o
                                     options.data.seq_len + 1};
   std::vector<data::WeightedCorpus> corpora;
   for (const auto& [path, weight] : sources) {
-    std::unique_ptr<io::Corpus> corpus = data::open_corpus(path, reading);
+    std::unique_ptr<io::Corpus> corpus =
+        sequences.are_pairs ? data::open_pairs(path, reading, sequences.seq_len + 1, sequences.truncates)
+                            : data::open_corpus(path, reading);
     if (path != "synthetic") {
       corpus = data::filter_documents(std::move(corpus), filter);
     } else if (const int64_t length = corpus->document_start(1); length < filter.min_length) {
@@ -84,9 +89,14 @@ hf::ModelSource open_model(const options::Options& options,
   }
   const hf::ModelEdits edits{.overrides = options.model.override,
                              .tokenizer = options.data.tokenizer,
-                             .resumes = own_checkpoint.has_value()};
-  if (own_checkpoint) return hf::ModelSource::from_checkpoint(std::move(*own_checkpoint), edits);
-  return from.empty() ? hf::ModelSource::from_config(config, edits) : hf::ModelSource::open(from, edits);
+                             .resumes = own_checkpoint.has_value(),
+                             .keeps_adapter = own_checkpoint || options.model.carry != "weights",
+                             .special_tokens = options.data.special_tokens};
+  hf::ModelSource model = own_checkpoint ? hf::ModelSource::from_checkpoint(std::move(*own_checkpoint), edits)
+                          : from.empty() ? hf::ModelSource::from_config(config, edits)
+                                         : hf::ModelSource::open(from, edits);
+  options::apply_tuning(options, model, edits.keeps_adapter);
+  return model;
 }
 
 bool has_validation(const options::Options& options) {
@@ -157,7 +167,8 @@ std::vector<std::string> describe_data(const data::Dataset& data, std::optional<
     }
     lines.push_back(line);
     for (const std::string& remark : source.sequences.corpus().remarks()) lines.push_back("  " + remark);
-    if (source.sequences.corpus().holds_conversations()) lines.push_back(source.sequences.packing_report());
+    if (std::string report = source.sequences.packing_report(); !report.empty())
+      lines.push_back(std::move(report));
   }
   return lines;
 }

@@ -32,9 +32,11 @@ Demand demand_on_gpu(const plan::MemoryEstimate& estimate, const engine::Machine
           .worst_case = estimate.worst_case_bytes};
 }
 
-Demand demand_on_node(const plan::MemoryEstimate& estimate, const engine::Machine& machine) {
+// Of a CPU's run, or of what a GPU's offloads.
+Demand demand_on_node(const plan::MemoryEstimate& estimate, const engine::Machine& machine, bool on_gpu) {
   job::Job& job = machine.job;
-  const int64_t held = job.sum_over_node(machine.device.allocator().held_bytes());
+  const auto on_node = [&](int64_t bytes) { return job.sum_over_node(on_gpu ? estimate.host_bytes : bytes); };
+  const int64_t held = on_gpu ? 0 : job.sum_over_node(machine.device.allocator().held_bytes());
   const int ranks = job.rank_info().local_size;
   const int64_t room = job::memory_room_bytes();
   return {.asker = ranks == 1 ? fmt::format("rank {} is", job.rank())
@@ -42,10 +44,32 @@ Demand demand_on_node(const plan::MemoryEstimate& estimate, const engine::Machin
           .place = "the node has",
           .room = room > 0 ? room + held : INT64_MAX / 2,  // Without /proc nothing is known.
           .last_resort = job::free_swap_bytes(),
-          .peak = job.sum_over_node(estimate.peak_bytes),
+          .peak = on_node(estimate.peak_bytes),
           // Pages between blocks may never be touched.
-          .least = job.sum_over_node(estimate.used_bytes()),
-          .worst_case = job.sum_over_node(estimate.worst_case_bytes)};
+          .least = on_node(estimate.used_bytes()),
+          .worst_case = on_node(estimate.worst_case_bytes)};
+}
+
+void check_demand(const Demand& demand, const std::string& advice, job::Job& job) {
+  const auto shortfall = [&](int64_t bytes) {
+    return fmt::format("{} predicted to need {}, and {} {} free", demand.asker, format_bytes(bytes),
+                       demand.place, format_bytes(demand.room));
+  };
+
+  std::string refusal;
+  std::string warning;
+  if (demand.least > demand.room + demand.last_resort) {
+    refusal = fmt::format("the run would run out of memory: {}. {}", shortfall(demand.peak), advice);
+  } else if (demand.peak > demand.room) {
+    warning = fmt::format("{}, so the run may {}run out of memory", shortfall(demand.peak),
+                          demand.last_resort > 0 ? "swap or " : "");
+  } else if (demand.worst_case > demand.room) {
+    warning = "if the experts are chosen very unevenly, " + shortfall(demand.worst_case);
+  }
+  refusal = job.first_message(refusal);
+  if (!refusal.empty()) refuse("{}", refusal);
+  warning = job.first_message(warning);
+  if (!warning.empty() && job.leads()) log_line("warning: " + warning);
 }
 
 }  // namespace
@@ -63,28 +87,15 @@ plan::MemoryEstimate estimate_memory(const RunSetup& setup, const engine::Machin
 void check_memory(const plan::MemoryEstimate& estimate, const engine::Machine& machine) {
   job::Job& job = machine.job;
   const bool on_gpu = machine.device.model().kind == DeviceKind::cuda;
-  const Demand demand = on_gpu ? demand_on_gpu(estimate, machine) : demand_on_node(estimate, machine);
-  const auto shortfall = [&](int64_t bytes) {
-    return fmt::format("{} predicted to need {}, and {} {} free", demand.asker, format_bytes(bytes),
-                       demand.place, format_bytes(demand.room));
-  };
-
-  std::string refusal;
-  std::string warning;
-  if (demand.least > demand.room + demand.last_resort) {
-    refusal = fmt::format(
-        "the run would run out of memory: {}. `weft plan` lists the layouts that fit. On rank {}:{}",
-        shortfall(demand.peak), job.rank(), options::advice_on_memory(estimate.by_purpose));
-  } else if (demand.peak > demand.room) {
-    warning = fmt::format("{}, so the run may {}run out of memory", shortfall(demand.peak),
-                          demand.last_resort > 0 ? "swap or " : "");
-  } else if (demand.worst_case > demand.room) {
-    warning = "if the experts are chosen very unevenly, " + shortfall(demand.worst_case);
-  }
-  refusal = job.first_message(refusal);
-  if (!refusal.empty()) refuse("{}", refusal);
-  warning = job.first_message(warning);
-  if (!warning.empty() && job.leads()) log_line("warning: " + warning);
+  check_demand(on_gpu ? demand_on_gpu(estimate, machine) : demand_on_node(estimate, machine, false),
+               fmt::format("`weft plan` lists the layouts that fit. On rank {}:{}", job.rank(),
+                           options::advice_on_memory(estimate.by_purpose)),
+               job);
+  if (job.sum(estimate.host_bytes) == 0) return;
+  check_demand(
+      demand_on_node(estimate, machine, true),
+      "That is host memory, for optimizer.offload; ask for more, or share the state out with parallel.zero",
+      job);
 }
 
 }  // namespace weft::run

@@ -9,6 +9,7 @@
 #include "io/run_lock.hpp"
 #include "io/tokens/file_watch.hpp"
 #include "model/trace/layer_traces.hpp"
+#include "run/inputs.hpp"
 #include "run/memory_check.hpp"
 #include "run/run_setup.hpp"
 #include "run/state/checkpoint_choice.hpp"
@@ -68,12 +69,11 @@ class Run {
 
   // `checkpoints` are those that the folder held before the setup looked at it.
   void open_folder(const std::vector<io::SavedStep>& checkpoints) {
+    // Before the folder changes, since it may refuse.
+    if (is_dpo() && keeps_reference()) prepare_reference();
     folder_.emplace(machine_.job, options_, checkpoints);
     if (!machine_.job.leads()) return;
-    int64_t parameters = 0;
-    for (const io::TensorInfo& tensor : engine::tensor_list(session_.decoder().store()))
-      parameters += tensor.size();
-    setup_.introduce(parameters, machine_.device);
+    setup_.introduce(session_.decoder().store());
     folder_->begin(progress_.step, setup_.changes);
     record_launch(options_, progress_, engine::describe(setup_.layout), machine_.device.description());
     monitor_.start(progress_.step, options_.train.steps);
@@ -81,15 +81,21 @@ class Run {
 
   Outcome execute() {
     const int64_t last_step = setup_.last_step();
+    if (setup_.model.config().tuning.freezes_any())
+      folder_->keep_frozen(session_.decoder().store(), session_.starting_weights(), setup_.model,
+                           setup_.resumes);
+    if (is_dpo() && !keeps_reference()) prepare_reference();
+    peak_tokens_per_second_ = peak_tokens_per_second();
     ProgressDisplay display(progress_.step, last_step, options_.train.steps,
-                            machine_.job.rank_info().on_terminal, peak_tokens_per_second());
+                            machine_.job.rank_info().on_terminal, peak_tokens_per_second_);
     std::optional<TraceFile> trace;
     if (setup_.layout.traces)
       trace.emplace(machine_.job, session_.trainer().timeline(), setup_.layout.mesh,
                     options_.train.out / "trace.json");
     saved_at_ = Clock::now();
     if (progress_.step < last_step) session_.read_first_batch(setup_.training_data, progress_);
-    if (!halts() && progress_.owes_validation) validate();
+    if (options_.train.eval_at_start && !setup_.resumes) progress_.owes_validation = true;
+    if (halt_ == Halt::none && !halts() && progress_.owes_validation) validate();
     while (halt_ == Halt::none && progress_.step < last_step) {
       advance(display);
       if (trace) trace->add_step(progress_.step == last_step || halt_ != Halt::none);
@@ -104,6 +110,19 @@ class Run {
  private:
   void say(const std::string& line) const {
     if (machine_.job.leads()) log_line(line);
+  }
+
+  bool is_dpo() const { return setup_.layout.decoder.takes_pairs; }
+  // A branch that goes on with a DPO run's state also goes on with its reference.
+  bool keeps_reference() const {
+    return setup_.loads_moments() && setup_.model.checkpoint()->documents().contains(kReferenceDocument);
+  }
+
+  void prepare_reference() {
+    const io::CheckpointReader* saved = keeps_reference() ? setup_.model.checkpoint() : nullptr;
+    const auto gives_way = [&] { return halts(); };
+    if (session_.prepare_reference(setup_.training_data, saved, gives_way) && setup_.validation_data)
+      session_.prepare_reference(*setup_.validation_data, saved, gives_way);
   }
 
   double peak_tokens_per_second() const {
@@ -144,15 +163,24 @@ class Run {
     const int64_t step = progress_.step;
     supervisor_.note_step(seconds_since(started));
     const RankState largest = agree();  // First, since it fails if another job has taken over the folder.
+    progress_.tokens_seen += result.tokens;
     const double tokens_per_second =
-        static_cast<double>(options_.train.global_batch * options_.data.seq_len) / seconds_since(started);
+        static_cast<double>(is_dpo() ? result.tokens : options_.train.global_batch * options_.data.seq_len) /
+        seconds_since(started);
     Json row = step_metrics(session_.trainer(), step, result, tokens_per_second, largest.held_bytes);
+    row.set("tokens", progress_.tokens_seen);
+    if (!is_synthetic(options_.data.train))
+      row.set("epoch", static_cast<double>(progress_.sequences_taken) /
+                           static_cast<double>(setup_.training_data.sequences_per_epoch()));
+    row.set("time",
+            std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count());
+    if (peak_tokens_per_second_ > 0) row.set("mfu", tokens_per_second / peak_tokens_per_second_);
     if (is_multiple_of(options_.monitor.detail_every))
       add_layer_norms(machine_.job, session_.decoder(), result.loss_scale, row);
     record(row);
     if (machine_.job.leads()) display.show(step, result.loss, tokens_per_second);
     if (result.skipped) handle_bad_step();
-    folder_->prepare(session_.trainer().model_state(), step, largest.seconds_since_save);
+    folder_->prepare(session_.trainer().trained_state(), step, largest.seconds_since_save);
     folder_->poll(largest.is_saving);
 
     progress_.owes_validation =
@@ -160,8 +188,11 @@ class Run {
     if (halt_ == Halt::none && progress_.owes_validation) validate();
 
     const bool last = halt_ != Halt::none || step == setup_.last_step();
-    if (!folder_->save_is_due(step, largest.seconds_since_save, last)) return;
-    folder_->save(session_.trainer().model_state(), hf::model_documents(setup_.model), setup_.state,
+    if (progress_.best_step != step && !folder_->save_is_due(step, largest.seconds_since_save, last)) return;
+    io::Documents documents = hf::model_documents(setup_.model);
+    if (is_dpo() && machine_.job.leads())
+      documents[kReferenceDocument] = session_.trainer().reference().bytes();
+    folder_->save(session_.trainer().trained_state(), std::move(documents), setup_.state,
                   step == options_.train.stop_after, last);
     saved_at_ = Clock::now();
   }
@@ -176,8 +207,17 @@ class Run {
     Json row = Json::object().set("step", progress_.step);
     add_validation_fields(*validation, row);
     record(row);
-    say(fmt::format("step {}  validation loss {:.4f} on {}", progress_.step, validation->loss,
-                    count_of(validation->tokens, "token")));
+    // The weights at which this run began are in none of its checkpoints.
+    const bool is_best = options_.checkpoint.keep_best && (setup_.resumes || progress_.step > first_step_) &&
+                         std::isfinite(validation->loss) &&
+                         (progress_.best_step == 0 || validation->loss < progress_.best_loss);
+    if (is_best)
+      std::tie(progress_.best_step, progress_.best_loss) = std::pair{progress_.step, validation->loss};
+    say(fmt::format("step {}  validation loss {:.4f} on {}{}", progress_.step, validation->loss,
+                    is_dpo() ? fmt::format("{}, accuracy {:.3f}", count_of(validation->pairs, "pair"),
+                                           validation->reward_accuracy)
+                             : count_of(validation->tokens, "token"),
+                    is_best ? ", the best so far" : ""));
     for (const auto& [name, score] : validation->sources)
       say(fmt::format("  {}: {:.4f} on {}", name, score.loss, count_of(score.tokens, "token")));
   }
@@ -203,7 +243,9 @@ class Run {
   Session session_;
   std::optional<RunFolder> folder_;
   Halt halt_ = Halt::none;
-  Clock::time_point saved_at_;
+  int64_t first_step_ = progress_.step;
+  double peak_tokens_per_second_ = 0;
+  Clock::time_point saved_at_ = Clock::now();
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "run/run_setup.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/log.hpp"
@@ -14,6 +16,7 @@ void resume(RunSetup& run, bool speaks) {
   run.changes = accept_changes(run.options, run.state.settings, run.model);
   run.state.progress = read_run_state(*run.model.checkpoint()).progress;
   Progress& progress = run.state.progress;
+  if (!run.options.checkpoint.keep_best) progress.best_step = 0;
   const int64_t last_batch = progress.step + progress.batches_skipped;
   const auto is_past = [&](const options::StepRange& range) { return range.first <= last_batch; };
   for (const Change& change : run.changes) {
@@ -43,6 +46,7 @@ void branch(RunSetup& run, bool speaks) {
 
   progress = parent.progress;
   progress.owes_validation = false;
+  progress.best_step = 0;
   if (parent.precision != options.train.precision) progress.scaler = {options.loss_scale.init};
   if (progress.step >= run.last_step()) {
     refuse(
@@ -71,8 +75,14 @@ void check_complete(const options::Options& options) {
   if (options.model.carry != "weights" && options.model.from.empty())
     refuse("model.carry is \"{}\", but model.from is missing; give the run to branch from",
            options.model.carry);
-  if (train.eval_every > 0 && !has_validation(options))
-    refuse("train.eval_every is given, but data.valid is missing; give it, or data.valid_fraction");
+  for (const auto& [key, is_given] : {std::pair{"train.eval_every", train.eval_every > 0},
+                                      {"train.eval_at_start", train.eval_at_start},
+                                      {"checkpoint.keep_best", options.checkpoint.keep_best}}) {
+    if (is_given && !has_validation(options))
+      refuse("{} is given, but data.valid is missing; give it, or data.valid_fraction", key);
+  }
+  if (options.checkpoint.keep_best && !options.checkpoint.enabled)
+    refuse("checkpoint.keep_best is given, but checkpoint.enabled is false; keep one");
   if (options.schedule.decay_steps >= 0 && options.schedule.decay != "wsd") {
     refuse("schedule.decay_steps applies only to schedule.decay = \"wsd\", not to \"{}\"; leave it out",
            options.schedule.decay);
@@ -108,10 +118,25 @@ RunSetup::RunSetup(const options::Options& given, const engine::Machine& machine
   if (validation_data) validation_data->sequence(0);
 }
 
-void RunSetup::introduce(int64_t parameters, const Device& device) const {
+void RunSetup::introduce(const parallel::ParameterStore& store) const {
+  int64_t parameters = 0, trained = 0, packed = 0;
+  for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id) {
+    const int64_t size = store.spec(id).rows() * store.spec(id).cols();
+    parameters += size;
+    trained += store.spec(id).frozen ? 0 : size;
+    packed += store.spec(id).nf4 ? size : 0;
+  }
   log_line(fmt::format(
       "model   {}, {} parameters, {}", model.config().family, format_count(parameters),
       model.weights() == nullptr ? "fresh" : (resumes ? "resumed from " : "from ") + model.path().string()));
+  if (const std::optional<model::LoraSpec>& lora = model.config().tuning.lora; trained < parameters) {
+    log_line(fmt::format(
+        "tuning  {} are trained{}{}", format_count(trained),
+        lora ? fmt::format(", with LoRA of rank {} on {}", lora->rank, fmt::join(lora->targets, ", ")) : "",
+        packed > 0 ? fmt::format("; {} are in NF4", format_count(packed)) : ""));
+  }
+  if (layout.decoder.takes_pairs && model.config().experts() > 0)
+    log_line("note: DPO's loss is the whole objective, so the routers' balance loss is only reported");
   const Progress at_end =
       SkipList(options.data.skip, trainer.global_batch).advanced_to(trainer.steps, state.progress);
   for (const std::string& line : describe_data(training_data, at_end.sequences_taken))
@@ -122,7 +147,7 @@ void RunSetup::introduce(int64_t parameters, const Device& device) const {
   log_line(fmt::format("run     {} of {} x {} tokens, in {}", count_of(trainer.steps, "step"),
                        trainer.global_batch, options.data.seq_len, options.train.out.string()));
   log_line(fmt::format("layout  {}, micro_batch={}, {} on {}", engine::describe(layout), layout.micro_batch,
-                       options.train.precision, device.description()));
+                       options.train.precision, store.device().description()));
 }
 
 }  // namespace weft::run

@@ -18,7 +18,7 @@ struct RunSetup {
            std::optional<io::CheckpointReader> own_checkpoint);
 
   // Logs the lines with which a run starts.
-  void introduce(int64_t parameters, const Device& device) const;
+  void introduce(const parallel::ParameterStore& store) const;
   int64_t last_step() const { return options.train.last_step(); }
   // Adam's moments come from the model's checkpoint: on a resume, or by model.carry.
   bool loads_moments() const { return resumes || options.model.carry != "weights"; }

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/log.hpp"
+#include "cpu/cpu_device.hpp"
 #include "engine/state_transfer.hpp"
 #include "job/watchdog.hpp"
 #include "model/linear/weight.hpp"
@@ -13,13 +14,14 @@
 namespace weft::run {
 namespace {
 
-engine::RankResources resources_of(const engine::Machine& machine, const SessionStart& start) {
+engine::RankResources resources_of(const engine::Machine& machine, const SessionStart& start, Device* host) {
   machine.job.watchdog().end_start_up();
   return {.device = machine.device,
           .rank = machine.job.rank(),
           .make_group = [make = machine.make_group](int color, int key, int /*size*/,
                                                     const GroupUse& use) { return make(color, key, use); },
-          .on_connected = start.check_memory};
+          .on_connected = start.check_memory,
+          .host = host};
 }
 
 }  // namespace
@@ -27,27 +29,26 @@ engine::RankResources resources_of(const engine::Machine& machine, const Session
 Session::Session(const engine::Machine& machine, const engine::Layout& layout, const hf::ModelSource& model,
                  const engine::TrainerConfig& config, const SessionStart& start)
     : job_(machine.job),
-      trainer_(resources_of(machine, start), model.config(), layout, config),
+      host_(layout.store.offloads_from(machine.device.model()) ? make_cpu_device(machine.threads) : nullptr),
+      trainer_(resources_of(machine, start, host_.get()), model.config(), layout, config),
       skips_(start.skip, config.global_batch) {
   if (const std::string note = model::describe_unfit_for_fp8(decoder().store());
       !note.empty() && job_.leads())
     log_line("note: " + note);
-  if (const io::TensorSource* weights = model.weights()) {
-    load(model, *weights, start);
+  if (model.weights() != nullptr || model.config().tuning.freezes_any() || host_) {
+    load(model, start);
   } else {
     trainer_.draw_weights();
   }
 }
 
-void Session::load(const hf::ModelSource& model, const io::TensorSource& weights, const SessionStart& start) {
+void Session::load(const hf::ModelSource& model, const SessionStart& start) {
   std::vector<std::string> unused;
   std::string damage;
   try {
-    const hf::ImportedTensors imported =
-        hf::import_tensors(weights, model.path(), model.config_file.architecture.tensors,
-                           engine::tensor_list(decoder().store()), job_.leads());
-    unused = imported.unused;
-    trainer_.model_state().read_weights(*imported.parameters, model.path());
+    unused =
+        starting_weights_.emplace(model, decoder().store(), trainer_.config().seed, job_.leads()).unused();
+    trainer_.model_state().read_weights(*starting_weights_, model.path());
     if (start.loads_moments) trainer_.model_state().read_optimizer(*model.checkpoint());
   } catch (const io::DamagedCheckpoint& error) {
     damage = error.what();
@@ -119,21 +120,73 @@ std::optional<Validation> Session::validate(const data::Dataset& data, int64_t m
   return sum_up(data, scores);
 }
 
+engine::MicroBatchSource Session::rounds_of(std::function<model::Sequence(int64_t)> sequence_of,
+                                            int64_t count, int64_t& next,
+                                            const std::function<bool()>& halts) const {
+  return
+      [=, this, &next, sequence_of = std::move(sequence_of)](std::vector<model::MicroBatch>& micro_batches) {
+        const int64_t round =
+            engine::kValidationMicroBatches * sampler().micro_batch * trainer_.mesh().shape().dp;
+        if (next >= count || (next > 0 && halts && halts())) return false;
+        micro_batches = data::sample_batch(sequence_of, {next, std::min(count, next + round)}, sampler());
+        next += round;
+        return true;
+      };
+}
+
 std::optional<Score> Session::score(const data::SequenceSource& source, int64_t count,
                                     const std::function<bool()>& halts) {
-  const int64_t round = engine::kValidationMicroBatches * sampler().micro_batch * trainer_.mesh().shape().dp;
-  int64_t first = 0, tokens = 0;
-  const double loss = trainer_.evaluate([&](std::vector<model::MicroBatch>& micro_batches) {
-    if (first >= count || (first > 0 && halts && halts())) return false;
-    micro_batches = data::sample_batch([&](int64_t place) { return source.sequence(place); },
-                                       {first, std::min(count, first + round)}, sampler());
-    tokens += data::count_loss_tokens(micro_batches);
-    first += round;
-    return true;
-  });
-  if (first < count) return {};
-  tokens = job_.sum(own_term(tokens));
-  return Score{.loss = tokens > 0 ? loss / static_cast<double>(tokens) : 0, .tokens = tokens};
+  int64_t next = 0, tokens = 0;
+  const engine::MicroBatchSource rounds =
+      rounds_of([&](int64_t place) { return source.sequence(place); }, count, next, halts);
+  std::map<std::string_view, double> sums =
+      trainer_.evaluate([&](std::vector<model::MicroBatch>& micro_batches) {
+        const bool has_more = rounds(micro_batches);
+        tokens += data::count_loss_tokens(micro_batches);
+        return has_more;
+      });
+  if (next < count) return {};
+  Score score{.tokens = job_.sum(own_term(tokens)),
+              .pairs = trainer_.layout().decoder.takes_pairs ? count : 0};
+  const double weight = std::max(1.0, score.weight());
+  score.loss = sums["loss"] / weight;
+  score.reward_margin = sums["reward_margin"] / weight;
+  score.reward_accuracy = sums["reward_accuracy"] / weight;
+  return score;
+}
+
+bool Session::take_reference(const std::function<model::Sequence(int64_t)>& pair_of, int64_t count,
+                             const std::function<bool()>& halts) {
+  int64_t next = 0;
+  const model::ReferenceScores own = trainer_.score_pairs(rounds_of(pair_of, count, next, halts));
+  for (const std::string& bytes : job_.all_gather(own.bytes()))
+    trainer_.reference().add_bytes(bytes, "a rank");
+  return next >= count;
+}
+
+bool Session::prepare_reference(const data::Dataset& data, const io::CheckpointReader* checkpoint,
+                                const std::function<bool()>& halts) {
+  if (checkpoint != nullptr)
+    trainer_.reference().add_bytes(checkpoint->document(kReferenceDocument), checkpoint->folder());
+  for (const data::Dataset::Source& source : data.sources()) {
+    const data::SequenceSource& pairs = source.sequences;
+    if (checkpoint == nullptr) {
+      if (job_.leads()) log_line("scoring the reference model on " + pairs.corpus().description());
+      if (!take_reference([&](int64_t place) { return pairs.sequence(place); }, pairs.sequences(), halts))
+        return false;
+      continue;
+    }
+    const Range own = part_of(pairs.sequences(), job_.size(), job_.rank());
+    int64_t unknown = 0;
+    for (int64_t place = own.begin; place < own.end; ++place)
+      unknown += trainer_.reference().has(pairs.sequence(place)) ? 0 : 1;
+    if (unknown = job_.sum(unknown); unknown == 0) continue;
+    refuse(
+        "{}. DPO's reference was scored before step 1, and {} has none for {} of these; keep to the run's "
+        "pairs, or start a new run",
+        pairs.corpus().description(), checkpoint->folder().string(), unknown);
+  }
+  return true;
 }
 
 }  // namespace weft::run

@@ -9,9 +9,13 @@
 #include "hf/model_source.hpp"
 #include "options/resolve_layout.hpp"
 #include "run/skip_list.hpp"
+#include "run/starting_weights.hpp"
 #include "run/validation.hpp"
 
 namespace weft::run {
+
+// In a checkpoint of DPO.
+constexpr const char* kReferenceDocument = "dpo_reference.bin";
 
 struct SessionStart {
   std::vector<options::StepRange> skip{};  // The batches to pass over.
@@ -33,6 +37,15 @@ class Session {
   bool damaged() const { return damaged_; }
   engine::Trainer& trainer() { return trainer_; }
   model::Decoder& decoder() { return trainer_.decoder(); }
+  // It reads from the model, which must still be there.
+  const io::TensorSource& starting_weights() const { return *starting_weights_; }
+  // For DPO: makes the model as it is now the reference for these pairs. False if `halts` ended that.
+  bool take_reference(const std::function<model::Sequence(int64_t)>& pair_of, int64_t count,
+                      const std::function<bool()>& halts = {});
+  // The same for all pairs of `data`. Given a checkpoint, it has the reference instead, and must know them
+  // all.
+  bool prepare_reference(const data::Dataset& data, const io::CheckpointReader* checkpoint,
+                         const std::function<bool()>& halts = {});
   // Optional. With it, every step's sequences have been read before that step is called.
   void read_first_batch(const data::Dataset& data, Progress progress);
   // Takes the step after `progress.step`, advances the progress, and reads the next step's sequences.
@@ -43,7 +56,10 @@ class Session {
                                      const std::function<bool()>& halts = {});
 
  private:
-  void load(const hf::ModelSource& model, const io::TensorSource& weights, const SessionStart& start);
+  void load(const hf::ModelSource& model, const SessionStart& start);
+  // Hands out sequences from `next` on, and advances that, until there have been `count` or `halts`.
+  engine::MicroBatchSource rounds_of(std::function<model::Sequence(int64_t)> sequence_of, int64_t count,
+                                     int64_t& next, const std::function<bool()>& halts) const;
   Range sequences_of_next_step(Progress& progress) const;
   std::optional<Score> score(const data::SequenceSource& source, int64_t count,
                              const std::function<bool()>& halts);
@@ -52,7 +68,9 @@ class Session {
   int64_t own_term(int64_t tokens) const;
 
   job::HostGroup& job_;
+  std::unique_ptr<Device> host_;  // If the optimiser is offloaded.
   engine::Trainer trainer_;
+  std::optional<StartingWeights> starting_weights_;
   bool damaged_ = false;
   SkipList skips_;
   data::ReadAhead next_batch_;

@@ -1,6 +1,7 @@
 #include "run/validation.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 namespace weft::run {
@@ -22,21 +23,26 @@ std::vector<int64_t> validation_sequences(const data::Dataset& data, int64_t mos
 
 Validation sum_up(const data::Dataset& data, const std::vector<Score>& scores) {
   if (scores.size() == 1) return {scores[0]};
+  constexpr std::array kMeans{&Score::loss, &Score::reward_margin, &Score::reward_accuracy};
   Validation total;
   double weighted = 0;
   for (size_t i = 0; i < scores.size(); ++i) {
-    total.loss += scores[i].loss * static_cast<double>(scores[i].tokens);
+    for (double Score::* mean : kMeans) total.*mean += scores[i].*mean * scores[i].weight();
+    total.pairs += scores[i].pairs;
     total.tokens += scores[i].tokens;
     total.sources.emplace_back(data.sources()[i].name, scores[i]);
     weighted += scores[i].loss * data.sources()[i].share;
   }
-  total.loss /= static_cast<double>(std::max<int64_t>(1, total.tokens));
+  for (double Score::* mean : kMeans) total.*mean /= std::max(1.0, total.weight());
   if (data.is_weighted()) total.weighted_loss = weighted;
   return total;
 }
 
 void add_validation_fields(const Validation& validation, Json& row) {
   row.set("valid_loss", validation.loss).set("valid_tokens", validation.tokens);
+  if (validation.pairs > 0)
+    row.set("valid_reward_margin", validation.reward_margin)
+        .set("valid_reward_accuracy", validation.reward_accuracy);
   if (validation.sources.empty()) return;
   Json losses = Json::object();
   Json tokens = Json::object();

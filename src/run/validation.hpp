@@ -11,8 +11,11 @@
 namespace weft::run {
 
 struct Score {
-  double loss = 0;  // For each loss token.
-  int64_t tokens = 0;
+  double loss = 0;  // For each loss token, or in DPO each pair.
+  int64_t tokens = 0, pairs = 0;
+  double reward_margin = 0, reward_accuracy = 0;
+
+  double weight() const { return static_cast<double>(pairs > 0 ? pairs : tokens); }
 };
 
 struct Validation : Score {
@@ -27,7 +30,7 @@ std::vector<int64_t> validation_sequences(const data::Dataset& data, int64_t mos
 
 Validation sum_up(const data::Dataset& data, const std::vector<Score>& scores);
 
-// Adds valid_loss, valid_tokens and the fields of the sources.
+// Adds valid_loss, valid_tokens, DPO's fields and those of the sources.
 void add_validation_fields(const Validation& validation, Json& row);
 
 }  // namespace weft::run

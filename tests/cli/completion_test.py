@@ -41,7 +41,7 @@ class Offers(WeftTest):
 
     def test_values_are_the_choices_or_files(self) -> None:
         for words, expected in {
-            ("train", "--train.precision="): ["fp32", "bf16", "fp16"],
+            ("train", "--train.precision="): ["fp32", "bf16", "fp16", "fp8"],
             ("eval", "--data.shuffle", ""): ["true", "false"],
             ("train", "--data.train="): ["synthetic", ":files"],
             ("doctor", "--device", "c"): ["cpu", "cuda"],

@@ -51,7 +51,7 @@ class Doctor(WeftTest):
         for words, cure in (
             ("doctor --kernel gemm", "matmul"),
             ("doctor --device tpu", "cuda"),
-            ("bench --precision fp8", "bf16"),
+            ("bench --precision fp4", "bf16"),
         ):
             with self.subTest(words):
                 self.assert_one_message(self.weft(*shlex.split(words), status=2).stderr, cure)

@@ -12,15 +12,15 @@ FOREIGN_KEYS = {
     "training.gradient_accumulation_steps": "train.global_batch",
     "learning_rate": "optimizer.lr",
     "train.num_train_epochs": "train.epochs",
-    "schedule.warmup_ratio": "schedule.warmup_steps",
+    "schedule.lr_warmup_fraction": "schedule.warmup_ratio",
     "model_name_or_path": "model.from",
     "sequence_len": "data.seq_len",
     "seq-length": "data.seq_len",
     "tensor-model-parallel-size": "parallel.tp",
     "parallel.context_parallel_size": "parallel.sp",
     "model.num_layers": "model.config",
-    "lora.r": "no LoRA",
-    "load_in_4bit": "no quantisation",
+    "lora.r": "lora.rank",
+    "load_in_4bit": "model.quantize",
 }
 
 
@@ -61,7 +61,8 @@ class Messages(WeftTest):
 
     def test_commands_and_flags_of_other_tools_are_answered(self) -> None:
         self.assertIn("weft train", self.refusal("sft"))
-        self.assertIn("no such training", self.refusal("dpo"))
+        self.assertIn("train.objective", self.refusal("dpo"))
+        self.assertIn("no such training", self.refusal("grpo"))
         self.assertIn("flag is --max-tokens", self.refusal("generate", "out", "--max_new_tokens=3"))
         self.assertIn("flag is --out", self.refusal("tokenize", "train.txt", "--output-prefix", "x"))
 

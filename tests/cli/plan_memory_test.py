@@ -55,6 +55,10 @@ LAYOUTS = [
     ("llama", 2, "zero=3 precision=fp8"),
     ("gpt2", 2, "pp=2 schedule=zb1p recompute=selective precision=fp8"),
     ("mixtral", 2, "ep=2 precision=fp8"),
+    ("llama", 1, "lora.rank=4 precision=bf16 recompute=full"),
+    ("gpt2", 2, "lora.rank=4 lora.dropout=0.1 model.quantize=nf4 zero=3"),
+    ("llama", 2, "train.freeze=*.layers.[01].*,*embed* pp=2"),
+    ("mixtral", 4, "optimizer.kind=muon tp=2 zero=1 train.z_loss=0.1"),
 ]
 
 
@@ -62,7 +66,7 @@ def settings_of(model, words=""):
     """The defaults, changed by words such as "tp=2"."""
     sections = {key.split(".")[1]: key for key in DEFAULTS}
     given = dict(word.split("=") for word in words.split())
-    changes = {sections.get(name, f"parallel.{name}"): value for name, value in given.items()}
+    changes = {sections.get(name, name if "." in name else f"parallel.{name}"): value for name, value in given.items()}
     return [f"model.config={model}.json", *(f"{key}={value}" for key, value in (DEFAULTS | changes).items())]
 
 

@@ -24,10 +24,12 @@ struct Counting {
 
   StepResult step() { return trainer.step({micro_batches, kTokens}, state); }
   double evaluate(int rounds = 1) {
-    return trainer.evaluate([&](std::vector<model::MicroBatch>& next) {
-      next = micro_batches;
-      return rounds-- > 0;
-    });
+    return trainer
+        .evaluate([&](std::vector<model::MicroBatch>& next) {
+          next = micro_batches;
+          return rounds-- > 0;
+        })
+        .at("loss");
   }
 
   std::vector<model::MicroBatch> micro_batches{

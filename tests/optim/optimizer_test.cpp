@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstring>
 
 #include "cpu/cpu_device.hpp"
 
@@ -16,12 +17,12 @@ constexpr int64_t kElements = 32;  // Of each parameter. A multiple of the bucke
 // Parameters whose weights all start at 1.
 struct Ones {
   Ones(const std::vector<parallel::ParameterSpec>& specs, const OptimizerConfig& config,
-       DType type = DType::fp32)
-      : store(*device, mesh, {.compute_type = type}) {
+       DType type = DType::fp32, bool muon = false, bool offloads = false)
+      : store(*device, mesh, {.compute_type = type, .muon = muon}, offloads ? host.get() : nullptr) {
     const parallel::UnitId unit = store.add_unit(0);
     for (const parallel::ParameterSpec& spec : specs) store.declare(unit, spec);
     store.allocate();
-    optimizer = make_optimizer(store, config);
+    optimizer = std::make_unique<Optimizer>(store, config);
     for (const parallel::Piece& piece : store.buckets().held_pieces())
       fill(piece.in(store.weights().masters()), 1);
     store.weights().publish_masters();
@@ -50,7 +51,7 @@ struct Ones {
   float first_of(const Tensor& view) const { return *parallel::as_fp32(*device, view).as<float>(); }
   float weight(parallel::ParameterId id) { return first_of(store.weights().of(id)); }
 
-  std::unique_ptr<Device> device = make_cpu_device(1);
+  std::unique_ptr<Device> device = make_cpu_device(1), host = make_cpu_device(1);
   parallel::Mesh mesh{{}, 0, nullptr};
   parallel::ParameterStore store;
   std::unique_ptr<Optimizer> optimizer;
@@ -86,11 +87,54 @@ TEST(Optimizer, the_role_decides_the_weight_decay) {
 }
 
 TEST(Optimizer, a_gradient_that_is_not_finite_changes_nothing) {
-  Ones model({matrix()}, {});
-  EXPECT_FALSE(std::isfinite(model.step(INFINITY, {.lr = 0.5})));
-  EXPECT_EQ(model.weight(0), 1);
-  for (const Optimizer::State& state : model.optimizer->state())
-    EXPECT_EQ(model.first_of(state.tensors[0]), 0);
+  for (const int variant : {0, 1, 2, 3}) {
+    Ones model({matrix()}, {}, DType::fp32, variant % 2 == 1, variant >= 2);
+    EXPECT_FALSE(std::isfinite(model.step(INFINITY, {.lr = 0.5})));
+    EXPECT_EQ(model.weight(0), 1);
+    for (const Optimizer::State& state : model.optimizer->state())
+      EXPECT_TRUE(!state.tensors[0] || model.first_of(state.tensors[0]) == 0);
+  }
+}
+
+TEST(Optimizer, the_first_group_that_matches_sets_the_rates) {
+  Ones model({{.name = "a.weight", .shape = {2, 16}},
+              {.name = "b.weight", .shape = {2, 16}},
+              {.name = "c.bias", .shape = {32}, .role = Role::bias}},
+             {.weight_decay = 0.5, .groups = {{"a.*", 0.5}, {"*.bias", 1, 0.25}, {"[ab].weight", 1, 0}}});
+  model.step(0, {.lr = 0.5});
+  EXPECT_EQ(model.weight(0), 1 - 0.25 * 0.5);
+  EXPECT_EQ(model.weight(1), 1);
+  EXPECT_EQ(model.weight(2), 1 - 0.5 * 0.25);
+}
+
+// A constant matrix has one singular value, which the iteration takes from 1 through its polynomial five
+// times.
+TEST(Optimizer, muon_gives_the_worked_value_for_wide_and_tall_matrices_and_leaves_the_rest_to_adamw) {
+  double value = 1;
+  for (int i = 0; i < 5; ++i) value *= 3.4445 - 4.775 * value * value + 2.0315 * std::pow(value, 4);
+  Ones model({matrix(), {.shape = {kElements / 2, 2}}, matrix(Role::router)}, {.eps = 0, .weight_decay = 0.1},
+             DType::fp32, true);
+  model.step(3, {.lr = 0.5});
+  for (const int id : {0, 1})
+    EXPECT_NEAR(model.weight(id), 0.95 - 0.5 * 0.2 * 4 * value / std::sqrt(kElements), 1e-5);
+  EXPECT_FLOAT_EQ(model.weight(2), 0.95 - 0.5);
+}
+
+TEST(Optimizer, offloading_changes_no_bit_and_leaves_no_state_on_the_device) {
+  // The first is two chunks.
+  const std::vector<parallel::ParameterSpec> specs{{.shape = {1025, 4096}, .role = Role::head}, matrix()};
+  for (const DType type : {DType::fp32, DType::bf16}) {
+    Ones plain(specs, {}, type, type == DType::bf16), offloaded(specs, {}, type, type == DType::bf16, true);
+    for (Ones* model : {&plain, &offloaded}) {
+      for (const int number : {1, 2}) model->step(static_cast<float>(number), {.number = number, .lr = 0.25});
+    }
+    EXPECT_EQ(offloaded.device->allocator().used_bytes(Purpose::optimizer), 0);
+    for (const int id : {0, 1}) {
+      const Tensor want = plain.store.weights().of(id);
+      EXPECT_LT(plain.weight(id), 1);
+      EXPECT_EQ(std::memcmp(offloaded.store.weights().of(id).data, want.data, want.bytes()), 0);
+    }
+  }
 }
 
 TEST(Optimizer, a_frozen_parameter_costs_only_its_weights_and_is_outside_the_norm) {
@@ -104,7 +148,7 @@ TEST(Optimizer, a_frozen_parameter_costs_only_its_weights_and_is_outside_the_nor
   const Allocator& memory = large.device->allocator();
   EXPECT_EQ(memory.used_bytes(Purpose::weights), 2 * 4 * kMany);
   EXPECT_EQ(memory.used_bytes(Purpose::gradients), 4 * kMany);
-  EXPECT_EQ(memory.used_bytes(Purpose::optimizer), (4 + state_bytes_per_parameter()) * kMany);
+  EXPECT_EQ(memory.used_bytes(Purpose::optimizer), 12 * kMany);
 }
 
 }  // namespace

@@ -95,7 +95,8 @@ HeadlessStep headless_step(const parallel::MeshShape& shape, const parallel::Sto
   result.loss *= shape.dp;
   // With a small eps, an fp16 rounding that turns a tiny gradient's sign would reverse a whole step.
   const double eps = options.compute_type == DType::fp16 ? 1e-3 : 1e-8;
-  const auto optimizer = optim::make_optimizer(store, {.eps = eps, .weight_decay = 0, .clip_grad_norm = 0});
+  const auto optimizer = std::make_unique<optim::Optimizer>(
+      store, optim::OptimizerConfig{.eps = eps, .weight_decay = 0, .clip_grad_norm = 0});
   result.before_update = held_values({store, *optimizer});
   optimizer->step(mesh.world(), metrics, {.lr = 1e-3});
   result.updated_o_proj = held_values({store, *optimizer});

@@ -146,12 +146,6 @@ TEST(Frozen, the_rest_gets_its_gradients_under_tp_pp_and_ep) {
                                    R"(w2|gate\.)");
 }
 
-TEST(Frozen, part_of_a_stack_of_experts_is_refused_on_every_rank) {
-  for (const char* frozen : {"w3", R"(experts\.3\.w2)"})
-    expect_refusal([&] { Tuning("mixtral", {"parallel.ep=2"}, frozen); },
-                   "one stack of experts, so freeze both or neither");
-}
-
 TEST(Frozen, memory_is_only_the_weights_and_they_are_sharded_at_stage_3) {
   const auto bytes = [](int stage, const std::string& frozen) {
     const Tuning run("llama", {fmt::format("parallel.zero={}", stage), "train.precision=bf16"}, frozen);

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "options/resolve_trainer.hpp"
+#include "options/resolve_tuning.hpp"
 #include "options/run_file.hpp"
 #include "support/scratch.hpp"
 #include "support/tiny_models.hpp"
@@ -96,7 +97,8 @@ Outcome run_on(const engine::Machine& on, const Json& config, const Overrides& o
                const model::RoutingReview& review) {
   const Scratch scratch;
   const options::Options options = options::read_run_file(scratch.write("run.toml", kRunFile), overrides);
-  const hf::ModelSource model = hf::ModelSource::from_config(scratch.write("config.json", config.dump()));
+  hf::ModelSource model = hf::ModelSource::from_config(scratch.write("config.json", config.dump()));
+  options::apply_tuning(options, model);
   const data::Dataset data(random_documents(), {options.data.seq_len, options.data.attention == "document"});
   const engine::Layout layout =
       options::plan_layout(options, model.config(), on.job.rank_info().nodes, on.device.hints());

@@ -71,7 +71,7 @@ struct SmallGpt2 {
     decoder.train(
         {.objective = &objective, .metrics = &metrics},
         data::sample_batch(data, {0, int64_t{4} * batches * dp}, {mesh.place().dp, mesh.shape().dp, 4}));
-    return held_values({decoder.store(), *optim::make_optimizer(decoder.store(), {})});
+    return held_values({decoder.store(), optim::Optimizer(decoder.store(), {})});
   }
 };
 

@@ -110,7 +110,7 @@ ToyModel::ToyModel(const parallel::MeshShape& shape, const parallel::StoreOption
     stages.emplace_back(store, layers, false);
   }
   store.allocate();
-  optimizer_ = optim::make_optimizer(store, spec.optimizer);
+  optimizer_ = std::make_unique<optim::Optimizer>(store, spec.optimizer);
   engine::draw_fresh_weights(context.device, store, 1);
   pipeline_ = std::make_unique<parallel::Pipeline>(
       mesh, store, spec.pipeline, std::move(stages),

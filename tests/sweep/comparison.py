@@ -22,7 +22,7 @@ def limits_for(precision: str, reorders_sums: bool) -> dict[str, float]:
     """The largest relative errors. Rounding stays below them, and a missing term is above."""
     exact = {"scored_tokens": 0, "lr": 1e-6, "aux_loss": 1e-4}
     if precision == "fp32":
-        return exact | {"loss": 1e-5, "grad_norm": 1e-4, "update": 2e-3}
+        return exact | {"loss": 1e-5, "z_loss": 1e-5, "grad_norm": 1e-4, "update": 2e-3}
     if not reorders_sums:
         return exact | {"loss": 1e-3, "grad_norm": 1e-2, "update": 0.05}
     # A token's sum in another order flips some roundings of 2^-4, and a few layers on the two runs' errors are

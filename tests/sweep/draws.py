@@ -19,6 +19,7 @@ SCHEDULES = ("1f1b", "afab", "zb1p", "zbv")
 RECOMPUTATIONS = ("none", "selective", "full")
 RANK_WEIGHTS = {1: 3, 2: 16, 3: 9, 4: 31, 5: 2, 6: 14, 7: 1, 8: 17, 9: 1, 10: 1, 12: 2, 16: 3}
 STEPS = 3
+BYTE_IDS = 257
 # The chance that rounding flips a router's near-tie grows with the number of tokens that are routed.
 MOST_ROUTED_TOKENS_PER_STEP = 48
 
@@ -72,11 +73,13 @@ class Draw:
     imported: bool  # The run starts from a model folder, not from fresh weights.
     layouts: list[Layout]  # With two, the second resumes the first.
     stop_after: int
+    pairs: list[Settings]  # DPO's data.
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True)
         (folder / "config.json").write_text(json.dumps(self.config))
-        text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in self.run.items())
+        text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in self.run.items()).replace('": ', '" = ')
+        (folder / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in self.pairs))
         (folder / "fresh.toml").write_text(text + 'model.config = "config.json"\n')
         (folder / "imported.toml").write_text(text + 'model.from = "start/exported"\n')
         write_token_file(folder / "tokens", self.documents)
@@ -273,16 +276,51 @@ def draw_documents(random: Random, vocabulary: int, least_tokens: int) -> list[l
     return documents
 
 
-def make_draw(seed: int, number: int, precision: str) -> Draw:
+def draw_tuning(random: Random, model: Model, seq_len: int) -> tuple[Settings, list[Settings]]:
+    """Some of the ways to train a part of a model, or to train it otherwise; and DPO's pairs."""
+    run: Settings = {"optimizer.offload": chance(random, 0.5)}
+    attention, mlp = ("c_attn", "c_proj") if model.family == "gpt2" else ("v_proj", "o_proj")
+    if chance(random, 0.5):
+        run |= {"lora.rank": random.choice((1, 3, 8)), "lora.alpha": 16, "lora.dropout": random.choice((0, 0.3))}
+        if chance(random, 0.4):
+            run |= {"lora.targets": [attention], "lora.modules_to_save": [mlp]}
+    elif chance(random, 0.7):
+        lowest = ["*.wte.*", "*.wpe.*", "*.h.0.*"] if model.family == "gpt2" else ["*.embed_tokens.*", "*.layers.0.*"]
+        run["train.freeze"] = random.choice((lowest, [f"*.{attention}.weight"], ["*[.]0.*[12jc].weight"]))
+    if len(run) > 1 and chance(random, 0.5):
+        run["model.quantize"] = "nf4"
+    if chance(random, 0.3):
+        run["optimizer.groups"] = [{"match": "*[.]0.*", "lr_scale": 2, "weight_decay": 0}]
+    if chance(random, 0.35):
+        run["optimizer.kind"] = "muon"
+    if model.vocabulary < BYTE_IDS:
+        return run | {"train.z_loss": random.choice((0, 0.1))}, []
+
+    def text(least: int, most: int) -> str:
+        return "".join(random.choices("abcdefgh", k=random.randint(least, most)))
+
+    pairs = [
+        {"prompt": text(2, 3), "chosen": "x" + text(0, seq_len - 4), "rejected": text(0, seq_len - 3)}
+        for _ in range(11)
+    ]
+    return run | {"train.objective": "dpo", "data.train": "pairs.jsonl", "data.tokenizer": "bytes"}, pairs
+
+
+def make_draw(seed: int, number: int, precision: str, tunes: bool = False) -> Draw:
     random = Random(f"{seed} {number}")
     fp8 = precision == "fp8"
     model = widened_for_fp8(random, draw_model(random)) if fp8 else draw_model(random)
     batch = random.choice((1, 2, 3, 4, 5, 7, 9))
+    if tunes:
+        # Muon scales a gradient that is nothing but rounding up to a whole update, so none may vanish.
+        model = replace(model, vocabulary=random.choice((23, 37, BYTE_IDS)), window=model.window and 5)
     longest = MOST_ROUTED_TOKENS_PER_STEP // batch if model.experts else 37
     seq_len = random.choice([length for length in (1, 2, 3, 5, 7, 8, 11, 13, 19, 37) if length <= longest])
     if fp8:
         seq_len += 16  # The roundings of a few tokens do not average out.
-    run = {
+    if tunes:
+        seq_len += 5
+    run: Settings = {
         "data.train": "tokens",
         "data.seq_len": seq_len,
         "data.attention": random.choice(("causal", "document")),
@@ -303,4 +341,6 @@ def make_draw(seed: int, number: int, precision: str) -> Draw:
     if chance(random, 0.5):
         layouts.append(draw_layout(random, model, layouts[0].ranks))
         stop_after = random.randrange(1, STEPS)
-    return Draw(number, model, config, run, documents, chance(random, 0.5), layouts, stop_after)
+    imported = chance(random, 0.5)
+    tuning, pairs = draw_tuning(random, model, seq_len) if tunes else ({}, [])
+    return Draw(number, model, config, run | tuning, documents, imported, layouts, stop_after, pairs)

@@ -25,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", type=int, metavar="NUMBER", help="run this draw alone")
     add("--device", choices=("cpu", "cuda"), default="cpu", help="cuda also works under scripts/gpusim")
     add("--precision", choices=("fp32", "fp8"), default="fp32", help="fp8 draws wider models")
+    add("--tuning", action="store_true", help="also draw frozen tensors, LoRA, NF4, Muon, DPO and the like")
     add("--keep", type=Path, metavar="FOLDER", help="leave the runs in this new folder")
     add("--limit", type=float, default=120, metavar="SECONDS", help="a longer leg has hung (default: 120)")
     add("--jobs", type=int, default=2, help="launches at a time (default: 2)")
@@ -92,7 +93,7 @@ def run_draws(draws: list[Draw], folder: Path, launcher: Launcher, worst: dict[s
 def main() -> int:
     arguments, started = parse_arguments(), time.monotonic()
     numbers = range(arguments.draws) if arguments.only is None else [arguments.only]
-    draws = [make_draw(arguments.seed, number, arguments.precision) for number in numbers]
+    draws = [make_draw(arguments.seed, number, arguments.precision, arguments.tuning) for number in numbers]
     launcher = Launcher(
         shlex.split(arguments.mpiexec),
         arguments.driver.resolve(),
@@ -110,6 +111,7 @@ def main() -> int:
 
     failures = launcher.failures
     repeat = f"scripts/sweep --seed {arguments.seed} --device {arguments.device} --precision {arguments.precision}"
+    repeat += " --tuning" if arguments.tuning else ""
     print(draws[0].describe() if arguments.only is not None else coverage_report(draws))
     for draw in draws:
         if draw.number in failures:

@@ -9,6 +9,7 @@ template <class T>
 struct BiasDropoutAdder {
   View<T> x, y, bias, addend;
   Dropout dropout;
+  int first_col;
   View<int32_t> places;
 
   explicit BiasDropoutAdder(const BiasDropoutAdd& call)
@@ -17,6 +18,7 @@ struct BiasDropoutAdder {
         bias(call.bias),
         addend(call.addend),
         dropout(call.dropout),
+        first_col(call.first_col),
         places(call.places) {}
 
   __device__ explicit operator bool() const { return static_cast<bool>(x); }
@@ -31,7 +33,8 @@ struct BiasDropoutAdder {
       const uint64_t key = dropout.row_key(places(row, 0), places(row, 1), 0);
       each([&](int i) {
         run.at[i] =
-            __fmul_rn(run.at[i], dropout.keeps(key, static_cast<uint32_t>(col + i)) ? dropout.gain() : 0.0F);
+            __fmul_rn(run.at[i],
+                      dropout.keeps(key, static_cast<uint32_t>(first_col + col + i)) ? dropout.gain() : 0.0F);
       });
     }
     if (addend) add(addend.load(row, col));

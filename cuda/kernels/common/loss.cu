@@ -2,7 +2,7 @@
 #include <cfloat>
 
 #include "cuda/kernels/common/grid.cuh"
-#include "cuda/kernels/common/sums.cuh"
+#include "cuda/kernels/common/loss.cuh"
 
 namespace weft::cuda {
 namespace {
@@ -59,18 +59,18 @@ __global__ void softmax_stats_kernel(View<T> logits, View<int32_t> targets, int6
 
 template <class T>
 __global__ void cross_entropy_kernel(View<T> logits, View<int32_t> targets, int64_t first_id,
-                                     View<float> stats, View<double> losses, View<T> dlogits, float scale) {
+                                     View<float> stats, View<T> dlogits, LossTerms terms) {
   for (int64_t row = blockIdx.x; row < logits.rows; row += gridDim.x) {
     const bool has_target = targets(row, 0) >= 0;
     const int64_t target_col = targets(row, 0) - first_id;
     RowStats found;
     if (has_target) found = stats ? merge_shards(stats, row, logits.rows) : scan_row(logits, row, target_col);
-    if (threadIdx.x == 0) {
-      losses(0, row) =
-          has_target ? logf(found.sum) + (static_cast<double>(found.maximum) - found.target_logit) : 0.0;
-    }
+    const float log_sum = has_target ? logf(found.sum) : 0.0F;
+    const double maximum = has_target ? found.maximum : 0.0;
+    if (threadIdx.x == 0) terms.store(row, log_sum + (maximum - found.target_logit), log_sum + maximum);
     if (!dlogits) continue;
-    const float share = scale / found.sum;
+    const float scale = terms.scale_of(row),
+                share = scale * terms.softmax_gain(log_sum + found.maximum) / found.sum;
     for (int64_t col = threadIdx.x * kRun; col < logits.cols; col += kBlockThreads * kRun) {
       Run run{};
       if (has_target) {
@@ -94,12 +94,12 @@ void softmax_stats(const Queue& queue, const SoftmaxStats& call) {
 }
 
 void cross_entropy(const Queue& queue, const CrossEntropy& call) {
-  const Tensor losses = queue.device.allocate(DType::fp64, 1, call.logits.rows, Purpose::workspace);
-  with_type(call.logits.dtype, [&]<class T>(T) {
-    launch(queue, cross_entropy_kernel<T>, call.logits.rows, call.logits, call.targets, call.first_id,
-           call.stats, losses, call.dlogits, call.scale);
+  with_loss_terms(queue, call, [&](const LossTerms& terms) {
+    with_type(call.logits.dtype, [&]<class T>(T) {
+      launch(queue, cross_entropy_kernel<T>, call.logits.rows, call.logits, call.targets, call.first_id,
+             call.stats, call.dlogits, terms);
+    });
   });
-  add_total(queue, losses, call.loss);
 }
 
 }  // namespace weft::cuda

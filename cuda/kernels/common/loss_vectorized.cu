@@ -6,8 +6,8 @@
 // depend neither on the card's shared memory nor on the grid.
 #include <cfloat>
 
+#include "cuda/kernels/common/loss.cuh"
 #include "cuda/kernels/common/pack.cuh"
-#include "cuda/kernels/common/sums.cuh"
 
 namespace weft::cuda::vectorized {
 namespace {
@@ -59,8 +59,8 @@ struct Softmax {
 
 template <class T, int Threads>
 __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
-    cross_entropy_kernel(View<T> logits, const int32_t* targets, double* losses, View<T> dlogits, float scale,
-                         int kept, int sweeps) {
+    cross_entropy_kernel(View<T> logits, const int32_t* targets, View<T> dlogits, LossTerms terms, int kept,
+                         int sweeps) {
   extern __shared__ Pack keep[];  // A thread touches only its own packs.
   constexpr int kStep = kChunk * Threads;
   constexpr uint32_t kMinusInfinity = std::is_same_v<T, bf16> ? 0xff80ff80U : 0xfc00fc00U;
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
   // Finishes the rows that have no target, up to the block's next loss token.
   const auto next_loss_token = [&](int row) {
     for (; row < tokens && __ldg(targets + row) < 0; row += gridDim.x) {
-      if (thread == 0) losses[row] = 0;
+      if (thread == 0) terms.store(row, 0, 0);
       if (!dlogits) continue;
 #pragma unroll 1
       for (int pack = thread; pack < packs; pack += Threads) store(&dlogits(row, pack * kRun), {});
@@ -137,7 +137,8 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     softmax.sum += softmax.term(odd_logit);
     softmax.merge_block(turn);
     if (thread == 0) {
-      losses[row] = (static_cast<double>(softmax.top) + log2f(softmax.sum)) * (1.0 / kLog2E) - target_logit;
+      const double lse = (static_cast<double>(softmax.top) + log2f(softmax.sum)) * (1.0 / kLog2E);
+      terms.store(row, lse - target_logit, lse);
     }
     if (!dlogits) {
       fetch_row(row = next_row);
@@ -145,7 +146,9 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     }
 
     T* const out = &dlogits(row, 0);
-    const float share = scale * fast_reciprocal(softmax.sum);
+    const float share = terms.scale_of(row) *
+                        terms.softmax_gain((softmax.top + __log2f(softmax.sum)) * (1 / kLog2E)) *
+                        fast_reciprocal(softmax.sum);
     const auto gradient = [&](const Pack& pack) {
       Run run = widen<T>(pack);
       each([&](int i) { run.at[i] = softmax.term(run.at[i]) * share; });
@@ -172,7 +175,7 @@ __global__ void __launch_bounds__(Threads, kMostThreads / Threads)
     // The thread that wrote the target's column writes it again, which keeps a comparison out of the loops.
     const int owner = target < packs * kRun ? target / kRun % Threads : target - packs * kRun;
     if (thread == owner && target < ids) {
-      out[target] = static_cast<T>(softmax.term(target_logit) * share - scale);
+      out[target] = static_cast<T>(softmax.term(target_logit) * share - terms.scale_of(row));
     }
     row = next_row;
   }
@@ -196,14 +199,14 @@ void cross_entropy(const Queue& queue, const CrossEntropy& call) {
   const LaunchShape shape{
       dim3(std::min<int64_t>(call.logits.rows, queue.multiprocessors * (kMostThreads / threads))),
       dim3(threads), static_cast<int>(kept * kChunk * threads * sizeof(Pack))};
-  const Tensor losses = queue.device.allocate(DType::fp64, 1, call.logits.rows, Purpose::workspace);
-  with_16_bit_type(call.logits.dtype, [&]<class T>(T) {
-    with_constant<256, 512, 1024>(threads, [&](auto constant) {
-      launch(queue, cross_entropy_kernel<T, constant()>, shape, call.logits, call.targets.as<int32_t>(),
-             losses.as<double>(), call.dlogits, call.scale, kept, sweeps);
+  with_loss_terms(queue, call, [&](const LossTerms& terms) {
+    with_16_bit_type(call.logits.dtype, [&]<class T>(T) {
+      with_constant<256, 512, 1024>(threads, [&](auto constant) {
+        launch(queue, cross_entropy_kernel<T, constant()>, shape, call.logits, call.targets.as<int32_t>(),
+               call.dlogits, terms, kept, sweeps);
+      });
     });
   });
-  add_total(queue, losses, call.loss);
 }
 
 }  // namespace weft::cuda::vectorized

@@ -17,6 +17,40 @@ __global__ void bias_dropout_add_kernel(BiasDropoutAdder<T> sum) {
 }
 
 template <class T>
+__global__ void scale_add_kernel(View<T> x, View<T> y, float x_scale, View<float> factor, View<T> addend,
+                                 float addend_scale) {
+  const float gain = factor ? x_scale * factor(0, 0) : x_scale;
+  if (isnan(gain)) return;
+  for_each_run(y.rows, y.cols, [&](int64_t row, int64_t col) {
+    Run run = x.load(row, col);
+    const Run other = addend ? addend.load(row, col) : Run{};
+    each([&](int i) { run.at[i] = fmaf(run.at[i], gain, __fmul_rn(other.at[i], addend_scale)); });
+    y.store(row, col, run);
+  });
+}
+
+// A run is one word of codes, and touches at most two blocks.
+template <class T>
+__global__ void dequantize_nf4_kernel(View<int32_t> packed, View<T> y) {
+  __shared__ float values[kNf4Values.size()];
+  constexpr auto kValues = kNf4Values;
+  float own = 0;
+  each<kValues.size()>([&](int i) { own = threadIdx.x == i ? kValues[i] : own; });
+  if (threadIdx.x < kValues.size()) values[threadIdx.x] = own;
+  __syncthreads();
+  for_each_run(y.rows, y.cols, [&](int64_t row, int64_t col) {
+    const int32_t* words = &packed(row, 0);
+    const uint32_t codes = words[nf4_first_code_word(y.cols) + col / kRun], place = words[0] + col;
+    const int in_first = kNf4Block - place % kNf4Block;
+    const float first = __int_as_float(words[1 + place / kNf4Block]);
+    const float second = in_first < kRun ? __int_as_float(words[2 + place / kNf4Block]) : 0.0F;
+    Run run;
+    each([&](int i) { run.at[i] = values[codes >> 4 * i & 15] * (i < in_first ? first : second); });
+    y.store(row, col, run);
+  });
+}
+
+template <class T>
 __global__ void activate_kernel(Activation activation, View<T> x, View<T> y) {
   for_each_run(y.rows, y.cols, [&](int64_t row, int64_t col) {
     Run run = x.load(row, col, y.cols - col);
@@ -85,6 +119,21 @@ void copy(const Queue& queue, const Tensor& from, const Tensor& to) {
 void bias_dropout_add(const Queue& queue, const BiasDropoutAdd& call) {
   with_type(call.x.dtype, [&]<class T>(T) {
     launch(queue, bias_dropout_add_kernel<T>, blocks_for_runs(call.y.rows, call.y.cols), call);
+  });
+}
+
+void scale_add(const Queue& queue, const ScaleAdd& call) {
+  with_type(call.x.dtype, [&]<class T>(T) {
+    launch(queue, scale_add_kernel<T>, blocks_for_runs(call.y.rows, call.y.cols), call.x, call.y,
+           call.x_scale, call.factor, call.addend, call.addend_scale);
+  });
+}
+
+void dequantize_nf4(const Queue& queue, const DequantizeNf4& call) {
+  constexpr int kRunsPerThread = 8;  // They share the filling of the table.
+  with_type(call.y.dtype, [&]<class T>(T) {
+    launch(queue, dequantize_nf4_kernel<T>,
+           ceil_div(blocks_for_runs(call.y.rows, call.y.cols), kRunsPerThread), call.packed, call.y);
   });
 }
 

@@ -25,6 +25,11 @@ struct CrossEntropy {
   Tensor loss;     // fp64 [1, 1]: the sum over rows is added to it
   Tensor dlogits;  // optional output, as logits: (softmax − one-hot)·scale. It may be logits.
   float scale = 1;
+  Tensor row_scales;  // optional, fp32 [1, tokens]: a further factor of each row's gradient
+  // Optional, as `loss`: the sum of logsumexp². The softmax in the gradient is then 1 +
+  // 2·z_coefficient·logsumexp times as large.
+  Tensor z_loss;
+  float z_coefficient = 0;
 
   int64_t bytes() const { return bytes_in(logits, dlogits); }
   int64_t workspace(const DeviceModel& device) const;

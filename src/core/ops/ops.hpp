@@ -19,6 +19,7 @@
 #include "core/ops/gemm.hpp"
 #include "core/ops/loss.hpp"
 #include "core/ops/moe.hpp"
+#include "core/ops/nf4.hpp"
 #include "core/ops/norm.hpp"
 #include "core/ops/optimizer.hpp"
 #include "core/ops/pointwise.hpp"
@@ -30,8 +31,10 @@
   X(ScaledMatmul, scaled_matmul)           \
   X(Quantize, quantize)                    \
   X(Dequantize, dequantize)                \
+  X(DequantizeNf4, dequantize_nf4)         \
   X(ColumnSums, add_column_sums)           \
   X(BiasDropoutAdd, bias_dropout_add)      \
+  X(ScaleAdd, scale_add)                   \
   X(Norm, norm)                            \
   X(NormBackward, norm_backward)           \
   X(Activate, activate)                    \

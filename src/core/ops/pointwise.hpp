@@ -15,7 +15,19 @@ struct BiasDropoutAdd {
   Tensor bias;    // optional, T [1, width]
   Tensor addend;  // optional, T [tokens, width]
   Dropout dropout;
-  Tensor places;  // i32 [tokens, 2]: sample and offset in the sequence. Needed only with dropout.
+  Tensor places;      // i32 [tokens, 2]: sample and offset in the sequence. Needed only with dropout.
+  int first_col = 0;  // Of x among the features that the dropout counts.
+
+  int64_t bytes() const { return bytes_in(x, y, addend); }
+};
+
+// y = x_scale·factor·x + addend_scale·addend. Nothing is written if the factor is NaN.
+struct ScaleAdd {
+  Tensor x, y;  // T; y may be x or addend
+  float x_scale = 1;
+  Tensor factor;  // optional, fp32 [1, 1]
+  Tensor addend;  // optional, as x
+  float addend_scale = 1;
 
   int64_t bytes() const { return bytes_in(x, y, addend); }
 };

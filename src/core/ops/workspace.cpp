@@ -31,7 +31,7 @@ int64_t LookupBackward::workspace(const DeviceModel& device) const {
 
 // Each row's loss, in fp64.
 int64_t CrossEntropy::workspace(const DeviceModel& device) const {
-  return device.kind == DeviceKind::cpu ? 0 : 8 * logits.rows;
+  return device.kind == DeviceKind::cpu ? 0 : (z_loss ? 16 : 8) * logits.rows;
 }
 
 }  // namespace weft::inline core

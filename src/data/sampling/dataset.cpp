@@ -52,7 +52,7 @@ Dataset::Dataset(std::vector<WeightedCorpus> corpora, const SequenceOptions& opt
   double total = 0;
   for (WeightedCorpus& weighted : corpora) {
     SequenceSource sequences(std::move(weighted.corpus), options.seq_len, options.keeps_documents_apart,
-                             options.truncates);
+                             options.truncates, options.are_pairs);
     // Sequences that are not full must come more often to give the same share of the tokens.
     sequence_weights.push_back(is_weighted_ ? weighted.weight / sequences.fill()
                                             : static_cast<double>(sequences.sequences()));

@@ -20,6 +20,7 @@ struct SequenceOptions {
   bool keeps_documents_apart = false;
   std::optional<uint64_t> shuffle_key;
   bool truncates = false;  // Conversations that are too long.
+  bool are_pairs = false;  // The corpora are from `open_pairs`.
 };
 
 struct WeightedCorpus {

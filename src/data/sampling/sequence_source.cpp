@@ -8,11 +8,13 @@
 namespace weft::data {
 
 SequenceSource::SequenceSource(std::unique_ptr<io::Corpus> corpus, int64_t seq_len,
-                               bool keeps_documents_apart, bool truncates)
+                               bool keeps_documents_apart, bool truncates, bool are_pairs)
     : corpus_(std::move(corpus)),
       seq_len_(seq_len),
       keeps_documents_apart_(keeps_documents_apart || corpus_->holds_conversations()),
-      truncates_(truncates) {
+      truncates_(truncates),
+      are_pairs_(are_pairs) {
+  if (are_pairs) return;
   if (!corpus_->holds_conversations()) {
     if (corpus_->token_count() > seq_len) return;
     refuse("{}. One sequence needs data.seq_len + 1 = {}; use more text or a smaller data.seq_len",
@@ -40,7 +42,8 @@ double SequenceSource::fill() const {
 }
 
 SequenceSource::Marked SequenceSource::read(int64_t place) const {
-  const Range cut = Range{0, seq_len_ + 1}.shifted(place * seq_len_);
+  const Range cut = are_pairs_ ? Range{corpus_->document_start(place), corpus_->document_start(place + 1)}
+                               : Range{0, seq_len_ + 1}.shifted(place * seq_len_);
   Marked tokens;
   for (const Range piece : packing_ ? packing_->sequence(place) : std::span(&cut, 1)) {
     tokens.ids.resize(tokens.ids.size() + piece.size());
@@ -52,6 +55,16 @@ SequenceSource::Marked SequenceSource::read(int64_t place) const {
 }
 
 model::Sequence SequenceSource::sequence(int64_t place) const {
+  model::Sequence sequence = as_one_text(place);
+  if (!are_pairs_) return sequence;
+  // It has no target, and might have no position.
+  const int32_t last_chosen = --sequence.document_starts.back();
+  sequence.ids.erase(sequence.ids.begin() + last_chosen);
+  sequence.targets.erase(sequence.targets.begin() + last_chosen);
+  return sequence;
+}
+
+model::Sequence SequenceSource::as_one_text(int64_t place) const {
   const auto [ids, marks] = read(place);
   model::Sequence sequence{.ids = {ids.begin(), ids.end() - 1}, .targets = {ids.begin() + 1, ids.end()}};
   const auto length = static_cast<int32_t>(sequence.ids.size());
@@ -64,6 +77,8 @@ model::Sequence SequenceSource::sequence(int64_t place) const {
 }
 
 std::string SequenceSource::contents(int64_t place) const {
+  if (are_pairs_)
+    return fmt::format("pair {}, chosen and then rejected", corpus_->unfiltered_index(place) + 1);
   if (!packing_) return fmt::format("tokens {} to {}", place * seq_len_, (place + 1) * seq_len_);
   std::vector<int64_t> lengths;
   for (const Range conversation : packing_->sequence(place)) lengths.push_back(conversation.size());

@@ -17,16 +17,19 @@ class SequenceSource {
  public:
   // Refuses a corpus that gives no sequence.
   SequenceSource(std::unique_ptr<io::Corpus> corpus, int64_t seq_len, bool keeps_documents_apart,
-                 bool truncates = false);
+                 bool truncates = false, bool are_pairs = false);
 
   const io::Corpus& corpus() const { return *corpus_; }
   int64_t sequences() const {
+    if (are_pairs_) return corpus_->document_count();
     return packing_ ? packing_->sequences() : (corpus_->token_count() - 1) / seq_len_;
   }
   // The tokens in a sequence on average, as a share of the most.
   double fill() const;
   model::Sequence sequence(int64_t place) const;
-  // The sequence's inputs and its last target.
+  // The same, but in a pair the last token of the chosen answer is still among the inputs.
+  model::Sequence as_one_text(int64_t place) const;
+  // Those inputs, and the last target.
   std::vector<int32_t> tokens(int64_t place) const { return read(place).ids; }
 
   // For people: what that sequence holds; and what became of the conversations, if these are any.
@@ -43,7 +46,7 @@ class SequenceSource {
 
   std::unique_ptr<io::Corpus> corpus_;
   int64_t seq_len_;
-  bool keeps_documents_apart_, truncates_;
+  bool keeps_documents_apart_, truncates_, are_pairs_;
   std::optional<Packing> packing_;
 };
 

@@ -16,7 +16,8 @@ LinearSpec qkv_spec(const BlockPlace& place, const AttentionSpec& attention, con
                   .has_bias = attention.qkv_bias,
                   .input_major = place.config.input_major_weights,
                   .init_std = place.config.init_std,
-                  .split = place.context.plan.qkv};
+                  .split = place.context.plan.qkv,
+                  .lora = place.config.tuning.lora};
   if (attention.qkv.size() == 1) {
     WEFT_ASSERT(queries == keys);
     spec.projections = {{.name = name(0), .features = 3 * queries, .sections = by_heads ? 3 : 1}};
@@ -55,7 +56,8 @@ SelfAttention::SelfAttention(const BlockPlace& place, const AttentionSpec& spec)
             .has_bias = spec.out_bias,
             .input_major = place.config.input_major_weights,
             .init_std = place.config.residual_init_std,
-            .split = context_.plan.attention_out}) {
+            .split = context_.plan.attention_out,
+            .lora = place.config.tuning.lora}) {
   if (!spec.query_norm) return;
   const parallel::Placement over_all_heads{.partial_gradient = context_.plan.splits_heads()};
   query_norm_.emplace(context_, place.unit, place.named(*spec.query_norm), spec.head_dim, over_all_heads);
@@ -88,7 +90,7 @@ Sublayer::Output SelfAttention::forward(ForwardContext& forward, const Input& in
   auto record = std::make_unique<Record>();
   const Uses uses{.wgrad = forward.keeps_inputs(input.mode)};
   GemmOperand x = qkv_.prepare(input.x, uses);
-  const Tensor qkv = qkv_.forward(x, forward.batch.tokens());
+  const Tensor qkv = qkv_.forward(x, forward.batch.tokens(), {}, {}, &forward);
   x = x.for_wgrad();
   Tensor qk = qkv.slice_cols({0, key_columns().end});
   if (query_norm_) {
@@ -113,7 +115,7 @@ Sublayer::Output SelfAttention::forward(ForwardContext& forward, const Input& in
                               spec_.sliding_window);
   const GemmOperand out = out_.prepare(record->out, uses);
   record->projected = out.for_wgrad();
-  return {out_.forward_open(out, qkv.rows, input.addend), std::move(record), x};
+  return {out_.forward_open(out, qkv.rows, input.addend, &forward), std::move(record), x};
 }
 
 Tensor SelfAttention::backward(ForwardContext& forward, const GemmOperand& x,
@@ -121,7 +123,8 @@ Tensor SelfAttention::backward(ForwardContext& forward, const GemmOperand& x,
                                parallel::WgradQueue& queue) const {
   Device& device = context_.device;
   auto& record = static_cast<Record&>(*saved);
-  const Tensor dout = out_.backward(std::exchange(record.projected, {}), std::exchange(dy, {}), queue);
+  const Tensor dout =
+      out_.backward(std::exchange(record.projected, {}), std::exchange(dy, {}), queue, &forward);
   const Tensor delta = device.allocate_like(record.lse);
   device.attention_delta({.out = record.out, .dout = dout, .delta = delta});
   record.out = {};
@@ -143,7 +146,7 @@ Tensor SelfAttention::backward(ForwardContext& forward, const GemmOperand& x,
     device.rope(rope_of(forward, dqkv.slice_cols({0, key_columns().end}), true));
   }
   saved.reset();
-  return qkv_.backward(x, dqkv, queue);
+  return qkv_.backward(x, dqkv, queue, &forward);
 }
 
 }  // namespace weft::model

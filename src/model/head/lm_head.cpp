@@ -87,7 +87,14 @@ parallel::LayerOutput LmHead::forward(int micro_batch, const Tensor& x, parallel
   forward.batch.targets();
   auto record = std::make_unique<HeadRecord>();
   const DType type = objective.logits_type(input.dtype);
-  for (const Range rows : slices_of({objective.first_token(), input.rows}, type)) {
+  const std::vector<Range> slices = slices_of({objective.first_token(), input.rows}, type);
+  if (objective.previews()) {
+    for (const Range rows : slices)
+      objective.preview(context_, forward, logits_of(input.slice_rows(rows), rows, type));
+    objective.end_preview(context_, forward);
+    if (!forward.trains()) return {};
+  }
+  for (const Range rows : slices) {
     const Tensor slice = input.slice_rows(rows);
     const Tensor dlogits = objective.consume(context_, forward, logits_of(slice, rows, type));
     if (!forward.trains()) continue;

@@ -1,22 +1,19 @@
 #include "model/head/objective.hpp"
 
 namespace weft::model {
-namespace {
 
-// What every rank knows of its shard of each row's softmax, or nothing if the rows are whole.
-Tensor shared_stats(Device& device, const Logits& logits, const Tensor& targets) {
-  if (logits.shards == nullptr) return {};
+Tensor softmax_stats_of(Device& device, const Logits& logits, const Tensor& targets) {
   const int64_t rows = logits.values.rows;
-  Tensor stats = device.allocate(DType::fp32, logits.shards->size() * rows, 3);
-  device.softmax_stats({.logits = logits.values,
-                        .targets = targets,
-                        .first_id = logits.first_id,
-                        .stats = logits.shards->own_part(stats).reshape(rows, 3)});
-  logits.shards->all_gather(stats).wait();
+  Tensor stats =
+      device.allocate(DType::fp32, logits.shards != nullptr ? logits.shards->size() * rows : rows, 3);
+  device.softmax_stats(
+      {.logits = logits.values,
+       .targets = targets,
+       .first_id = logits.first_id,
+       .stats = logits.shards != nullptr ? logits.shards->own_part(stats).reshape(rows, 3) : stats});
+  if (logits.shards != nullptr) logits.shards->all_gather(stats).wait();
   return stats;
 }
-
-}  // namespace
 
 Tensor NextTokenLoss::consume(const parallel::ParallelContext& context, ForwardContext& forward,
                               const Logits& logits) {
@@ -25,15 +22,20 @@ Tensor NextTokenLoss::consume(const parallel::ParallelContext& context, ForwardC
   const Tensor targets = forward.batch.targets().slice_rows(logits.rows);
   Tensor dlogits = forward.trains() ? values : Tensor{};
   // Every tensor rank arrives at the same loss, and the first one reports it.
-  const bool reports = context.mesh.place().tp == 0;
+  const auto total = [&](std::string_view name) {
+    return context.mesh.place().tp == 0 ? forward.pass.metrics->on_device(name)
+                                        : device.zeros(DType::fp64, 1, 1);
+  };
   device.cross_entropy(
       {.logits = values,
        .targets = targets,
        .first_id = logits.first_id,
-       .stats = shared_stats(device, logits, targets),
-       .loss = reports ? forward.pass.metrics->on_device("loss") : device.zeros(DType::fp64, 1, 1),
+       .stats = logits.shards != nullptr ? softmax_stats_of(device, logits, targets) : Tensor{},
+       .loss = total("loss"),
        .dlogits = dlogits,
-       .scale = gradient_scale_});
+       .scale = gradient_scale_,
+       .z_loss = z_coefficient_ > 0 ? total("z_loss") : Tensor{},
+       .z_coefficient = z_coefficient_});
   return dlogits;
 }
 

@@ -22,23 +22,37 @@ class Objective {
   // It needs no logits for the micro-batch's tokens before this one.
   virtual int64_t first_token() const { return 0; }
   virtual DType logits_type(DType compute_type) const { return compute_type; }
+  // One that must see a whole micro-batch before it knows any gradient is first shown every slice, and then
+  // told that there are no more. Only in training are the slices then made again for `consume`.
+  virtual bool previews() const { return false; }
+  virtual void preview(const parallel::ParallelContext& /*context*/, ForwardContext& /*forward*/,
+                       const Logits& /*logits*/) {}
+  virtual void end_preview(const parallel::ParallelContext& /*context*/, ForwardContext& /*forward*/) {}
   // In training, returns the gradient of the logits in the compute type. It may overwrite them.
   virtual Tensor consume(const parallel::ParallelContext& context, ForwardContext& forward,
                          const Logits& logits) = 0;
 };
 
-// Cross entropy of the next token. Its "loss" is the sum over the loss tokens.
+// Every rank's `SoftmaxStats` of its shard, as `CrossEntropy` takes them.
+Tensor softmax_stats_of(Device& device, const Logits& logits, const Tensor& targets);
+
+// Cross entropy of the next token. Its "loss" is the sum over the loss tokens, and its "z_loss" that of
+// logsumexp².
 class NextTokenLoss final : public Objective {
  public:
   // The loss scale over the step's count of loss tokens.
-  explicit NextTokenLoss(float gradient_scale = 1) : gradient_scale_(gradient_scale) {}
+  explicit NextTokenLoss(float gradient_scale = 1, float z_coefficient = 0)
+      : gradient_scale_(gradient_scale), z_coefficient_(z_coefficient) {}
 
-  parallel::Metrics::Fields metrics() const override { return {{"loss"}}; }
+  parallel::Metrics::Fields metrics() const override {
+    return z_coefficient_ > 0 ? parallel::Metrics::Fields{{"loss"}, {"z_loss"}}
+                              : parallel::Metrics::Fields{{"loss"}};
+  }
   Tensor consume(const parallel::ParallelContext& context, ForwardContext& forward,
                  const Logits& logits) override;
 
  private:
-  float gradient_scale_;
+  float gradient_scale_, z_coefficient_;
 };
 
 // For sampling: keeps the logits of one micro-batch from some token on.

@@ -1,11 +1,11 @@
-// A linear layer, y = x·Wᵀ + bias: a `Weight`, and the collectives that its split over the tensor ranks
-// needs.
+// A linear layer, y = x·Wᵀ + bias: a `Weight`, perhaps with a `Lora`, and the collectives that its split over
+// the tensor ranks needs.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "model/linear/weight.hpp"
+#include "model/linear/lora.hpp"
 #include "parallel/layer.hpp"
 
 namespace weft::model {
@@ -25,6 +25,7 @@ struct LinearSpec {
   bool input_major = false;
   float init_std = 0;
   parallel::Split split = parallel::Split::none;
+  std::optional<LoraSpec> lora{};
 };
 
 // An output, y + bias, whose last additions are left to a kernel that has to pass over it anyway.
@@ -34,6 +35,7 @@ struct OpenSum {
   bool has_epilogue = false;  // The GEMM took the addend or the activation that it was offered.
 };
 
+// A call's `context` gives an adapter its dropout.
 class Linear {
  public:
   Linear(const parallel::ParallelContext& context, parallel::UnitId unit, const LinearSpec& spec);
@@ -47,23 +49,31 @@ class Linear {
   // x: [tokens, in]; returns [tokens, out], and fills `activated` if it is given. `tokens` counts the
   // micro-batch's, of which a sequence-parallel tensor has only a part.
   Tensor forward(const GemmOperand& x, int64_t tokens, const Tensor& activated = {},
-                 Activation activation = {}) const;
+                 Activation activation = {}, ForwardContext* context = nullptr) const;
   // The same for a layer that writes to the residual stream. `addend` is optional.
-  OpenSum forward_open(const GemmOperand& x, int64_t tokens, const Tensor& addend) const {
-    return project(x, tokens, {.addend = addend});
+  OpenSum forward_open(const GemmOperand& x, int64_t tokens, const Tensor& addend,
+                       ForwardContext* context = nullptr) const {
+    return project(x, tokens, {.addend = addend}, mask_in(context));
   }
   // dy is the gradient of x·Wᵀ + bias. Returns dx.
-  Tensor backward(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue) const;
+  Tensor backward(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue,
+                  ForwardContext* context = nullptr) const;
   // The same where x is the activation of `preactivation`, which is overwritten with its own gradient.
   void backward_through(Activation activation, const Tensor& preactivation, const GemmOperand& x,
-                        const Tensor& dy, parallel::WgradQueue& queue) const;
+                        const Tensor& dy, parallel::WgradQueue& queue,
+                        ForwardContext* context = nullptr) const;
 
  private:
   std::vector<parallel::ParameterId> declare(parallel::UnitId unit, const LinearSpec& spec);
-  OpenSum project(const GemmOperand& x, int64_t tokens, Epilogue epilogue) const;
-  Tensor backward_column(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue) const;
+  OpenSum project(const GemmOperand& x, int64_t tokens, Epilogue epilogue, const Lora::Mask& mask) const;
+  Lora::Mask mask_in(ForwardContext* context) const { return lora_ ? lora_->mask_in(context) : Lora::Mask{}; }
+  // The adapter's term comes first, so that the weight's GEMM can still end in an activation.
+  void fprop(const GemmOperand& x, const Tensor& y, Epilogue epilogue, const Lora::Mask& mask) const;
+  void dgrad(const GemmOperand& dy, const Tensor& dx, Epilogue epilogue, const Lora::Mask& mask) const;
+  Tensor backward_column(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue,
+                         const Lora::Mask& mask) const;
   Tensor backward_row(const GemmOperand& x, const Tensor& dy, parallel::WgradQueue& queue,
-                      const Epilogue& epilogue = {}) const;
+                      const Lora::Mask& mask, const Epilogue& epilogue = {}) const;
   Tensor own_features_of(const Tensor& x) const {
     return split_ == parallel::Split::sliced ? x.slice_cols(context_.own_part(x.cols)) : x;
   }
@@ -75,7 +85,7 @@ class Linear {
     return context_.sequence_parallel ? gathered : own;
   }
   void queue_wgrad(parallel::WgradQueue& queue, const GemmOperand& x, const GemmOperand& dy,
-                   const Tensor& dy_of_bias) const;
+                   const Tensor& dy_of_bias, const Lora::Mask& mask) const;
   Tensor joined_bias() const;
 
   const parallel::ParallelContext& context_;
@@ -84,6 +94,7 @@ class Linear {
   std::vector<Range> whole_features_, own_features_;
   std::vector<parallel::ParameterId> biases_;
   Weight weight_;
+  std::optional<Lora> lora_;
 };
 
 }  // namespace weft::model

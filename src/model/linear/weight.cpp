@@ -23,14 +23,16 @@ bool fits_fp8(const parallel::ParameterSpec& spec) {
 
 Weight::Weight(const parallel::ParallelContext& context, std::vector<parallel::ParameterId> ids,
                const WeightOptions& options)
-    : context_(context), ids_(std::move(ids)), input_major_(options.input_major) {
+    : context_(context), ids_(std::move(ids)), input_major_(options.input_major), experts_(options.experts) {
   WEFT_ASSERT(!input_major_ || ids_.size() == 1);
   parallel::ParameterStore& store = context.store;
-  trains_ = std::ranges::any_of(ids_, [&](parallel::ParameterId id) { return !store.spec(id).frozen; });
+  trains_ =
+      std::ranges::any_of(ids_, [&](parallel::ParameterId id) { return !store.entry(id).is_stateless(); });
   if (options.takes_fp8 && store.options().fp8) {
     is_fp8_ = std::ranges::all_of(ids_, [&](parallel::ParameterId id) { return fits_fp8(store.spec(id)); });
     for (const parallel::ParameterId id : ids_)
-      store.set_fp8_use(id, {is_fp8_ ? options.experts : 0, input_major_, !is_fp8_});
+      store.set_fp8_use(
+          id, {is_fp8_ && !store.entry(id).is_packed() ? options.experts : 0, input_major_, !is_fp8_});
   }
   int64_t outputs = 0;
   for (std::vector<parallel::ParameterId>& together : store.join(ids_)) {
@@ -39,7 +41,8 @@ Weight::Weight(const parallel::ParallelContext& context, std::vector<parallel::P
       const parallel::LocalShape& local = store.local_shape(id);
       outputs += input_major_ ? local.cols : local.rows;
     }
-    joined_.push_back({std::move(together), first, outputs - first});
+    const bool is_packed = store.entry(together.front()).is_packed();
+    joined_.push_back({std::move(together), first, outputs - first, is_packed});
   }
 }
 
@@ -84,16 +87,32 @@ void Weight::run(const Matmul& call, const Tensor& offsets) const {
   offsets ? context_.device.matmul_group({call, offsets}) : context_.device.matmul(call);
 }
 
+// [out, in], for one GEMM.
+Tensor Weight::unpacked(const Joined& joined) const {
+  parallel::ParameterStore& store = context_.store;
+  Tensor values = context_.device.allocate(store.options().compute_type, joined.outputs,
+                                           store.entry(joined.ids.front()).inputs(), Purpose::workspace);
+  context_.device.dequantize_nf4({store.weights().of(joined.ids).front(), values});
+  return values;
+}
+
+Fp8Matrix Weight::in_fp8(const Joined& joined, bool is_dgrad) const {
+  if (!joined.is_packed) return context_.store.weights().in_fp8(joined.ids, is_dgrad);
+  const Quantize call = with_outputs(context_.device, {.x = unpacked(joined), .blocks = experts_}, !is_dgrad,
+                                     is_dgrad, Purpose::workspace);
+  context_.device.quantize(call);
+  return is_dgrad ? call.transposed : call.plain;
+}
+
 // `call` lacks its b. In FP8, `a` takes the place of its a.
 void Weight::multiply(Matmul call, const Fp8Matrix& a, const Joined& joined, bool is_dgrad,
                       const Tensor& offsets) const {
-  parallel::WeightBuffers& weights = context_.store.weights();
-  call.transpose_b = is_fp8_ || is_dgrad == input_major_;
+  call.transpose_b = is_fp8_ || is_dgrad == (input_major_ && !joined.is_packed);
   if (!is_fp8_) {
-    call.b = weights.of(joined.ids).front();
+    call.b = joined.is_packed ? unpacked(joined) : context_.store.weights().of(joined.ids).front();
     return run(call, offsets);
   }
-  const Fp8Matrix& b = weights.in_fp8(joined.ids, is_dgrad);
+  const Fp8Matrix b = in_fp8(joined, is_dgrad);
   call.a = a.values;
   call.b = b.values;
   context_.device.scaled_matmul({call, a.scales, b.scales, offsets});

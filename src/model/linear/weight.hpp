@@ -30,6 +30,7 @@ class Weight {
   Weight(const parallel::ParallelContext& context, std::vector<parallel::ParameterId> ids,
          const WeightOptions& options = {});
 
+  const std::vector<parallel::ParameterId>& ids() const { return ids_; }
   // The part of the first matrix that this rank holds.
   Box own_box() const { return context_.store.local_shape(ids_.front()).boxes.front(); }
   parallel::Axis split_axis() const { return context_.store.spec(ids_.front()).placement.axis; }
@@ -54,11 +55,14 @@ class Weight {
   struct Joined {
     std::vector<parallel::ParameterId> ids;
     int64_t first_output = 0, outputs = 0;
+    bool is_packed = false;
   };
 
   Tensor outputs_of(const Joined& joined, const Tensor& all) const;
   GemmOperand quantized(Quantize call, Uses uses) const;
   Fp8Matrix plain_copy(const GemmOperand& x) const;
+  Tensor unpacked(const Joined& joined) const;
+  Fp8Matrix in_fp8(const Joined& joined, bool is_dgrad) const;
   void multiply(Matmul call, const Fp8Matrix& a, const Joined& joined, bool is_dgrad,
                 const Tensor& offsets) const;
   void run(const Matmul& call, const Tensor& offsets) const;
@@ -66,6 +70,7 @@ class Weight {
   const parallel::ParallelContext& context_;
   std::vector<parallel::ParameterId> ids_;
   bool input_major_;
+  int experts_;
   bool is_fp8_ = false, trains_ = false;
   std::vector<Joined> joined_;
 };

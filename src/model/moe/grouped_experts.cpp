@@ -1,6 +1,8 @@
 #include "model/moe/grouped_experts.hpp"
 
-#include "base/error.hpp"
+#include <fmt/core.h>
+
+#include <algorithm>
 
 namespace weft::model {
 namespace {
@@ -21,12 +23,7 @@ GroupedExperts::Held GroupedExperts::declare(const BlockPlace& place, const MoES
   const parallel::Mesh& mesh = place.context.mesh;
   const std::string prefix = place.name_of(spec.experts);
   Held held;
-  const auto check_stacked = [&store = place.context.store](parallel::ParameterId a,
-                                                            parallel::ParameterId b) {
-    if (store.spec(a).frozen == store.spec(b).frozen) return;
-    refuse("{} and {} are multiplied as one stack of experts, so freeze both or neither", store.spec(a).name,
-           store.spec(b).name);
-  };
+  Held all;
   for (int number = 0; number < spec.count; ++number) {
     const int holder = number / (spec.count / mesh.ep().size());
     const auto matrix = [&](const std::string& name, parallel::Axis inner) {
@@ -41,13 +38,17 @@ GroupedExperts::Held GroupedExperts::declare(const BlockPlace& place, const MoES
     const parallel::ParameterId gate = matrix(spec.expert.gate.value(), parallel::Axis::rows);
     const parallel::ParameterId up = matrix(spec.expert.up, parallel::Axis::rows);
     const parallel::ParameterId down = matrix(spec.expert.down, parallel::Axis::cols);
-    // A grouped GEMM takes a stack that lies end to end. Every rank checks every expert, so all refuse.
-    check_stacked(gate, up);
-    if (number > 0) check_stacked(gate - 3, gate);
-    if (number > 0) check_stacked(down - 3, down);
+    all.gates_and_ups.insert(all.gates_and_ups.end(), {gate, up});
+    all.downs.push_back(down);
     if (holder != mesh.ep().rank()) continue;
     held.gates_and_ups.insert(held.gates_and_ups.end(), {gate, up});
     held.downs.push_back(down);
+  }
+  // A grouped GEMM takes a stack that lies end to end.
+  parallel::ParameterStore& store = place.context.store;
+  for (const std::vector<parallel::ParameterId>& stack : {all.gates_and_ups, all.downs}) {
+    if (std::ranges::all_of(stack, [&](parallel::ParameterId id) { return store.spec(id).frozen; })) continue;
+    for (const parallel::ParameterId id : stack) store.keep_with_trained(id);
   }
   return held;
 }

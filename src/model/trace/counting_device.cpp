@@ -112,10 +112,13 @@ void CountingDevice::note_memory() {
   }
 }
 
-void CountingDevice::download(const Tensor& from, void* host) { std::memset(host, 0, from.bytes()); }
+void CountingDevice::download(const Tensor& from, void* host) {
+  if (from.dtype != DType::fp32) std::memset(host, 0, from.bytes());
+}
 
 void CountingDevice::download_while(const Tensor& from, void* host, const std::function<void()>& meanwhile) {
-  WEFT_ASSERT(from.dtype == DType::i32 && from.rows == expert_ranks_);
+  if (from.dtype != DType::i32) return meanwhile();
+  WEFT_ASSERT(from.rows == expert_ranks_);
   download(from, host);
   const int64_t experts = from.cols - 1;
   auto* offsets = static_cast<int32_t*>(host);

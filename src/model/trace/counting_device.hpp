@@ -28,9 +28,9 @@ class CountingDevice final : public Device {
   DeviceModel model() const override { return model_; }
 
   void upload(const void* /*host*/, const Tensor& /*to*/) override { note_memory(); }
-  // Gives zeros.
+  // Gives zeros, but for fp32 nothing: that may be bound for the memory of a host that only counts too.
   void download(const Tensor& from, void* host) override;
-  // Gives the expert ranks' offsets, which are all that a step fetches so.
+  // Gives the expert ranks' offsets, which are the only integers that a step fetches so.
   void download_while(const Tensor& from, void* host, const std::function<void()>& meanwhile) override;
   void synchronize() override {}
 

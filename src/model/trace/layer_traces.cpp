@@ -18,7 +18,8 @@ namespace {
 // Enough to reach every expert and for the allocator to round little up, and still one slice of the head.
 constexpr int64_t kTracedTokens = 256;
 
-std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel::MeshShape& shape,
+std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const std::vector<int>& examples,
+                                     parallel::UnitId first_trained, const parallel::MeshShape& shape,
                                      const DecoderOptions& options, parallel::StoreOptions store_options,
                                      int64_t least_tokens) {
   CallLog log;
@@ -26,7 +27,7 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel
   parallel::Mesh mesh(counting_groups(log), shape, 0);
   store_options.zero = 0;
   store_options.trains = true;
-  parallel::ParameterStore store(device, mesh, store_options);
+  parallel::ParameterStore store(device, mesh, config.tuning.applied_to(store_options));
   const parallel::ParallelContext context{device, mesh, store, options.sequence_parallel, options.plan};
 
   // Each layer's unit has the number of its kind.
@@ -35,8 +36,11 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel
   LmHead head(context, config, store.add_unit(0), batches, embedding.token_table(), false);
   std::deque<Block> blocks;
   std::vector<parallel::Layer*> layers{&embedding, &head};
-  for (int i = 0; i < config.layers(); ++i)
-    layers.push_back(&blocks.emplace_back(BlockPlace{context, config, store.add_unit(0), i}, batches));
+  embedding.is_inert = first_trained > 0;
+  for (const int block : examples) {
+    layers.push_back(&blocks.emplace_back(BlockPlace{context, config, store.add_unit(0), block}, batches));
+    layers.back()->is_inert = 1 + block < first_trained;
+  }
   store.allocate();
 
   std::vector<LayerTrace> traces(layers.size());
@@ -45,8 +49,18 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel
     const int holder = parameter.spec.placement.expert_rank;
     const auto size = static_cast<double>(holder <= 0 ? parameter.local.size() : 0);
     LayerTrace& trace = traces[parameter.units.front()];
-    (holder < 0 ? trace.size.dense : trace.size.experts) += size;
-    if (parameter.units.size() > 1) traces[parameter.units.back()].shared_parameters += size;
+    if (!parameter.is_stateless()) {
+      (holder < 0 ? trace.size.dense : trace.size.experts) += size;
+      if (parameter.units.size() > 1) traces[parameter.units.back()].shared_parameters += size;
+    } else if (size > 0) {
+      trace.size.frozen += size;
+      (holder < 0 ? trace.size.frozen_bytes : trace.size.frozen_expert_bytes) += static_cast<double>(
+          parameter.stored_size() * size_of(parameter.is_packed() ? DType::i32 : store_options.compute_type));
+    }
+    if (parameter.spec.takes_muon && !parameter.spec.frozen && size > 0) {
+      trace.size.with_muon += size;
+      trace.size.muon_flops += parameter.spec.muon_flops();
+    }
     if (parameter.fp8.blocks == 0) continue;
     trace.size.in_fp8 += size;
     // That is done once for many micro-batches, and so is kept out of their trace.
@@ -63,8 +77,9 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const parallel
   NextTokenLoss objective;
   parallel::Metrics metrics(device, {objective.metrics(), AuxLoss::metrics(config)});
   const Pass pass{.objective = &objective, .metrics = &metrics};
+  const MicroBatch sequences{{.ids = ids, .targets = ids}};
   batches.emplace_back(
-      context, pass, MicroBatch{{.ids = ids, .targets = ids}},
+      context, pass, sequences,
       ForwardContext::Settings{.trains = true, .recompute = options.recompute, .rope_tables = rope_tables});
   store.gradients().begin_step(2);  // The second never comes, so no gradient is reduced.
 
@@ -101,7 +116,7 @@ double useful_flops(const LayerTrace& trace, double keys) {
   for (const CallLog* pass : {&trace.forward, &trace.input_backward}) {
     for (const auto& call : *pass) {
       const auto& kernel = std::get<TracedKernel>(call);
-      const double attention = pass == &trace.forward ? 3 * keys : 0;
+      const double attention = pass == &trace.forward ? (trace.input_backward.empty() ? 1 : 3) * keys : 0;
       flops += kernel.flops * (kernel.kind == TracedKernel::Kind::attention ? attention : 1);
     }
   }
@@ -113,23 +128,53 @@ double useful_flops(const LayerTrace& trace, double keys) {
 void LayerSize::add(const LayerSize& other, double times) {
   dense += times * other.dense;
   experts += times * other.experts;
+  frozen += times * other.frozen;
+  frozen_bytes += times * other.frozen_bytes;
+  frozen_expert_bytes += times * other.frozen_expert_bytes;
   in_fp8 += times * other.in_fp8;
+  with_muon += times * other.with_muon;
+  muon_flops += times * other.muon_flops;
   kept_bytes += times * other.kept_bytes;
   deferred_bytes += times * other.deferred_bytes;
 }
 
+parallel::ParameterRegistry list_parameters(const DecoderConfig& config) {
+  CallLog log;
+  CountingDevice device({DeviceKind::cuda});
+  parallel::Mesh mesh(counting_groups(log), {}, 0);
+  parallel::ParameterStore store(device, mesh, config.tuning.applied_to({}));
+  const parallel::ParallelContext context{device, mesh, store, false, {}};
+  ForwardContexts batches;
+  const Embedding embedding(context, config, store.add_unit(0), batches);
+  for (int i = 0; i < config.layers(); ++i)
+    const Block block({context, config, store.add_unit(0), i}, batches);
+  const LmHead head(context, config, store.add_unit(0), batches, embedding.token_table(), false);
+  return static_cast<const parallel::ParameterRegistry&>(store);
+}
+
 LayerTraces::LayerTraces(const DecoderConfig& config) : sample_(config) {
-  std::vector<BlockSpec> distinct;
-  for (BlockSpec block : config.blocks) {
-    block.attention.scale = 1;  // GPT-2's may differ by layer, at no cost.
-    const auto index = std::ranges::find(distinct, block) - distinct.begin();
-    if (index == std::ssize(distinct)) distinct.push_back(block);
-    kinds_.push_back(kHead + 1 + static_cast<int>(index));
+  // By unit: whether it has a backward pass, and the size of each parameter, negated if that is frozen.
+  std::vector<std::vector<int64_t>> tunings(config.layers() + 2);
+  if (config.tuning.freezes_any()) {
+    const parallel::ParameterRegistry all = list_parameters(config);
+    first_trained_ = all.first_trained_unit();
+    for (parallel::UnitId unit = first_trained_; unit < all.unit_count(); ++unit) tunings[unit].push_back(0);
+    for (parallel::ParameterId id = 0; id < all.parameter_count(); ++id)
+      tunings[all.entry(id).units.front()].push_back((all.spec(id).frozen ? -1 : 1) *
+                                                     all.local_shape(id).size());
   }
-  // A trace is shorter than a sequence, so a window counts only through `mean_keys`.
-  for (BlockSpec& block : distinct)
-    sliding_windows_.push_back(std::exchange(block.attention.sliding_window, 0));
-  sample_.blocks = std::move(distinct);
+  std::vector<std::pair<BlockSpec, std::vector<int64_t>>> distinct;
+  for (int block = 0; block < config.layers(); ++block) {
+    std::pair traits{config.blocks[block], tunings[1 + block]};
+    traits.first.attention.scale = 1;  // GPT-2's may differ by layer, at no cost.
+    const auto index = std::ranges::find(distinct, traits) - distinct.begin();
+    kinds_.push_back(kHead + 1 + static_cast<int>(index));
+    if (index < std::ssize(distinct)) continue;
+    distinct.push_back(std::move(traits));
+    examples_.push_back(block);
+    // A trace is shorter than a sequence, so a window counts only through `mean_keys`.
+    sliding_windows_.push_back(std::exchange(sample_.blocks[block].attention.sliding_window, 0));
+  }
 }
 
 double LayerTraces::most_keys(int kind, int64_t seq_len) const {
@@ -145,18 +190,19 @@ double LayerTraces::mean_keys(int kind, int64_t seq_len) const {
 
 const std::vector<LayerTrace>& LayerTraces::on(const parallel::MeshShape& mesh, const DecoderOptions& options,
                                                const parallel::StoreOptions& store) {
-  std::vector<LayerTrace>& traces =
-      traces_[{{mesh.tp, mesh.cp, mesh.inner_ring, mesh.ep},
-               options.plan.qkv,
-               options.plan.mlp_up,
-               options.recompute,
-               store.compute_type,
-               {options.sequence_parallel, options.pipeline.splits_backward(), store.overlap, store.fp8}}];
+  std::vector<LayerTrace>& traces = traces_[{
+      {mesh.tp, mesh.cp, mesh.inner_ring, mesh.ep},
+      options.plan.qkv,
+      options.plan.mlp_up,
+      options.recompute,
+      store.compute_type,
+      {options.sequence_parallel, options.pipeline.splits_backward(), store.overlap, store.fp8, store.muon}}];
   if (!traces.empty()) return traces;
   const auto trace = [&](int64_t tokens) {
     return trace_layers(
-        sample_, {.dp = mesh.ep, .tp = mesh.tp, .cp = mesh.cp, .inner_ring = mesh.inner_ring, .ep = mesh.ep},
-        options, store, tokens);
+        sample_, examples_, first_trained_,
+        {.dp = mesh.ep, .tp = mesh.tp, .cp = mesh.cp, .inner_ring = mesh.inner_ring, .ep = mesh.ep}, options,
+        store, tokens);
   };
   traces = trace(kTracedTokens);
   if (!store.fp8 || sample_.experts() == 0) return traces;

@@ -15,12 +15,16 @@ namespace weft::model {
 
 // What some layers hold on a rank, before ZeRO.
 struct LayerSize {
-  double dense = 0, experts = 0;  // The parameters that they declare.
-  double in_fp8 = 0;              // Those of the two that have FP8 copies.
+  double dense = 0, experts = 0;  // The trained parameters that they declare.
+  double frozen = 0, frozen_bytes = 0,
+         frozen_expert_bytes = 0;  // The others, and the bytes of the dense ones and the experts.
+  double in_fp8 = 0;               // Those of all that have FP8 copies.
+  double with_muon = 0,
+         muon_flops = 0;  // If the optimiser is Muon: its parameters, and its work over all tensor ranks.
   // Bytes for each token: those kept until the backward pass, and from there until a deferred wgrad.
   double kept_bytes = 0, deferred_bytes = 0;
 
-  double parameters() const { return dense + experts; }
+  double trained() const { return dense + experts; }
   void add(const LayerSize& other, double times = 1);
 };
 
@@ -40,6 +44,9 @@ struct ModelFlops {
   double total() const { return blocks + head; }
 };
 
+// The whole model's parameters. Each layer is a unit, from the embedding to the head.
+parallel::ParameterRegistry list_parameters(const DecoderConfig& config);
+
 // Serves one model, and remembers its traces. Blocks that cost the same are of one kind, which is traced
 // once.
 class LayerTraces {
@@ -48,7 +55,6 @@ class LayerTraces {
 
   explicit LayerTraces(const DecoderConfig& config);
 
-  // The model with one block of each kind, and no sliding windows.
   const DecoderConfig& sample() const { return sample_; }
   int blocks() const { return static_cast<int>(kinds_.size()); }
   int kind_of(int block) const { return kinds_[block]; }
@@ -63,10 +69,12 @@ class LayerTraces {
 
  private:
   using Key =
-      std::tuple<std::array<int, 4>, parallel::Split, parallel::Split, Recompute, DType, std::array<bool, 4>>;
+      std::tuple<std::array<int, 4>, parallel::Split, parallel::Split, Recompute, DType, std::array<bool, 5>>;
 
   DecoderConfig sample_;
   std::vector<int> kinds_;
+  std::vector<int> examples_;  // A block of each kind.
+  parallel::UnitId first_trained_ = 0;
   std::vector<int64_t> sliding_windows_{0, 0};  // By kind.
   std::map<Key, std::vector<LayerTrace>> traces_;
 };

@@ -9,7 +9,9 @@ Tensor Stage::forward(int micro_batch, Tensor x, Record* record) {
     if (i + 1 < layers_.size()) store_->weights().fetch(layers_[i + 1]->unit());
     LayerOutput output = layer.forward(micro_batch, x, record != nullptr ? Mode::train : Mode::evaluate);
     store_->weights().release(layer.unit());
-    if (record != nullptr) {
+    if (record != nullptr && layer.is_inert) {
+      record->emplace_back();
+    } else if (record != nullptr) {
       record->push_back(recomputes_ && layer.is_block() ? Kept{.x = x}
                                                         : Kept{.saved = std::move(output.saved)});
     }
@@ -20,10 +22,11 @@ Tensor Stage::forward(int micro_batch, Tensor x, Record* record) {
 
 Tensor Stage::backward(int micro_batch, Record record, Tensor dy, WgradQueue& queue) {
   const auto fetch = [&](size_t i) {
-    if (layers_[i]->is_block()) store_->weights().fetch(layers_[i]->unit());
+    if (layers_[i]->is_block() && !layers_[i]->is_inert) store_->weights().fetch(layers_[i]->unit());
   };
   fetch(layers_.size() - 1);
-  for (size_t i = layers_.size(); i-- > 0;) {
+  // An earlier stage still waits for a gradient. Its layers are inert too, so any will do.
+  for (size_t i = layers_.size(); i-- > 0 && !layers_[i]->is_inert;) {
     Layer& layer = *layers_[i];
     if (i > 0) fetch(i - 1);
     Kept kept = std::move(record[i]);

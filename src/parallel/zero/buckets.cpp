@@ -72,12 +72,14 @@ void Buckets::fill(int64_t most_bytes) {
   for (const auto& [leader, ids] : by_leader) {
     const ParameterRegistry::Entry& first = parameters_.entry(leader);
     int64_t elements = 0;
-    for (const ParameterId id : ids) elements += parameters_.local_shape(id).size();
+    for (const ParameterId id : ids) elements += parameters_.entry(id).stored_size();
     int& open = open_buckets.try_emplace({first.units, first.treatment()}, -1).first->second;
     if (open < 0 || (buckets_[open].size + elements) * size_of(DType::fp32) > most_bytes) {
       const std::vector<UnitId> users = own_users(leader);
       open = size();
-      buckets_.push_back({.frozen = first.spec.frozen, .users = static_cast<int>(users.size())});
+      buckets_.push_back({.frozen = first.is_stateless(),
+                          .packed = first.is_packed(),
+                          .users = static_cast<int>(users.size())});
       for (const UnitId unit : users) by_unit_[unit].push_back(open);
     }
     Bucket& bucket = buckets_[open];
@@ -96,7 +98,7 @@ void Buckets::place_parameters(Bucket& bucket) {
   int64_t end = 0;
   for (const ParameterId id : bucket.parameters) {
     const int64_t begin = parameters_.entry(id).leader == id ? round_up(end, kAlignment) : end;
-    end = begin + parameters_.local_shape(id).size();
+    end = begin + parameters_.entry(id).stored_size();
     places_[id].range = {begin, end};
   }
 }
@@ -130,8 +132,8 @@ std::vector<Joined> Buckets::joined(std::span<const ParameterId> ids) const {
     Joined& last = all.back();
     last.ids = ids.subspan(first, i + 1 - first);
     last.place.end = place_of(ids[i]).end;
-    last.rows = entry.spec.is_matrix() ? last.rows + entry.local.rows : 1;
-    last.cols = entry.spec.is_matrix() ? entry.local.cols : last.place.size();
+    last.rows = entry.spec.is_matrix() ? last.rows + entry.stored_rows() : 1;
+    last.cols = entry.spec.is_matrix() ? entry.stored_cols() : last.place.size();
   }
   return all;
 }
@@ -140,7 +142,7 @@ std::vector<Piece> Buckets::pieces(bool owned, int64_t most) const {
   std::vector<Piece> all;
   for (int index = 0; index < size(); ++index) {
     const Bucket& bucket = buckets_[index];
-    if (owned && !bucket.is_owner) continue;
+    if (bucket.packed || (owned && !bucket.is_owner)) continue;
     for (const ParameterId id : bucket.parameters) {
       const LocalShape& local = parameters_.local_shape(id);
       const bool by_rows = parameters_.spec(id).placement.axis == Axis::rows;

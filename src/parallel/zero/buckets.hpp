@@ -25,7 +25,14 @@ struct StoreOptions {
   bool overlap = true;
   bool trains = true;  // Otherwise every parameter is frozen.
   std::function<bool(const ParameterSpec&)> freezes{};
+  bool nf4 = false;           // For the blocks' matrices that it `freezes`.
+  bool muon = false;          // For the blocks' matrices, which then have buckets of their own.
+  bool offload = false;       // A GPU's masters and optimiser state lie in host memory.
+  std::string glob_prefix{};  // What a parameter's name starts with in a user's globs.
 
+  bool offloads_from(const DeviceModel& device) const {
+    return offload && trains && device.kind != DeviceKind::cpu;
+  }
   // A ring's latency grows with its ranks, so each rank's shard of a bucket keeps its size.
   int64_t bucket_bytes_for(int shard_ranks) const {
     return bucket_bytes > 0 ? bucket_bytes : std::max(32, 4 * shard_ranks) * (int64_t{1} << 20);
@@ -41,7 +48,8 @@ struct Bucket {
   std::vector<ParameterId> parameters;  // As they lie: matrices, then vectors.
   int64_t size = 0;
   bool frozen = false;
-  int users = 0;  // Units on this rank.
+  bool packed = false;  // Its elements are words of NF4, of which there are no pieces.
+  int users = 0;        // Units on this rank.
   int zero = 0;
   const Replicas* replicas = nullptr;
   std::vector<Group*> partners;  // Each holds partial gradients, to be added after the replicas' reduction.

@@ -159,6 +159,10 @@ void GradientBuffers::finish_step() {
     const Bucket& bucket = buckets_[i];
     if (bucket.zero == 0 && !summed_by_shard_group(bucket))
       bucket.replicas->shard->all_gather(reduced_[i]).wait();
+    for (const ParameterId id : bucket.parameters) {
+      const Range own = buckets_.place_of(id).overlap(bucket.held).shifted(-bucket.held.begin);
+      if (parameters_.spec(id).frozen && !own.empty()) device_.zero(reduced_[i].slice_cols(own));
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #include "parallel/zero/parameter.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 
 namespace weft::parallel {
@@ -21,6 +23,11 @@ LocalShape::LocalShape(const ParameterSpec& spec, int tp_rank, int tp_size)
 UnitId ParameterRegistry::add_unit(int pipeline_rank) {
   pipeline_ranks_.push_back(pipeline_rank);
   return unit_count() - 1;
+}
+
+UnitId ParameterRegistry::first_trained_unit() const {
+  const auto first = std::ranges::find_if(entries_, [](const Entry& each) { return !each.spec.frozen; });
+  return first == entries_.end() ? unit_count() : first->units.front();
 }
 
 ParameterId ParameterRegistry::add(UnitId unit, const ParameterSpec& spec, int tp_rank, int tp_size) {

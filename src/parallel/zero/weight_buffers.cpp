@@ -4,22 +4,24 @@
 
 namespace weft::parallel {
 
-WeightBuffers::WeightBuffers(Device& device, const ParameterRegistry& parameters, const Buckets& buckets,
-                             const StoreOptions& options)
+WeightBuffers::WeightBuffers(Device& device, Device* host, const ParameterRegistry& parameters,
+                             const Buckets& buckets, const StoreOptions& options)
     : device_(device),
+      host_(host),
       parameters_(parameters),
       buckets_(buckets),
       options_(options),
       wholes_(buckets.size()) {
-  const DType type = options.compute_type;
   for (int i = 0; i < buckets.size(); ++i) {
     const Bucket& bucket = buckets[i];
+    const DType type = bucket.packed ? DType::i32 : options.compute_type;
     if (bucket.zero < 3) wholes_[i].weights = device.zeros(type, 1, bucket.size, Purpose::weights);
     held_.push_back(bucket.zero < 3 ? wholes_[i].weights.slice_cols(bucket.held)
                                     : device.zeros(type, 1, bucket.held.size(), Purpose::weights));
-    const bool has_copy = type != DType::fp32 && !bucket.frozen;
-    masters_.push_back(has_copy ? device.zeros(DType::fp32, 1, bucket.held.size(), Purpose::optimizer)
-                                : held_[i]);
+    masters_.push_back(bucket.packed ? Tensor{} : held_[i]);
+    if (!bucket.frozen && (type != DType::fp32 || host != nullptr))
+      masters_[i] =
+          (host != nullptr ? *host : device).zeros(DType::fp32, 1, bucket.held.size(), Purpose::optimizer);
     if (bucket.zero < 3) add_fp8_copies(i);
   }
 }
@@ -39,7 +41,7 @@ void WeightBuffers::fetch(UnitId unit) {
     Whole& whole = wholes_[i];
     ++whole.holds;
     if (whole.weights) continue;
-    whole.weights = device_.allocate(options_.compute_type, 1, buckets_[i].size, Purpose::weights);
+    whole.weights = device_.allocate(held_[i].dtype, 1, buckets_[i].size, Purpose::weights);
     device_.copy(held_[i], whole.weights.slice_cols(buckets_[i].shard));
     gather(i);
     add_fp8_copies(i);
@@ -99,7 +101,15 @@ void WeightBuffers::publish_update() {
 
 void WeightBuffers::publish_masters() {
   for (int i = 0; i < buckets_.size(); ++i) {
-    if (masters_[i].dtype != held_[i].dtype) device_.copy(masters_[i], held_[i]);
+    if (host_ != nullptr && !buckets_[i].frozen) {
+      for (const Box& box : cut_into_pieces({{0, 1}, {0, held_[i].cols}})) {
+        const Tensor rounded = host_->allocate(held_[i].dtype, 1, box.size(), Purpose::workspace);
+        host_->copy(masters_[i].slice(box), rounded);
+        device_.upload(rounded.data, held_[i].slice(box));
+      }
+    } else if (masters_[i] && masters_[i].dtype != held_[i].dtype) {
+      device_.copy(masters_[i], held_[i]);
+    }
     wholes_[i].fp8.mark_stale();
   }
   publish_update();

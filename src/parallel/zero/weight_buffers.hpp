@@ -7,7 +7,7 @@ namespace weft::parallel {
 
 class WeightBuffers {
  public:
-  WeightBuffers(Device& device, const ParameterRegistry& parameters, const Buckets& buckets,
+  WeightBuffers(Device& device, Device* host, const ParameterRegistry& parameters, const Buckets& buckets,
                 const StoreOptions& options);
 
   // A unit's weights may be asked for between `fetch` and `release`. Fetch early: it does not wait.
@@ -15,7 +15,7 @@ class WeightBuffers {
   void release(UnitId unit);
   // Drops what `release` left for the rest of the pass.
   void end_pass();
-  // One view for each `Joined`, in the compute type.
+  // One view for each `Joined`, in the compute type or packed.
   std::vector<Tensor> of(std::span<const ParameterId> ids);
   Tensor of(ParameterId id) { return of({&id, 1}).front(); }
   // Of joined matrices that have an `Fp8Use`: [out, in] for fprop, and [in, out] for dgrad, block below
@@ -23,6 +23,7 @@ class WeightBuffers {
   const Fp8Matrix& in_fp8(std::span<const ParameterId> ids, bool for_dgrad);
 
   // The values that are loaded, updated and saved: fp32, but in a frozen bucket the held weights themselves.
+  // A packed bucket has none.
   const BucketTensors& masters();
   // In the compute type. An update writes these too, where they are not the masters.
   const BucketTensors& held() const { return held_; }
@@ -46,6 +47,7 @@ class WeightBuffers {
   void drop_gathered(int bucket);
 
   Device& device_;
+  Device* host_;
   const ParameterRegistry& parameters_;
   const Buckets& buckets_;
   const StoreOptions& options_;

@@ -25,7 +25,8 @@ CheckpointSaver::Outcome CheckpointSaver::attempt(const std::function<std::strin
   return outcome;
 }
 
-void CheckpointSaver::start(const engine::ModelState& state, int64_t step, Commit commit, bool waits) {
+void CheckpointSaver::start(const engine::ModelState& state, int64_t step, Commit commit, bool waits,
+                            int64_t first_shard) {
   finish();
   if (!waits) prepare(state);
   phase_ = Phase::writing;
@@ -40,8 +41,8 @@ void CheckpointSaver::start(const engine::ModelState& state, int64_t step, Commi
   const bool copies = copy_ && !waits;
   const Clock::time_point started = Clock::now();
   if (copies) copy_->take(state);
-  const auto write = [this, state, copies] {
-    io::ShardWriter shard(folder_.staging_of(step_), job_.rank());
+  const auto write = [this, state, copies, first_shard] {
+    io::ShardWriter shard(folder_.staging_of(step_), first_shard + job_.rank());
     copies ? copy_->write(shard, cancelled_) : state.write(shard);
     std::string table = shard.finish();
     // With nobody to hear from, it need not wait for the end of a step.

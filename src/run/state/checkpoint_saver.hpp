@@ -30,7 +30,9 @@ class CheckpointSaver {
   void prepare(const engine::ModelState& state);
   bool prepared() const { return prepared_; }
 
-  void start(const engine::ModelState& state, int64_t step, Commit commit, bool waits);
+  // Rank 0 writes the shard `first_shard`.
+  void start(const engine::ModelState& state, int64_t step, Commit commit, bool waits,
+             int64_t first_shard = 0);
   bool is_busy() const;  // This rank's.
   void poll(bool any_is_busy);
   void finish();

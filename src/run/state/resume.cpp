@@ -81,6 +81,8 @@ Settings result_settings(const options::Options& options, const data::Dataset& t
     settings["data.chat_template"].identity = settings["data.train"].identity;
   settings.erase("data.tokenizer");
   settings["model.from"].identity = options.model.from.lexically_relative(options.train.out);
+  if (!options.lora.from.empty())
+    settings["lora.from"].identity = options.lora.from.lexically_relative(options.train.out);
   if (!options.model.config.empty()) settings["model.config"].identity = "compared key by key";
   if (std::ranges::any_of(training_data.sources(),
                           [](const auto& source) { return source.sequences.corpus().has_first_rules(); })) {
@@ -117,11 +119,24 @@ std::vector<Change> accept_changes(const options::Options& options, const Settin
                                    hf::ModelSource& saved) {
   const Settings then = read_run_state(*saved.checkpoint()).settings;
   std::vector<Change> changes = changed_settings(then, now);
+  for (const auto& [key, before, after] : changes) {
+    if ((key.starts_with("lora.") && key != "lora.dropout") || key == "model.quantize" ||
+        key == "optimizer.kind" || key == "train.objective" || key == "data.special_tokens")
+      refuse(
+          "{} was {} and is now {}, but it can never change within a run; start a new one, with this as "
+          "model.from if you wish",
+          key, before, after);
+  }
   if (!options.model.config.empty()) {
-    const hf::ModelSource named = hf::ModelSource::from_config(options.model.config);
+    hf::ModelSource named = hf::ModelSource::from_config(options.model.config);
+    if (!options.data.special_tokens.empty())
+      named.config_file =
+          hf::ModelConfig(named.config_file.json.set("vocab_size", saved.config().vocab_size));
     check_shape(saved, named);
     add_config_changes(saved.config_file.base, named.config_file.json, changes);
+    const model::Tuning tuning = saved.config().tuning;
     saved.config_file = hf::ModelConfig(named.config_file.json, saved.config_file.overrides);
+    saved.config_file.architecture.decoder.tuning = tuning;
   }
   if (changes.empty()) return changes;
   const bool has_new_origin =

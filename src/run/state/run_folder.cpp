@@ -38,7 +38,7 @@ void set_aside(const fs::path& metrics) {
 }  // namespace
 
 RunFolder::RunFolder(job::Job& job, const options::Options& options, const std::vector<io::SavedStep>& seen)
-    : options_(options), checkpoints_(options.train.out), saver_(job, checkpoints_) {
+    : job_(job), options_(options), checkpoints_(options.train.out), saver_(job, checkpoints_) {
   const fs::path& out = options.train.out;
   if (job.leads()) {
     io::make_folders(out);
@@ -63,6 +63,16 @@ void RunFolder::begin(int64_t steps_done, const std::vector<Change>& changes) {
   record_changes(out / "changes.jsonl", steps_done, changes);
   if (steps_done == 0) set_aside(out / "metrics.jsonl");
   metrics_.emplace(out / "metrics.jsonl", steps_done);
+}
+
+void RunFolder::keep_frozen(const parallel::ParameterStore& store, const io::TensorSource& weights,
+                            const hf::ModelSource& model, bool resumes) {
+  if (options_.checkpoint.enabled) frozen_ = {job_, checkpoints_, store, weights, model, resumes};
+}
+
+void RunFolder::finish() {
+  saver_.finish();
+  if (job_.leads()) frozen_.remove();
 }
 
 void RunFolder::add_metrics(const Json& row) {
@@ -94,24 +104,26 @@ void RunFolder::save(const engine::ModelState& model, io::Documents documents, c
   documents["run.toml"] = options::format_run_file(options_);
   documents[kStateDocument] = format_run_state(state);
   auto commit = [this, step, pinned, unmarked = state.progress.last_unmarked_step,
-                 contents = model.contents(),
+                 best = state.progress.best_step, contents = model.contents(),
                  documents = std::move(documents)](const std::vector<std::string>& tables) {
-    io::write_checkpoint_index(checkpoints_.staging_of(step), contents, tables, step, documents);
+    io::write_checkpoint_index(checkpoints_.staging_of(step), contents,
+                               frozen_.put_before(tables, checkpoints_.staging_of(step)), step, documents);
     metrics_->sync();
     checkpoints_.commit(step, pinned);
     log_line(fmt::format("saved {}", checkpoints_.path_of(step).string()));
-    remove_expired(unmarked);
+    remove_expired(unmarked, best);
   };
-  saver_.start(model, step, std::move(commit), waits);
+  saver_.start(model, step, std::move(commit), waits, frozen_.count());
 }
 
 // The new checkpoint is safe by now, so a failure here is no reason to end the run.
-void RunFolder::remove_expired(int64_t last_unmarked_step) const {
+void RunFolder::remove_expired(int64_t last_unmarked_step, int64_t best_step) const {
   const options::Options::Checkpoint& rules = options_.checkpoint;
   try {
     // That one is the likeliest to have been exported, and the user may remove it by hand.
     if (last_unmarked_step > 0) remember_weights(options_.train.out, last_unmarked_step);
     for (const int64_t old : io::expired_checkpoints(checkpoints_.list(), rules.keep, rules.keep_every)) {
+      if (old == best_step) continue;
       if (old <= last_unmarked_step) remember_weights(options_.train.out, old);
       checkpoints_.remove(old);
     }

@@ -10,6 +10,7 @@
 #include "job/job.hpp"
 #include "options/options.hpp"
 #include "run/state/checkpoint_saver.hpp"
+#include "run/state/frozen_shards.hpp"
 #include "run/state/resume.hpp"
 
 namespace weft::run {
@@ -22,6 +23,9 @@ class RunFolder {
 
   // For rank 0 alone. Checkpoints later than `steps_done` were passed over as damaged, and are moved aside.
   void begin(int64_t steps_done, const std::vector<Change>& changes);
+  // As `FrozenShards`. Saves then take the state without its frozen weights.
+  void keep_frozen(const parallel::ParameterStore& store, const io::TensorSource& weights,
+                   const hf::ModelSource& model, bool resumes);
   // By `weft stop`. Only rank 0 knows. It fails if another job has taken over the folder.
   bool stop_requested() { return lock_ && lock_->stop_requested(); }
   void add_metrics(const Json& row);
@@ -38,19 +42,21 @@ class RunFolder {
   void poll(bool any_is_busy) { saver_.poll(any_is_busy); }
   // Whether this rank is still at its part of a save. It asks no other rank.
   bool is_busy() const { return saver_.is_busy(); }
-  // Waits until a pending save is committed.
-  void finish() { saver_.finish(); }
+  // After the last save. Waits until that is committed.
+  void finish();
   // From its start to its commit, less the time it lay waiting for `poll`. 0 before the first.
   double last_save_seconds() const { return saver_.last_seconds(); }
 
  private:
   bool background_save_is_near(int64_t step, double seconds) const;
-  void remove_expired(int64_t last_unmarked_step) const;
+  void remove_expired(int64_t last_unmarked_step, int64_t best_step) const;
 
+  job::Job& job_;
   options::Options options_;
   io::CheckpointFolder checkpoints_;
   std::optional<io::RunLock> lock_;
   std::optional<io::MetricsWriter> metrics_;
+  FrozenShards frozen_;
   CheckpointSaver saver_;  // Last, because its thread uses the others.
 };
 

@@ -64,6 +64,9 @@ std::string format_run_state(const RunState& state) {
       .set("loss_scale_bad", progress.scaler.bad)
       .set("owes_validation", progress.owes_validation)
       .set("last_unmarked_step", progress.last_unmarked_step)
+      .set("tokens_seen", progress.tokens_seen)
+      .set("best_step", progress.best_step)
+      .set("best_loss", progress.best_loss)
       .set("precision", state.precision)
       .set("total_steps", state.total_steps)
       .set("settings", settings)
@@ -93,6 +96,15 @@ RunState read_run_state(const io::CheckpointReader& checkpoint) {
   for (const std::string& key : settings.keys()) {
     state.settings[key] = {settings[key].get_string("text"), settings[key].get_string("identity", "")};
   }
+  // An earlier release counted no tokens, so its sequences are taken as full.
+  const auto number = [&](const char* key) {
+    return settings.has(key) ? Json::parse(state.settings[key].text, settings.where()).as_int() : 0;
+  };
+  progress.tokens_seen = json.has("tokens_seen")
+                             ? json.get_int("tokens_seen")
+                             : progress.step * number("train.global_batch") * number("data.seq_len");
+  progress.best_step = json.get_int("best_step", 0);
+  progress.best_loss = json.get_double("best_loss", 0);
   // An earlier release read one source, from the start.
   if (progress.blend.sources.empty() && settings.has("data.train")) {
     const Setting& data = state.settings["data.train"];

@@ -19,6 +19,9 @@ struct Progress : engine::TrainerState {
   bool owes_validation = false;  // That of `step`, which gave way to a signal.
   data::BlendState blend;
   int64_t last_unmarked_step = 0;  // The last one saved by a release whose exports have no marker.
+  int64_t tokens_seen = 0;
+  int64_t best_step = 0;  // With checkpoint.keep_best, that of the lowest validation loss. 0 for none.
+  double best_loss = 0;
 };
 
 Json json_of(const data::BlendState& blend);

@@ -60,10 +60,12 @@ void StateCopy::take(const engine::ModelState& state) {
   stop_touching();
   places_.clear();
   int64_t count = 0;
-  state.for_each_owned([&](const io::PiecePlace& place, const Tensor& view) {
-    WEFT_ASSERT(count * int64_t{sizeof(float)} + view.bytes() <= bytes_);
-    state.store.device().download(view, values_ + count);
-    count += view.size();
+  const auto room_for = [&](const io::PiecePlace& place) {
+    WEFT_ASSERT((count + place.box.size()) * int64_t{sizeof(float)} <= bytes_);
+    return values_ + count;
+  };
+  state.fetch_owned(room_for, [&](const io::PiecePlace& place) {
+    count += place.box.size();
     places_.push_back(place);
     note_progress();
   });

@@ -16,12 +16,20 @@ std::string layer_of(const std::string& parameter, const std::string& blocks) {
   return parameter.substr(0, in_block ? parameter.find('.', blocks.size() + 1) : parameter.rfind('.'));
 }
 
-void add_squares(Device& device, const Tensor& values, const Tensor& total) {
+// The values are the `host`'s if there is one.
+void add_squares(Device& device, const Tensor& values, const Tensor& total, Device* host = nullptr) {
   if (!values) return;
-  if (values.dense() && values.dtype == DType::fp32) return device.add_squares({{values.flat()}, total});
+  if (host == nullptr && values.dense() && values.dtype == DType::fp32)
+    return device.add_squares({{values.flat()}, total});
   for (const Box& box : cut_into_pieces({{0, values.rows}, {0, values.cols}})) {
     const Tensor dense = device.allocate(DType::fp32, box.rows.size(), box.cols.size(), Purpose::workspace);
-    device.copy(values.slice(box), dense);
+    if (host == nullptr) {
+      device.copy(values.slice(box), dense);
+    } else {
+      std::vector<float> staged(box.size());
+      host->download(values.slice(box), staged.data());
+      device.upload(staged.data(), dense);
+    }
     device.add_squares({{dense.flat()}, total});
   }
 }
@@ -50,6 +58,12 @@ Json step_metrics(engine::Trainer& trainer, int64_t step, const engine::StepResu
   Json row = Json::object().set("step", step).set("loss", result.loss).set("grad_norm", result.grad_norm);
   row.set("lr", result.lr).set("scored_tokens", result.loss_tokens).set("tokens_per_s", tokens_per_second);
   row.set("peak_memory_mib", static_cast<double>(peak_bytes) / (1 << 20));
+  const auto add_mean = [&](const char* name, int64_t count) {
+    if (result.sums.contains(name))
+      row.set(name, result.sums.at(name)[0] / static_cast<double>(std::max<int64_t>(1, count)));
+  };
+  add_mean("z_loss", result.loss_tokens);
+  for (const char* name : {"reward_margin", "reward_accuracy"}) add_mean(name, trainer.config().global_batch);
   if (const int64_t experts = trainer.decoder().config().experts(); experts > 0)
     add_expert_metrics(result, experts, trainer.config().global_batch, row);
   if (trainer.config().loss_scale) row.set("loss_scale", result.loss_scale);
@@ -78,7 +92,8 @@ void add_layer_norms(job::HostGroup& job, model::Decoder& decoder, double loss_s
   for (const parallel::Piece& piece : store.buckets().owned_pieces()) {
     const int64_t at = 2 * layer_by_parameter[piece.id];
     add_squares(device, piece.in(store.gradients().reduced()), totals.slice_cols({at, at + 1}));
-    add_squares(device, piece.in(masters), totals.slice_cols({at + 1, at + 2}));
+    add_squares(device, piece.in(masters), totals.slice_cols({at + 1, at + 2}),
+                store.is_offloaded(piece.bucket) ? store.host() : nullptr);
   }
   decoder.mesh().world().all_reduce(totals).wait();
   if (!job.leads()) return;

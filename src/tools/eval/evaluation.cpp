@@ -27,7 +27,18 @@ Evaluation evaluate(const options::Options& options, const engine::Machine& mach
     log_line(fmt::format("scoring {}", model.path().string()));
     for (const std::string& line : run::describe_data(data)) log_line("valid   " + line);
   }
-  Evaluation result{*run::Session(machine, layout, model).validate(data, options.train.eval_windows)};
+  const io::CheckpointReader* checkpoint = model.checkpoint();
+  if (layout.decoder.takes_pairs &&
+      (checkpoint == nullptr || !checkpoint->documents().contains(run::kReferenceDocument)))
+    refuse(
+        "{} is no checkpoint of DPO, so it has no reference to be compared with; score the run folder "
+        "instead",
+        model.path().string());
+  engine::TrainerConfig config;
+  if (options.dpo.beta > 0) config.dpo_beta = options.dpo.beta;
+  run::Session session(machine, layout, model, config);
+  if (layout.decoder.takes_pairs) session.prepare_reference(data, checkpoint);
+  Evaluation result{*session.validate(data, options.train.eval_windows)};
   if (const std::string change = job.first_message(token_files.find_change()); !change.empty())
     fail("{} while it was scored; run weft eval again", change);
   if (model.checkpoint() != nullptr) result.step = model.checkpoint()->step();

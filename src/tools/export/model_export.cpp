@@ -1,6 +1,7 @@
 #include "tools/export/model_export.hpp"
 
 #include "base/log.hpp"
+#include "hf/adapter.hpp"
 #include "hf/families.hpp"
 #include "hf/hub_cache.hpp"
 #include "hf/model_source.hpp"
@@ -14,33 +15,61 @@
 #include "tools/export/export_target.hpp"
 
 namespace weft::tools {
+namespace {
+
+void write_adapter(const fs::path& to, const hf::ModelSource& model, DType dtype) {
+  const auto tensors = hf::adapter_tensors_of(
+      model.checkpoint()->source(), hf::read_adapter_config(model.stored_adapter()), model.config());
+  const fs::path staging = to / ".adapter";
+  io::make_folders(staging);
+  io::rename_durably(io::write_safetensors(staging, *tensors, tensors->tensors(), dtype, INT64_MAX).front(),
+                     to / hf::kAdapterWeightsFile);
+  fs::remove_all(staging);
+  io::write_atomically(to / hf::kAdapterConfigFile, model.stored_adapter().dump(2) + "\n");
+  if (run::read_run_state(*model.checkpoint()).settings["model.override"].text.starts_with('{'))
+    log_line(
+        "warning: the run has a model.override, which a PEFT folder cannot hold; give the base model the "
+        "same values");
+}
+
+}  // namespace
 
 void export_model(const std::filesystem::path& from, const std::filesystem::path& typed_to,
-                  std::optional<DType> dtype, bool forced) {
+                  std::optional<DType> dtype, bool forced, bool as_adapter) {
   io::refuse_broken_link(from);
   if (!std::filesystem::exists(from)) hf::refuse_missing(from, "give a run folder or a checkpoint");
   const hf::ModelSource model = hf::ModelSource::open(from);
   const io::CheckpointReader* checkpoint = model.checkpoint();
-  if (checkpoint == nullptr)
+  if (checkpoint == nullptr || checkpoint->folder() != model.path())
     refuse("{} is already a model folder; give a run folder or a checkpoint", from.string());
   checkpoint->check_sizes();
   if (!dtype) dtype = options::parse_precision(run::read_run_state(*checkpoint).precision).compute_type;
   const std::filesystem::path to = export_folder(typed_to);
+  if (as_adapter && model.stored_adapter().is_null())
+    refuse("{} is no LoRA run, so it has no adapter; leave out --adapter", from.string());
+  // transformers would put the adapter on the merged model once more.
+  if (const char* other = as_adapter ? "config.json" : hf::kAdapterConfigFile; fs::exists(to / other))
+    refuse("{} holds a {}, and a model and an adapter need folders of their own", to.string(), other);
   if (!forced) check_export_target(to, model);
 
   io::make_folders(to);
   const hf::Architecture& architecture = model.config_file.architecture;
-  const std::unique_ptr<io::TensorSource> tensors =
-      hf::export_tensors(*model.weights(), architecture.tensors);
-  io::write_safetensors(to, *tensors, tensors->tensors(), *dtype);
-  run::mark_export(to, *checkpoint);
+  if (as_adapter) {
+    write_adapter(to, model, *dtype);
+  } else {
+    const std::unique_ptr<io::TensorSource> tensors =
+        hf::export_tensors(*model.weights(), architecture.tensors);
+    io::write_safetensors(to, *tensors, tensors->tensors(), *dtype);
+    run::mark_export(to, *checkpoint);
+  }
   const hf::ServedFiles served = hf::served_files(model);
   for (const auto& [name, bytes] : served.tokenizer_files) {
     io::make_folders((to / name).parent_path());
     io::write_atomically(to / name, bytes);
   }
-  io::write_atomically(to / "config.json",
-                       hf::exported_config(served.config, architecture, *dtype).dump(2) + "\n");
+  if (!as_adapter)
+    io::write_atomically(to / "config.json",
+                         hf::exported_config(served.config, architecture, *dtype).dump(2) + "\n");
   for (const std::string& warning : served.warnings) log_line("warning: " + warning);
   std::vector<std::string> names = text::tokenizer_files_in(to);
   if (std::filesystem::exists(to / hf::kGenerationFile)) names.emplace_back(hf::kGenerationFile);
@@ -50,7 +79,8 @@ void export_model(const std::filesystem::path& from, const std::filesystem::path
         "warning: {} is not from this run, but will be loaded with it; remove it unless it is yours",
         (to / name).string()));
   }
-  log_line(fmt::format("exported step {} in {} to {}", checkpoint->step(), name_of(*dtype), to.string()));
+  log_line(fmt::format("exported {}step {} in {} to {}", as_adapter ? "the adapter of " : "",
+                       checkpoint->step(), name_of(*dtype), to.string()));
 }
 
 }  // namespace weft::tools

@@ -1,3 +1,6 @@
+#include <set>
+#include <tuple>
+
 #include "data/open_corpus.hpp"
 #include "hf/model_source.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
@@ -25,6 +28,10 @@ void describe_model(const hf::ModelSource& model, Json& facts) {
       .set("vocab_size", config.vocab_size)
       .set("max_positions", config.max_positions)
       .set("has_tokenizer", model.own_tokenizer.files().contains("tokenizer.json"));
+  if (const Json& adapter = model.stored_adapter(); !adapter.is_null())
+    facts.set("lora_rank", adapter["r"])
+        .set("lora_alpha", adapter["lora_alpha"])
+        .set("lora_targets", adapter["target_modules"]);
 }
 
 void describe_checkpoint(const fs::path& folder, bool reads_all, Json& facts) {
@@ -38,6 +45,22 @@ void describe_checkpoint(const fs::path& folder, bool reads_all, Json& facts) {
       .set("precision", state.precision)
       .set("shards", checkpoint.shard_count());
   describe_model(model, facts);
+  std::set<int64_t> trained;
+  for (const io::Section& section : checkpoint.contents().sections) {
+    if (section.name != io::kModelSection) trained.insert(section.tensors.begin(), section.tensors.end());
+  }
+  int64_t parameters = 0;
+  for (const int64_t tensor : trained) parameters += checkpoint.contents().tensors[tensor].size();
+  if (trained.size() < checkpoint.contents().tensors.size()) facts.set("trained", parameters);
+  for (const auto& [fact, key, usual] : {std::tuple{"quantize", "model.quantize", ""},
+                                         {"optimizer", "optimizer.kind", "adamw"},
+                                         {"objective", "train.objective", "lm"}}) {
+    const auto found = state.settings.find(key);
+    if (found == state.settings.end() || !found->second.text.starts_with('"')) continue;
+    if (const Json value = Json::parse(found->second.text, key); value != Json(usual)) facts.set(fact, value);
+  }
+  if (state.progress.best_step > 0)
+    facts.set("best_step", state.progress.best_step).set("best_loss", state.progress.best_loss);
   if (reads_all) facts.set("check", "every byte is intact");
 }
 

@@ -41,7 +41,7 @@ Json spans_of(const model::Sequence& sequence, const std::vector<int32_t>& ids,
 
 Json describe_sequence(const data::Dataset::Place& place, const text::Tokenizer* tokenizer) {
   const data::SequenceSource& source = place.source.sequences;
-  const model::Sequence sequence = source.sequence(place.sequence);
+  const model::Sequence sequence = source.as_one_text(place.sequence);
   return Json::object()
       .set("source", fmt::format("{}, in epoch {}, of {}", source.contents(place.sequence), place.epoch + 1,
                                  source.corpus().description()))

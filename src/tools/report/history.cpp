@@ -15,9 +15,10 @@
 namespace weft::tools {
 namespace {
 
-constexpr auto kDrawnFields =
-    std::to_array<std::string_view>({"loss", "grad_norm", "lr", "tokens_per_s", "peak_memory_mib", "aux_loss",
-                                     "expert_imbalance", "loss_scale", "valid_loss", "valid_loss_weighted"});
+constexpr auto kDrawnFields = std::to_array<std::string_view>(
+    {"loss", "grad_norm", "lr", "tokens_per_s", "peak_memory_mib", "aux_loss", "expert_imbalance",
+     "loss_scale", "valid_loss", "valid_loss_weighted", "tokens", "mfu", "z_loss", "reward_margin",
+     "reward_accuracy", "valid_reward_accuracy"});
 constexpr size_t kMostSources = 24;
 constexpr size_t kMostExperts = 1024;
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -86,12 +87,24 @@ class Comparison {
         session_(machine, layout, model, config, {.skip = options.data.skip}) {
     if (job_.leads()) alone_.emplace(options, model, config, machine.device);
     const parallel::ParameterStore& store = session_.decoder().store();
-    for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id)
+    for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id) {
+      if (store.spec(id).frozen) continue;
+      trained_.push_back(id);
       verdict_.gradients.push_back({store.spec(id).name, limits_.gradient});
+    }
     if (model.config().experts() == 0) return;
-    routing_.emplace(model.config(), options.train.global_batch, options.data.seq_len);
+    routing_.emplace(model.config(), options.train.global_batch, layout.decoder.sample_tokens());
     if (alone_) alone_->session().trainer().review_routing(routing_->recorder());
     session_.trainer().review_routing(routing_->replayer());
+  }
+
+  // DPO's, for the pairs of the first steps.
+  void take_reference(const data::Dataset& data, int64_t steps) {
+    const int64_t count =
+        run::SkipList(options_.data.skip, options_.train.global_batch).advanced_to(steps, {}).sequences_taken;
+    const auto pair_of = [&](int64_t number) { return data.sequence(number); };
+    if (alone_) alone_->session().take_reference(pair_of, count);
+    session_.take_reference(pair_of, count);
   }
 
   void step(const data::Dataset& data) {
@@ -137,7 +150,8 @@ class Comparison {
       record_total("aux_loss", relative_error(got.sums.at("aux_loss")[0], want.sums.at("aux_loss")[0]),
                    limits_.loss);
     record_total("grad_norm", relative_error(got.grad_norm, want.grad_norm), limits_.gradient);
-    for (size_t id = 0; id < errors.size(); ++id) record(verdict_.gradients[id], errors[id], progress_.step);
+    for (size_t i = 0; i < trained_.size(); ++i)
+      record(verdict_.gradients[i], errors[trained_[i]], progress_.step);
     verdict_.problem =
         want.skipped
             ? fmt::format("step {} cannot be compared: even on one rank its loss or gradient is not finite",
@@ -169,6 +183,7 @@ class Comparison {
   job::Job& job_;
   Verdict& verdict_;
   Limits limits_;
+  std::vector<parallel::ParameterId> trained_;
   std::optional<RoutingTape> routing_;
   std::optional<int> first_flipped_layer_;
   run::Session session_;
@@ -184,7 +199,9 @@ Verdict verify(options::Options options, const VerifyOptions& request, const eng
   hf::ModelSource model = run::open_model(options, {});
   options =
       plan::choose_settings(options, model.config(), machine);  // For the run as it is given, before any cut.
+  const bool offloads = std::exchange(options.optimizer.offload, false);
   Verdict verdict{.notes = fit_to_one_rank(options, model, machine, request.memory_bytes)};
+  if (offloads) verdict.notes.emplace_back("optimizer.offload is off, since it changes no gradient");
   limit_learning_rate(options, verdict.notes);
   const engine::Layout layout =
       options::plan_layout(options, model.config(), machine.job.rank_info().nodes, machine.device.hints());
@@ -198,6 +215,7 @@ Verdict verify(options::Options options, const VerifyOptions& request, const eng
       count_of(model.config().layers(), "layer"), options.train.global_batch, options.data.seq_len);
 
   Comparison comparison(options, model, layout, config, machine, verdict);
+  if (layout.decoder.takes_pairs) comparison.take_reference(data, request.steps);
   for (int64_t step = 1; step <= request.steps && verdict.problem.empty(); ++step) {
     comparison.step(data);
     if (machine.job.leads()) log_line(fmt::format("compared step {} of {}", step, request.steps));

@@ -5,6 +5,22 @@ function unpacked([first, mean, last = first, low = mean, lowStep = first, high 
   return { first, last, step: (first + last) / 2, mean, low, lowStep, high, highStep, missing };
 }
 
+// From a run's step to the tokens that it had seen, in a line between the points that are known.
+function tokensAt(run) {
+  const known = [{ step: 0, mean: 0 }, ...run.metrics.curves.tokens.map(unpacked)];
+  return (step) => {
+    const next = known.findIndex((point, i) => i > 0 && (point.step >= step || i === known.length - 1));
+    const [a, b] = [known[next - 1], known[next]];
+    return a.mean + ((b.mean - a.mean) * (step - a.step)) / (b.step - a.step);
+  };
+}
+
+// The point with its places on the axis. `steps` keeps what they were.
+function placed(point, place) {
+  const moved = ["first", "last", "step", "lowStep", "highStep"].map((key) => [key, place(point[key])]);
+  return { ...point, ...Object.fromEntries(moved), steps: point };
+}
+
 // A start that a later one went back behind has left no rows.
 function restartSteps(run) {
   const steps = [];
@@ -28,7 +44,7 @@ function unbrokenStretches(points, drawable) {
   return stretches.filter((stretch) => stretch.length > 0);
 }
 
-function curveMarks({ run, points }, { x, top, bottom }, y, drawable) {
+function curveMarks({ run, points, place }, { x, top, bottom }, y, drawable) {
   const path = (kind, d) => d && svg("path", { class: kind, d });
   const along = (stretch, step, value) => stretch.map((point) => `${x(point[step])},${y(point[value])}`).join("L");
   const stretches = unbrokenStretches(points, drawable);
@@ -39,7 +55,7 @@ function curveMarks({ run, points }, { x, top, bottom }, y, drawable) {
   const spikes = drawn.filter((point) => y(point.low) - y(point.high) > 2 * usual + 4);
   const dots = points.length <= 40 ? drawn : stretches.filter((stretch) => stretch.length === 1).flat();
   return svg("g", { class: colourOf(run) },
-    restartSteps(run).map((step) => svg("line", { class: "restart", x1: x(step), x2: x(step), y1: top, y2: bottom })),
+    restartSteps(run).map(place).map((step) => svg("line", { class: "restart", x1: x(step), x2: x(step), y1: top, y2: bottom })),
     path("band", thinned.map((s) => `M${along(s, "highStep", "high")}L${along([...s].reverse(), "lowStep", "low")}Z`).join("")),
     path("spike", spikes.map((p) => `M${x(p.highStep)},${y(p.high)}V${y(p.mean)}M${x(p.lowStep)},${y(p.low)}V${y(p.mean)}`).join("")),
     path(`curve ${strokeOf(run)}`, stretches.map((stretch) => `M${along(stretch, "step", "mean")}`).join("")),
@@ -64,18 +80,21 @@ function describeCurves(series, step, reach) {
   return nearest.filter(({ point, covers }) => covers || distance(point) <= least + reach).map(({ run, point }) => {
     const spread = point.last > point.first && point.mean !== null;
     return [runLabel(run), " ", html("b", {}, figure(point.mean)), html("div", { class: "hint" },
-      spread && "mean of ", stepRange(point.first, point.last),
-      spread && `; low ${figure(point.low)}, high ${figure(point.high)} at ${count(point.highStep)}`,
+      spread && "mean of ", stepRange(point.steps.first, point.steps.last),
+      spread && `; low ${figure(point.low)}, high ${figure(point.high)} at ${count(point.steps.highStep)}`,
       spread && point.missing > 0 && `; ${count(point.missing)} not finite`)];
   });
 }
 
 // `pointsOf(run)` is undefined where a run lacks the metric. There is no card if all do.
 function curveCard(title, runs, axis, pointsOf, { logarithmic = false, fromZero = false, height = 220 } = {}) {
-  const all = runs.filter(pointsOf).map((run) => ({ run, points: pointsOf(run).map(unpacked) }));
+  const all = runs.filter(pointsOf).map((run) => {
+    const place = axis.placeOf(run);
+    return { run, place, points: pointsOf(run).map((packed) => placed(unpacked(packed), place)) };
+  });
   if (all.length === 0) return null;
   const draw = (frame) => {
-    const series = all.map(({ run, points }) => ({ run, points: inView(points, axis) }))
+    const series = all.map((one) => ({ ...one, points: inView(one.points, axis) }))
       .filter(({ run, points }) => run.shown && points.length > 0);
     const finite = series.flatMap(({ points }) => points.flatMap((p) => [p.low, p.high])).filter((v) => v !== null);
     const log = logarithmic && finite.some((value) => value > 0);

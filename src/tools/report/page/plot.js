@@ -3,10 +3,10 @@
 const redraws = [];
 const redrawAll = () => redraws.forEach((redraw) => redraw());
 
-// Charts that share an axis zoom together.
+// Charts that share an axis zoom together. `placeOf(run)` takes that run's steps to the axis.
 function sharedAxis(low, high, title, smallestInterval) {
   const reset = html("button", { hidden: "" }, "Reset zoom");
-  const axis = { low, high, title, smallestInterval, reset };
+  const axis = { low, high, title, smallestInterval, reset, placeOf: () => (step) => step };
   axis.zoom = (from, to) => {
     Object.assign(axis, { low: from, high: to });
     reset.hidden = from === low && to === high;
