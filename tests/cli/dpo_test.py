@@ -25,7 +25,7 @@ class Dpo(WeftTest):
 
     def shown(self, *settings):
         """The first pair of step 1, with its loss tokens in brackets."""
-        words = [f"--{setting}" for setting in (*DPO, "data.shuffle=false", *settings)]
+        words = [f"--{setting}" for setting in (*DPO, "data.shuffle=false", "train.out=new", *settings)]
         spans = json.loads(self.weft("inspect", "run.toml", "--json", *words).stdout)["windows"][0]["spans"]
         return "".join(f"[{span['text']}]" if span["scored"] else span["text"] for span in spans)
 

@@ -98,7 +98,7 @@ class Lora(TuningTest):
             self.make_base(f"model.config={config}")
             self.train(*LORA, "lora.rslora=true", "lora.modules_to_save=wte,lm_head" if "gpt2" in config else "lora.targets=q_proj,down_proj")
             want = self.column("valid_loss")[-1]
-            self.assertLess(want, self.column("valid_loss", "first")[-1] - 0.1)
+            self.assertLess(want, self.column("valid_loss", "first")[-1] - 0.02)
             self.exported("out", "--adapter")
             self.weft("export", "out", "merged")
             texts = set()

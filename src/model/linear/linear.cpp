@@ -174,18 +174,18 @@ Tensor Linear::backward_row(const GemmOperand& x, const Tensor& dy, parallel::Wg
 
 void Linear::queue_wgrad(parallel::WgradQueue& queue, const GemmOperand& x, const GemmOperand& dy,
                          const Tensor& dy_of_bias, const Lora::Mask& mask) const {
-  queue.add([this, mask, x = x.for_wgrad(), dy = dy.for_wgrad(),
-             dy_of_bias = biases_.empty() ? Tensor{} : dy_of_bias] {
-    weight_.wgrad(x, dy);
-    if (lora_) lora_->wgrad(x.values, dy.values, mask);
-    Range columns;
-    for (const parallel::Gradient& gradient : context_.store.gradients().of(biases_)) {
-      columns = {columns.end, columns.end + gradient.values.cols};
-      if (!gradient.values) continue;
-      context_.device.add_column_sums(
-          {.x = dy_of_bias.slice_cols(columns), .sums = context_.store.gradients().to_add_to(gradient)});
-    }
-  });
+  if (lora_) lora_->queue_wgrad(queue, x.values, dy.values, mask);
+  queue.add(
+      [this, x = x.for_wgrad(), dy = dy.for_wgrad(), dy_of_bias = biases_.empty() ? Tensor{} : dy_of_bias] {
+        weight_.wgrad(x, dy);
+        Range columns;
+        for (const parallel::Gradient& gradient : context_.store.gradients().of(biases_)) {
+          columns = {columns.end, columns.end + gradient.values.cols};
+          if (!gradient.values) continue;
+          context_.device.add_column_sums(
+              {.x = dy_of_bias.slice_cols(columns), .sums = context_.store.gradients().to_add_to(gradient)});
+        }
+      });
 }
 
 Tensor Linear::joined_bias() const {

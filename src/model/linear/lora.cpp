@@ -108,12 +108,15 @@ void Lora::dgrad(const Tensor& dy, const Tensor& dx, const Mask& mask) const {
   if (mask.dropout.rate > 0) drop(dx, dx, mask);
 }
 
-void Lora::wgrad(const Tensor& x, const Tensor& dy, const Mask& mask) const {
-  const Tensor input = dropped(x, mask), low = through_a(input);
-  for (const auto& [outputs, ranks, b] : projections_) {
-    if (b) b->wgrad(low.slice_cols(ranks), dy.slice_cols(outputs));
-  }
-  a_.wgrad(input, through_b(dy));
+void Lora::queue_wgrad(parallel::WgradQueue& queue, const Tensor& x, const Tensor& dy,
+                       const Mask& mask) const {
+  const Tensor input = dropped(x, mask);
+  queue.add([this, input, dy, low = through_a(input), dlow = through_b(dy)] {
+    for (const auto& [outputs, ranks, b] : projections_) {
+      if (b) b->wgrad(low.slice_cols(ranks), dy.slice_cols(outputs));
+    }
+    a_.wgrad(input, dlow);
+  });
 }
 
 }  // namespace weft::model

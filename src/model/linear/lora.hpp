@@ -7,6 +7,7 @@
 
 #include "model/linear/weight.hpp"
 #include "model/tuning.hpp"
+#include "parallel/layer.hpp"
 
 namespace weft::model {
 
@@ -33,7 +34,8 @@ class Lora {
   void fprop(const Tensor& x, const Tensor& y, const Tensor& addend, const Mask& mask) const;
   // Overwrites dx.
   void dgrad(const Tensor& dy, const Tensor& dx, const Mask& mask) const;
-  void wgrad(const Tensor& x, const Tensor& dy, const Mask& mask) const;
+  // What it queues reads no weights, since ZeRO 3 may have dropped them by then.
+  void queue_wgrad(parallel::WgradQueue& queue, const Tensor& x, const Tensor& dy, const Mask& mask) const;
 
  private:
   struct Projection {
