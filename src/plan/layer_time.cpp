@@ -17,6 +17,7 @@ struct PassClock {
   std::pair<Spent, double> price(const model::TracedKernel& kernel) const {
     using enum model::TracedKernel::Kind;
     const double flops = scale * kernel.flops, passing = time.memory_pass(scale * kernel.bytes);
+    if (kernel.kind == on_weights) return {Spent::memory_bound, time.memory_pass(kernel.bytes)};
     if (kernel.kind == memory_bound) return {Spent::memory_bound, passing};
     if (kernel.kind == activation_of_gemm)
       return {Spent::memory_bound, passing * time.constants().activation_cost};

@@ -48,6 +48,7 @@ TracedKernel kernel_of(const Op& call) {
   if constexpr (requires { call.flops(); }) return {TracedKernel::Kind::gemm, call.flops()};
   return {};
 }
+TracedKernel kernel_of(const DequantizeNf4& /*call*/) { return {TracedKernel::Kind::on_weights}; }
 TracedKernel kernel_of(const Matmul& call) { return gemm_kernel(call, call.flops(), 1); }
 TracedKernel kernel_of(const GroupedMatmul& call) {
   return gemm_kernel(call.all, call.flops(), call.experts());
