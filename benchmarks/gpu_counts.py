@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Count what one bf16 training step asks of a simulated Hopper: launches, host waits and global memory traffic.
+"""Count what one bf16 training step asks of a simulated Hopper: launches, host waits and memory traffic.
 
 The counts are exact and repeat, but they are no timings. Every load is counted, also one that a real card
 would serve from its caches. The minimum is each operand of each operation read or written once, as if
@@ -96,9 +96,7 @@ class Model:
             least["lookups"] = 2 * least["lookups"] + row
             return least
         least["rotary"] = LAYERS * 4 * HALF * (WIDTH + keys)
-        least["GEMMs"] += (
-            LAYERS * row * (5 if self.experts else 2)
-        )  # Residuals, and the router's operands.
+        least["GEMMs"] += LAYERS * row * (5 if self.experts else 2)  # Residuals, and the router's operands.
         if self.experts:
             least["routing"] = LAYERS * row * (4 + 4 * self.chosen)
             least["lookups"] += LAYERS * row * (1 + self.chosen)

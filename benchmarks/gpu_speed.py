@@ -95,11 +95,22 @@ def main() -> None:
             "weft": partial(measure.run_weft, arguments.weft, workload)
         }
         if arguments.fp8:
-            contenders["fp8"] = partial(measure.run_weft, arguments.weft, workload, settings=["train.precision=fp8"])
+            contenders["fp8"] = partial(
+                measure.run_weft, arguments.weft, workload, settings=["train.precision=fp8"]
+            )
         if with_peer:
             contenders["peer"] = partial(run_peer, workload)
         rows.append(speed_row(workload, measure.alternate(contenders, arguments.rounds)))
-    headings = ["Workload", "weft tokens/s", "TFLOP/s", "GiB", "fp8 / bf16", "Peer tokens/s", "Peer GiB", "weft / peer"]
+    headings = [
+        "Workload",
+        "weft tokens/s",
+        "TFLOP/s",
+        "GiB",
+        "fp8 / bf16",
+        "Peer tokens/s",
+        "Peer GiB",
+        "weft / peer",
+    ]
     measure.print_table(headings, rows, arguments.rounds, measure.gpu_name())
 
     if not arguments.tracer.exists():

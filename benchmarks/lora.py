@@ -35,7 +35,9 @@ def main() -> None:
         }
         results = measure.alternate(contenders, arguments.rounds)
     results |= {"weft, LoRA, 64 tokens": run(LORA + SHORT), "weft, full, 64 tokens": run(SHORT)}
-    rows = [[name, f"{each.tokens_per_s:,.0f}", f"{each.resident_mib:,.0f}"] for name, each in results.items()]
+    rows = [
+        [name, f"{each.tokens_per_s:,.0f}", f"{each.resident_mib:,.0f}"] for name, each in results.items()
+    ]
     measure.print_table([f"`{workload.name}`", "Tokens/s", "Peak MiB"], rows, arguments.rounds)
 
 

@@ -39,7 +39,13 @@ FIT_ROUNDS = 8
 
 def efficiencies(share: float) -> dict[str, float]:
     """As `gpu_time` in src/plan/time_constants.hpp sets them."""
-    return {"product_efficiency": share, "attention_efficiency": share * 2 / 3, "product_half_size": 128, "attention_half_length": 512, "activation_cost": 1,}
+    return {
+        "product_efficiency": share,
+        "attention_efficiency": share * 2 / 3,
+        "product_half_size": 128,
+        "attention_half_length": 512,
+        "activation_cost": 1,
+    }
 
 
 class Case:

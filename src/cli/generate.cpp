@@ -52,7 +52,7 @@ int run_generate(const Arguments& arguments, Runtime& runtime) {
   const tools::Prompt prompt = prompt_from_flags(arguments, model);
   const engine::Machine machine = runtime.open_machine(request_from_flags(arguments));
   if (!machine.job.leads()) return 0;
-  if (!model.tokenizer_warning().empty()) log_line("warning: " + model.tokenizer_warning());
+  if (!model.warning().empty()) log_line("warning: " + model.warning());
   tools::generate(machine.device, model, prompt, sampling, print_at_once);
   if (isatty(STDOUT_FILENO) != 0) std::putchar('\n');
   return 0;

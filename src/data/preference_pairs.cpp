@@ -45,9 +45,13 @@ class PairEncoder {
     if (!record.has("chosen") || !record.has("rejected"))
       refuse("{}: DPO needs \"chosen\" and \"rejected\"; if they have other names here, give data.columns",
              record.where());
+    if (const std::string_view other = first_key(record, kQuestionKeys);
+        !record.has("prompt") && !other.empty())
+      refuse(R"({0}: it has "{1}" but no "prompt"; if that is the prompt, give data.columns.prompt = "{1}")",
+             record.where(), other);
     const std::array parts{with_messages_parsed(record["prompt"]), with_messages_parsed(record["chosen"]),
                            with_messages_parsed(record["rejected"])};
-    const bool is_chat = !options_.chat_template.empty() || record.has("system") ||
+    const bool is_chat = !options_.chat_template.empty() || !record.get_string("system", "").empty() ||
                          std::ranges::any_of(parts, &Json::is_array);
     if (is_chat) {
       answers = conversations(record, parts, remarks);

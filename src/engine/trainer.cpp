@@ -14,6 +14,7 @@ parallel::Mesh connect_mesh(const RankResources& resources, const model::Decoder
                             const Layout& layout, Timeline& timeline) {
   parallel::Mesh mesh(resources.make_group, layout.mesh, resources.rank, layout.traces ? &timeline : nullptr);
   model::Decoder::open_groups(mesh, model, layout.decoder);
+  if (layout.store.muon) mesh.connect_weight_shards();
   if (resources.on_connected) resources.on_connected();
   return mesh;
 }

@@ -37,6 +37,12 @@ io::Documents companions_in(const fs::path& folder) {
   return files;
 }
 
+// Some trainers put the base model's config.json beside an adapter.
+bool holds_only_an_adapter(const fs::path& folder) {
+  return fs::exists(folder / kAdapterConfigFile) && !fs::exists(folder / io::kSafetensorsFile) &&
+         !fs::exists(folder / io::kSafetensorsIndex);
+}
+
 Json saved_config(const io::CheckpointReader& checkpoint, bool before_overrides) {
   const char* name = before_overrides && checkpoint.documents().contains(kBaseConfig) ? kBaseConfig : kConfig;
   return Json::parse(checkpoint.document(name), (checkpoint.folder() / name).string());
@@ -80,7 +86,7 @@ ModelSource ModelSource::from_adapter(const fs::path& folder, const ModelEdits& 
     if (!base.empty() && fs::exists(near / kConfig)) base = near;
   }
   base = locate(base, HubPart::weights);
-  if (!fs::exists(base / kConfig) && !io::resolve_checkpoint(base))
+  if (holds_only_an_adapter(base) || (!fs::exists(base / kConfig) && !io::resolve_checkpoint(base)))
     refuse("{} is {}, which is no model; put the base model's folder there",
            config["base_model_name_or_path"].where(), base.string());
   ModelSource model = open(base, {.overrides = edits.overrides, .tokenizer = edits.tokenizer});
@@ -128,13 +134,18 @@ ModelSource ModelSource::open(const fs::path& name, const ModelEdits& edits) {
     refuse("{} does not exist; give a model folder, a run folder or a checkpoint", path.string());
   if (const std::optional<fs::path> folder = io::resolve_checkpoint(path))
     return from_checkpoint(io::CheckpointReader(*folder), edits);
-  if (!fs::exists(path / kConfig) && fs::exists(path / kAdapterConfigFile)) return from_adapter(path, edits);
+  if (holds_only_an_adapter(path)) return from_adapter(path, edits);
   if (!fs::exists(path / kConfig)) {
     refuse("{} holds neither a checkpoint nor a config.json; give a model folder, or a run that has saved",
            path.string());
   }
   ModelSource model(path, ModelConfig(io::read_json(path / kConfig), edits.overrides));
   model.sources_.push_back(io::open_safetensors(path));
+  if (fs::exists(path / kAdapterConfigFile))
+    model.warning_ = fmt::format(
+        "{} holds a whole model, so the adapter beside it is not used; to use that, give it a folder of its "
+        "own",
+        path.string());
   model.take_companions(companions_in(path), edits);
   return model;
 }
@@ -173,13 +184,13 @@ void ModelSource::take_tokenizer(const fs::path& name, std::optional<int32_t> en
     return;
   }
   if (own && !spell_alike(*own, *named)) {
-    tokenizer_warning_ = fmt::format(
+    warning_ = fmt::format(
         "the weights of {} were trained with another tokenizer than {}, whose ids mean other tokens to them; "
         "name no tokenizer to use the model's own",
         path_.string(), name.string());
   } else if (!own && weights() != nullptr && !checkpoint_ &&
              named->vocab_size() * 4 < config().vocab_size * 3) {
-    tokenizer_warning_ = fmt::format(
+    warning_ = fmt::format(
         "the weights of {} have {} ids and the tokenizer {} has {}, so they were probably trained with "
         "another tokenizer",
         path_.string(), config().vocab_size, name.string(), named->vocab_size());

@@ -37,8 +37,8 @@ class ModelSource {
   const io::CheckpointReader* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
   // The adapter_config.json of a PEFT folder or of a LoRA run's checkpoint. Otherwise null.
   const Json& stored_adapter() const { return stored_adapter_; }
-  // Empty unless the edits gave trained weights another model's tokenizer.
-  const std::string& tokenizer_warning() const { return tokenizer_warning_; }
+  // Empty unless the edits gave trained weights another model's tokenizer, or an adapter was passed over.
+  const std::string& warning() const { return warning_; }
 
   const model::DecoderConfig& config() const { return config_file.architecture.decoder; }
   std::shared_ptr<const text::Tokenizer> tokenizer() const { return own_tokenizer.get(); }
@@ -66,7 +66,7 @@ class ModelSource {
   std::vector<std::unique_ptr<io::TensorSource>> sources_;
   Json stored_adapter_;
   std::optional<io::CheckpointReader> checkpoint_;
-  std::string tokenizer_warning_;
+  std::string warning_;
 };
 
 // The tokenizer's files and the generation settings.

@@ -10,14 +10,6 @@ constexpr float kLinear = 3.4445F, kCubic = -4.775F, kQuintic = 2.0315F;
 constexpr double kLeastNorm = 1e-7;
 constexpr double kAdamWRms = 0.2;  // Of a typical update of AdamW, over its learning rate.
 
-void connect_all(Group& group) {
-  Peers peers;
-  for (int distance = 1; distance < group.size(); ++distance)
-    peers.send_to.push_back((group.rank() + distance) % group.size());
-  peers.receive_from = peers.send_to;
-  if (group.size() > 1) group.connect(peers);
-}
-
 // Calls `pair(part of the shard, the same part of the whole)`. shard: [1, local.size()]
 template <class Pair>
 void pair_boxes(const parallel::ParameterSpec& spec, const parallel::LocalShape& local, const Tensor& shard,
@@ -46,9 +38,7 @@ Muon::Muon(parallel::ParameterStore& store) : store_(store), device_(store.devic
     std::ranges::sort(list, {}, [&](const Matrix& matrix) {
       return std::pair{-store.spec(matrix.id).muon_flops(), matrix.id};
     });
-    if (!list.empty()) connect_all(*store.buckets()[list.front().bucket].replicas->shard);
   }
-  connect_all(store.mesh().tp());
 }
 
 void Muon::update(const Step& step) {

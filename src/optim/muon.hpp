@@ -1,6 +1,6 @@
 // Muon (Jordan et al., 2024), with the step size of Liu et al., 2025. Each matrix is orthogonalised whole, by
-// one of the ranks that share it. They take a round of matrices at a time, one each, so a rank never holds
-// more than one whole.
+// one of the ranks that share it. They take a round of matrices at a time, one each, so a rank orthogonalises
+// one whole at a time. At ZeRO 0 it also holds its shard of each of the round's other directions.
 #pragma once
 
 #include <array>
@@ -26,8 +26,9 @@ class Muon {
     double lr = 0, momentum = 0;
   };
 
-  // Both are collective.
+  // The mesh has connected the ranks that share a weight.
   explicit Muon(parallel::ParameterStore& store);
+  // Collective.
   void update(const Step& step);
 
  private:

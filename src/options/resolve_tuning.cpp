@@ -60,6 +60,14 @@ model::LoraSpec fresh_lora(const Options::Lora& lora, const model::DecoderConfig
           .modules_to_save = lora.modules_to_save};
 }
 
+// A run folder would move on, so its checkpoint is named. A model folder may have moved since the run began.
+std::string base_of_adapter(const Options& options, const hf::ModelSource& model, bool continues) {
+  if (!continues) return model.checkpoint() != nullptr ? model.path() : options.model.from;
+  if (!options.model.from.empty() && fs::exists(options.model.from / "config.json"))
+    return options.model.from;
+  return model.stored_adapter().get_string("base_model_name_or_path", "");
+}
+
 // The first, the last, and some of the first block's.
 std::string some_names(const Specs& specs, const std::string& prefix) {
   Specs shown;
@@ -122,8 +130,11 @@ void check_starting_adapter(const io::TensorSource& adapter, const model::LoraSp
     if (found == nullptr)
       refuse("{} lacks {}{}; is it an adapter for this model?", origin, model::kAdapterPrefix, spec.name);
     if (found->shape != spec.shape)
-      refuse("{}: {} is {}, but this model needs {}", origin, spec.name, fmt::join(found->shape, " x "),
-             fmt::join(spec.shape, " x "));
+      refuse("{}: {} is {}, but this model needs {}{}", origin, spec.name, fmt::join(found->shape, " x "),
+             fmt::join(spec.shape, " x "),
+             spec.role == parallel::Role::embedding
+                 ? "; if it has new tokens, list them in data.special_tokens"
+                 : "");
   }
   for (const io::TensorInfo& tensor : adapter.tensors()) {
     if (!wanted.contains(tensor.name))
@@ -133,17 +144,17 @@ void check_starting_adapter(const io::TensorSource& adapter, const model::LoraSp
 
 void check_what_is_trained(const Options& options, const model::DecoderConfig& model, const Specs& specs) {
   const std::string prefix = model.tuning.glob_prefix();
-  const auto check_glob = [&](std::string_view key, const std::string& glob) {
+  const auto check_glob = [&](std::string_view key, const std::string& glob, bool among_trained) {
     if (std::ranges::any_of(specs, [&](const parallel::ParameterSpec& spec) {
-          return matches_glob(prefix + spec.name, glob);
+          return !(among_trained && spec.frozen) && matches_glob(prefix + spec.name, glob);
         }))
       return;
-    refuse("{} has \"{:.80}\", which matches no tensor. A glob must match a whole name, such as:{}", key,
-           glob, some_names(specs, prefix));
+    refuse("{} has \"{:.80}\", which matches no tensor{}. A glob must match a whole name, such as:{}", key,
+           glob, among_trained ? " that is trained" : "", some_names(specs, prefix));
   };
-  for (const std::string& glob : options.train.freeze) check_glob("train.freeze", glob);
+  for (const std::string& glob : options.train.freeze) check_glob("train.freeze", glob, false);
   for (const optim::ParameterGroup& group : options.optimizer.groups)
-    check_glob("optimizer.groups", group.match);
+    check_glob("optimizer.groups", group.match, true);
   if (std::ranges::all_of(specs, &parallel::ParameterSpec::frozen))
     refuse(
         "every tensor is frozen, so there is nothing to train; narrow train.freeze, or check the LoRA "
@@ -174,8 +185,7 @@ void apply_tuning(const Options& options, hf::ModelSource& model, bool keeps_ada
         model.path().string(), options.lora.is_on() ? "no" : "a", options.lora.is_on() ? "is one" : "is not");
   }
   if (options.lora.is_on()) {
-    model.adapter_base = continues ? model.stored_adapter().get_string("base_model_name_or_path", "")
-                                   : options.model.from.string();
+    model.adapter_base = base_of_adapter(options, model, continues);
     if (continues) {
       tuning.lora = hf::read_adapter_config(model.stored_adapter());
     } else if (options.lora.from.empty()) {

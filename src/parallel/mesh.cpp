@@ -157,4 +157,10 @@ void Mesh::connect_tensor_ranks() {
   if (!std::exchange(tensor_ranks_connected_, true)) connect_all(*tp_);
 }
 
+void Mesh::connect_weight_shards() {
+  connect_tensor_ranks();
+  connect_all(*replicas_.shard);
+  if (shape_.ep > 1) connect_all(*expert_replicas_.shard);
+}
+
 }  // namespace weft::parallel

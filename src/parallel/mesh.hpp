@@ -83,6 +83,8 @@ class Mesh {
   Group& link_to(int pipeline_rank) const { return *links_.at(pipeline_rank); }
   // On demand: for tensor ranks that pass blocks of tokens to each other.
   void connect_tensor_ranks();
+  // Once: for the ranks that have parts of one weight, and bring them together on one of them.
+  void connect_weight_shards();
 
   // Where a block of ring attention goes: so many inner rings on, and so many places within one.
   int ring_neighbour(int rings, int places) const;

@@ -60,6 +60,7 @@ int64_t nccl_mib(const Cluster& cluster, const model::DecoderConfig& model, cons
       },
       layout.mesh, parallel::rank_at({.pp = pipeline_rank}, layout.mesh));
   model::Decoder::open_groups(mesh, model, layout.decoder);
+  if (layout.store.muon) mesh.connect_weight_shards();
   return mib;
 }
 

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "base/digest.hpp"
 #include "base/log.hpp"
 #include "base/strings.hpp"
+#include "io/checkpoint/checkpoint_folder.hpp"
 #include "plan/auto_layout.hpp"
 #include "run/inputs.hpp"
 
@@ -16,7 +18,7 @@ void resume(RunSetup& run, bool speaks) {
   run.changes = accept_changes(run.options, run.state.settings, run.model);
   run.state.progress = read_run_state(*run.model.checkpoint()).progress;
   Progress& progress = run.state.progress;
-  if (!run.options.checkpoint.keep_best) progress.best_step = 0;
+
   const int64_t last_batch = progress.step + progress.batches_skipped;
   const auto is_past = [&](const options::StepRange& range) { return range.first <= last_batch; };
   for (const Change& change : run.changes) {
@@ -30,6 +32,22 @@ void resume(RunSetup& run, bool speaks) {
   }
 }
 
+// The best loss counts only while its checkpoint is there, and the validation is the same.
+void review_best_step(RunSetup& run) {
+  Progress& progress = run.state.progress;
+  Digest validation;
+  if (run.options.checkpoint.keep_best) {
+    for (const data::Dataset::Source& source : run.validation_data->sources())
+      validation.add(source.sequences.corpus().identity());
+    validation.add(std::to_string(run.options.train.eval_windows));
+  }
+  if (progress.best_step > 0 &&
+      (progress.best_by != validation.hex() ||
+       !fs::exists(io::CheckpointFolder(run.options.train.out).path_of(progress.best_step))))
+    progress.best_step = 0;
+  progress.best_by = validation.hex();
+}
+
 void branch(RunSetup& run, bool speaks) {
   const options::Options& options = run.options;
   const std::string origin = run.model.path().string();
@@ -40,6 +58,12 @@ void branch(RunSetup& run, bool speaks) {
         options.model.carry, origin);
   }
   const RunState parent = read_run_state(*run.model.checkpoint());
+  for (const auto& [key, before, after] : changed_settings(parent.settings, run.state.settings)) {
+    if (shapes_adapter(key))
+      refuse(
+          "model.carry takes the adapter of {}, whose {} is {}, not {}; keep that, or leave out model.carry",
+          origin, key, before, after);
+  }
   Progress& progress = run.state.progress;
   progress.updates = parent.progress.updates;  // The moments' bias correction goes on from there.
   if (options.model.carry != "all") return;
@@ -110,6 +134,7 @@ RunSetup::RunSetup(const options::Options& given, const engine::Machine& machine
   } else if (loads_moments()) {
     branch(*this, machine.job.leads());
   }
+  review_best_step(*this);
   Progress& progress = state.progress;
   progress.blend = training_data.continue_from(progress.blend, progress.sequences_taken);
   adopt_conversations(options, training_data, model);

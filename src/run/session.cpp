@@ -59,7 +59,7 @@ void Session::load(const hf::ModelSource& model, const SessionStart& start) {
   if (damaged_) throw io::DamagedCheckpoint(damage);
   if (model.checkpoint() != nullptr) model.checkpoint()->close_shards();
   trainer_.model_state().share_what_was_read(start.loads_moments);
-  if (!model.tokenizer_warning().empty() && job_.leads()) log_line("warning: " + model.tokenizer_warning());
+  if (!model.warning().empty() && job_.leads()) log_line("warning: " + model.warning());
   if (!unused.empty() && job_.leads()) {
     log_line(fmt::format("warning: the model does not use these tensors of {}: {}", model.path().string(),
                          fmt::join(unused, ", ")));

@@ -37,7 +37,9 @@ class Dpo(WeftTest):
         self.assertEqual(last["valid_reward_accuracy"], 1)
         self.assertGreater(last["valid_reward_margin"], 0.1)
         for run in ("out", "out/checkpoints/step-000010"):
-            self.assertAlmostEqual(json.loads(self.weft("eval", run).stdout)["valid_loss"], last["valid_loss"], delta=1e-6)
+            self.assertAlmostEqual(
+                json.loads(self.weft("eval", run).stdout)["valid_loss"], last["valid_loss"], delta=1e-6
+            )
 
     def test_a_resume_has_the_reference_without_the_first_model(self):
         self.train("train.out=first")
@@ -52,7 +54,11 @@ class Dpo(WeftTest):
             self.assertEqual(self.column(key), self.column(key, "whole"))
 
     def test_every_form_of_a_conversation_scores_only_the_last_answers(self):
-        self.write("turns.jinja", "{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}{% if add_generation_prompt %}a:{% endif %}")
+        self.write(
+            "turns.jinja",
+            "{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}"
+            "{% if add_generation_prompt %}a:{% endif %}",
+        )
         prompt = [turn("user", "q"), turn("assistant", "r"), turn("user", "s")]
         good, bad = turn("assistant", "yes"), turn("assistant", "yet no")
         texts = set()
@@ -69,14 +75,33 @@ class Dpo(WeftTest):
         self.assertRegex(text, r"^u:q;a:r;u:s;a:\[yes;?\];?u:q;a:r;u:s;a:\[yet no;?\];?$")
 
     def test_columns_long_pairs_and_bad_records(self):
-        self.write("pairs.jsonl", '{"q": "a", "good": "' + "b" * 40 + '", "bad": ""}\n{"q": 1}\n{"q": "c", "good": "d", "bad": "e", "id": 3}\n')
+        self.write(
+            "pairs.jsonl",
+            '{"q": "a", "good": "'
+            + "b" * 40
+            + '", "bad": ""}\n{"q": 1}\n{"q": "c", "good": "d", "bad": "e", "id": 3}\n',
+        )
         columns = "data.columns=prompt=q,chosen=good,rejected=bad"
         self.assert_one_message(self.train(*DPO, columns, status=2), "pairs.jsonl, line 2", "chosen")
         errors = self.train(*DPO, columns, "data.bad_records=skip")
-        for remark in ("1 pair", "too long for data.seq_len = 16, and left out", "skipped as bad", '"id" is not used'):
+        for remark in (
+            "1 pair",
+            "too long for data.seq_len = 16, and left out",
+            "skipped as bad",
+            '"id" is not used',
+        ):
             self.assertIn(remark, errors)
-        self.assertIn(f"a[{'b' * 16}]a[", self.shown(columns, "data.bad_records=skip", "data.too_long=truncate"))
-        self.assert_one_message(self.train(*DPO, "data.train=train.txt", "train.out=x", status=2), "no file of records")
+        self.assertIn(
+            f"a[{'b' * 16}]a[", self.shown(columns, "data.bad_records=skip", "data.too_long=truncate")
+        )
+        self.assert_one_message(
+            self.train(*DPO, "data.train=train.txt", "train.out=x", status=2), "no file of records"
+        )
+
+    def test_a_prompt_under_another_name_is_not_passed_over(self):
+        self.write_pairs("pairs.jsonl", [{"system": "", "question": "a", "chosen": "b", "rejected": "c"}])
+        self.assert_one_message(self.train(*DPO, status=2), 'data.columns.prompt = "question"')
+        self.assertTrue(self.shown("data.columns.prompt=question").startswith("a[b"))
 
     def test_verify_takes_it_with_experts(self):
         self.write("config.json", json.dumps(LLAMA | {"model_type": "mixtral", "num_local_experts": 4}))

@@ -66,7 +66,10 @@ def settings_of(model, words=""):
     """The defaults, changed by words such as "tp=2"."""
     sections = {key.split(".")[1]: key for key in DEFAULTS}
     given = dict(word.split("=") for word in words.split())
-    changes = {sections.get(name, name if "." in name else f"parallel.{name}"): value for name, value in given.items()}
+    changes = {
+        sections.get(name, name if "." in name else f"parallel.{name}"): value
+        for name, value in given.items()
+    }
     return [f"model.config={model}.json", *(f"{key}={value}" for key, value in (DEFAULTS | changes).items())]
 
 

@@ -79,7 +79,9 @@ class Fp8(WeftTest):
         self.train(self.FP8)
         self.weft("export", "out", "model")
         self.assertEqual(json.loads((self.folder / "model/config.json").read_text())["dtype"], "bfloat16")
-        self.assert_one_message(self.weft("export", "out", "m", "--dtype=fp8", status=2).stderr, "use fp32, bf16")
+        self.assert_one_message(
+            self.weft("export", "out", "m", "--dtype=fp8", status=2).stderr, "use fp32, bf16"
+        )
 
     def test_the_planner_refuses_a_card_without_it_and_expects_a_gain_on_hopper(self):
         sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32}

@@ -28,7 +28,16 @@ class Training(WeftTest):
         self.assertNotIn("\033", result.stderr)
         self.assertEqual(self.steps(), list(range(1, 11)))
         for row in self.rows():
-            measured = {"loss", "grad_norm", "tokens_per_s", "peak_memory_mib", "tokens", "epoch", "time", "mfu"}
+            measured = {
+                "loss",
+                "grad_norm",
+                "tokens_per_s",
+                "peak_memory_mib",
+                "tokens",
+                "epoch",
+                "time",
+                "mfu",
+            }
             self.assertEqual(set(row), measured | {"step", "lr", "scored_tokens"})
             self.assertEqual((row["lr"], row["scored_tokens"]), (0.01, 4 * 16))
             self.assertGreater(min(row[key] for key in measured), 0)

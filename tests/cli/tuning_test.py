@@ -52,7 +52,9 @@ class Frozen(TuningTest):
         for last in (4, 10):
             self.train(*self.FREEZE, "checkpoint.every=2", f"train.stop_after={last}")
         checkpoints = sorted((self.folder / "out/checkpoints").iterdir())
-        self.assertEqual([each.name for each in checkpoints], [f"step-{step:06}" for step in (2, 4, 6, 8, 10)])
+        self.assertEqual(
+            [each.name for each in checkpoints], [f"step-{step:06}" for step in (2, 4, 6, 8, 10)]
+        )
         inodes = [{(each / f"shard-0000{i}.h5").stat().st_ino for each in checkpoints} for i in (0, 1)]
         self.assertEqual(list(map(len, inodes)), [1, 5])
         shutil.copytree(checkpoints[-1], self.folder / "copy")
@@ -73,6 +75,7 @@ class Frozen(TuningTest):
             'optimizer.groups=[{match="*.bias"}]': "matches no tensor",
             'optimizer.groups=[{match="*",lr=2}]': "unknown key lr",
             "train.freeze=*": "nothing to train",
+            'lora.rank=4 optimizer.groups=[{match="*embed*"}]': "that is trained",
             "model.quantize=nf4": "none is frozen",
             "lora.alpha=8": "only with lora.rank",
             "lora.rank=4 lora.from=x": "without lora.from",
@@ -96,7 +99,11 @@ class Lora(TuningTest):
             for folder in ("first", "base", "out", "out-exported", "merged"):
                 shutil.rmtree(self.folder / folder, ignore_errors=True)
             self.make_base(f"model.config={config}")
-            self.train(*LORA, "lora.rslora=true", "lora.modules_to_save=wte,lm_head" if "gpt2" in config else "lora.targets=q_proj,down_proj")
+            self.train(
+                *LORA,
+                "lora.rslora=true",
+                "lora.modules_to_save=wte,lm_head" if "gpt2" in config else "lora.targets=q_proj,down_proj",
+            )
             want = self.column("valid_loss")[-1]
             self.assertLess(want, self.column("valid_loss", "first")[-1] - 0.02)
             self.exported("out", "--adapter")
@@ -104,16 +111,26 @@ class Lora(TuningTest):
             texts = set()
             for model in ("out", "merged", "out-exported"):
                 self.assertAlmostEqual(self.evaluate(f"model.from={model}")["valid_loss"], want, delta=1e-5)
-                texts.add(self.weft("generate", model, "--prompt=the q", "--temperature=0", "--max-tokens=9").stdout)
+                texts.add(
+                    self.weft("generate", model, "--prompt=the q", "--temperature=0", "--max-tokens=9").stdout
+                )
             self.assertEqual(len(texts), 1)
             for run in ("out", "out/checkpoints/step-000010"):
-                self.assertAlmostEqual(json.loads(self.weft("eval", run).stdout)["valid_loss"], want, delta=1e-5)
+                self.assertAlmostEqual(
+                    json.loads(self.weft("eval", run).stdout)["valid_loss"], want, delta=1e-5
+                )
             start = self.evaluate("model.from=base", "lora.from=out-exported")
             self.assertAlmostEqual(start["valid_loss"], want, delta=1e-5)
 
     def test_a_resume_repeats_the_bits_with_dropout_nf4_and_fp8(self):
         self.make_base()
-        settings = (*LORA, "lora.dropout=0.2", "model.quantize=nf4", "train.precision=fp8", "optimizer.kind=muon")
+        settings = (
+            *LORA,
+            "lora.dropout=0.2",
+            "model.quantize=nf4",
+            "train.precision=fp8",
+            "optimizer.kind=muon",
+        )
         self.train(*settings, "train.out=whole")
         self.train(*settings, "train.stop_after=4")
         self.assertIn("can never change", self.refusal(*settings, "lora.rank=8", "train.allow_changes=true"))
@@ -129,17 +146,23 @@ class Lora(TuningTest):
         self.make_base()
         self.train(*LORA, "lora.targets=v_proj", "model.quantize=nf4")
         name = "model.layers.0.mlp.down_proj.weight"
-        before, after = (array("f", each[name]) for each in (self.tensors("base/model.safetensors"), self.exported("out")))
+        before, after = (
+            array("f", each[name]) for each in (self.tensors("base/model.safetensors"), self.exported("out"))
+        )
         for first in range(0, len(before), 64):
             block = slice(first, first + 64)
             self.assertLessEqual(len(set(after[block])), 16)
             self.assertEqual(max(map(abs, after[block])), max(map(abs, before[block])))
-        self.assertAlmostEqual(self.evaluate("model.from=out-exported")["valid_loss"], self.column("valid_loss")[-1], delta=1e-5)
+        self.assertAlmostEqual(
+            self.evaluate("model.from=out-exported")["valid_loss"], self.column("valid_loss")[-1], delta=1e-5
+        )
 
     def test_settings_of_peft_that_weft_lacks_are_refused_by_name(self):
         self.make_base()
         self.train(*LORA, "train.out=tuned")
-        self.assertIn(f"{PREFIX}model.layers.1.mlp.up_proj.lora_B.weight", self.exported("tuned", "--adapter"))
+        self.assertIn(
+            f"{PREFIX}model.layers.1.mlp.up_proj.lora_B.weight", self.exported("tuned", "--adapter")
+        )
         config = json.loads((self.folder / "tuned-exported/adapter_config.json").read_text())
         for change, cause in (
             ({"use_dora": True}, "use_dora"),
@@ -153,7 +176,30 @@ class Lora(TuningTest):
             self.write("tuned-exported/adapter_config.json", json.dumps(config | change))
             self.assertIn(cause, self.refusal("model.from=base", "lora.from=tuned-exported"))
         self.assertIn("no LoRA run", self.weft("export", "first", "new", "--adapter", status=2).stderr)
-        self.assertIn("folders of their own", self.weft("export", "tuned", "base", "--adapter", "--force", status=2).stderr)
+        self.assertIn(
+            "folders of their own",
+            self.weft("export", "tuned", "base", "--adapter", "--force", status=2).stderr,
+        )
+
+    def test_an_adapter_stays_with_its_base_and_can_be_exported_again(self):
+        self.train("train.out=first", "train.stop_after=3")
+        self.train("model.from=first", "lora.rank=2")
+        for _ in range(2):
+            self.assertIn(
+                "base is no Hugging Face", self.weft("export", "out", "ads/one", "--adapter").stderr
+            )
+        self.train("train.out=first")
+        shutil.copy(self.folder / "config.json", self.folder / "ads/one")
+        self.assertAlmostEqual(
+            self.evaluate("model.from=ads/one")["valid_loss"], self.column("valid_loss")[-1], delta=1e-5
+        )
+        self.assertIn(
+            "not 8", self.refusal("model.from=out", "model.carry=optimizer", "lora.rank=8", "train.out=x")
+        )
+        settings = ("model.from=first", "lora.from=ads/one", "train.out=next")
+        self.train(*settings, "train.stop_after=2")
+        shutil.rmtree(self.folder / "ads")
+        self.train(*settings)
 
     def test_verify_lists_only_what_is_trained(self):
         words = ("--lora.rank=2", "--lora.dropout=0.3", "--model.quantize=nf4", "--parallel.tp=2")
@@ -175,7 +221,13 @@ class Extras(TuningTest):
 
     def test_the_best_checkpoint_stays(self):
         self.write("valid.txt", "the 0123456789 QUICK BROWN fox " * 3)
-        settings = ("checkpoint.keep_best=true", "train.eval_every=1", "checkpoint.keep=1", "checkpoint.keep_every=0", "train.steps=30")
+        settings = (
+            "checkpoint.keep_best=true",
+            "train.eval_every=1",
+            "checkpoint.keep=1",
+            "checkpoint.keep_every=0",
+            "train.steps=30",
+        )
         self.train(*settings, "checkpoint.every=5")
         losses = self.column("valid_loss")
         best = 1 + losses.index(min(losses))
@@ -183,16 +235,29 @@ class Extras(TuningTest):
         self.assertEqual(self.saved_steps(), [best, 30])
         self.assertEqual(json.loads(self.weft("inspect", "out", "--json").stdout)["best_step"], best)
 
+    def test_another_validation_has_its_own_best(self):
+        self.train("checkpoint.keep_best=true", "train.eval_every=1", "train.stop_after=9")
+        self.write("valid.txt", "0123456789" * 9)
+        self.assertIn("the best so far", self.train("checkpoint.keep_best=true"))
+
     def test_special_tokens_grow_the_vocabulary_from_the_mean_row(self):
         letters = "abcdefghijklmnopqrstuvwxyz. "
         end = {"id": len(letters), "content": "</s>", "special": True}
         model = {"type": "BPE", "vocab": {letter: i for i, letter in enumerate(letters)}, "merges": []}
         (self.folder / "letters").mkdir()
-        self.write("letters/tokenizer.json", json.dumps({"model": model, "added_tokens": [end], "decoder": {"type": "Fuse"}}))
+        self.write(
+            "letters/tokenizer.json",
+            json.dumps({"model": model, "added_tokens": [end], "decoder": {"type": "Fuse"}}),
+        )
         self.write("config.json", json.dumps(LLAMA | {"vocab_size": 29, "eos_token_id": 28}))
         self.make_base("data.tokenizer=letters")
         self.write("train.txt", "<q>the fox<a>jumps. " * 30)
-        settings = ("model.from=base", "data.tokenizer=", 'data.special_tokens=["<q>","</s>","<a>"]', "schedule.init_steps=1")
+        settings = (
+            "model.from=base",
+            "data.tokenizer=",
+            'data.special_tokens=["<q>","</s>","<a>"]',
+            "schedule.init_steps=1",
+        )
         self.assertIn("lora.modules_to_save", self.refusal(*settings, "lora.rank=2"))
         self.train(*settings, "train.stop_after=1")
         for name in ("lm_head.weight", "model.embed_tokens.weight"):

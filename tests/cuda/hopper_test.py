@@ -129,13 +129,15 @@ class Fp8(HopperTest):
                 self.assertEqual(counters["calls"]["cublasLtMatmul"], 8 * dense)
                 self.assertEqual(total(launches, "e4m3", "Fp32Epilogue"), 8 * (4 - dense))
                 self.assertEqual(total(launches, "dequantize") + total(launches, "activate"), 0)
-                # Each of a block's 4 GEMMs has an input and a gradient in a micro-batch, and a weight in a step.
-                # The validation has its inputs, and new weights.
+                # Each of a block's 4 GEMMs has an input and a gradient in a micro-batch, and a weight in a
+                # step. The validation has its inputs, and new weights.
                 self.assertEqual(total(launches, "::quantize_kernel"), 2 * 4 * (4 * 2 + 2 + 2))
                 self.train(*settings, "train.device=cpu", f"train.out=cpu-{model}")
                 # The devices sum in other orders, and so round some values to other e4m3 numbers.
                 for key, limit in (("loss", 0.01), ("grad_norm", 0.05)):
-                    for got, wanted in zip(self.column(key, model), self.column(key, f"cpu-{model}"), strict=True):
+                    for got, wanted in zip(
+                        self.column(key, model), self.column(key, f"cpu-{model}"), strict=True
+                    ):
                         self.assertAlmostEqual(got / wanted, 1, delta=limit)
 
     def test_the_multi_rank_tests_pass(self):

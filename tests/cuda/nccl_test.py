@@ -77,9 +77,11 @@ class Memory(SimulatedTest):
             plans = self.weft("plan", "run.toml", "--gpu=a100", f"--ranks={ranks}", "--json", *words).stdout
             return json.loads(plans)[0]["reserve_mib"]
 
-        for number, (ranks, layout) in enumerate(LAYOUTS):
+        cases = [(*each, "adamw") for each in LAYOUTS] + [(4, "ep=2 zero=1", "muon"), (4, "tp=2", "muon")]
+        for number, (ranks, layout, kind) in enumerate(cases):
             with self.subTest(layout):
                 held = keys_of(f"tp=1 sp=1 pp=1 ep=1 zero=0 schedule=1f1b {layout}")
+                held.append(f"optimizer.kind={kind}")
                 planned_mib = reserve_mib(ranks, *held) - reserve_mib(1)
                 self.take_counters()
                 self.train(*SMALL, *held, f"train.out={number}", ranks=ranks)

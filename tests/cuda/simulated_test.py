@@ -45,7 +45,12 @@ class Accesses(SimulatedTest):
     def test_the_passes_between_gemms_have_no_bank_conflicts_and_transpose_in_whole_sectors(self):
         self.set_variables(WEFT_GPUSIM_ARCH="90", WEFT_GPUSIM_PROFILE=str(self.folder / "profile"))
         sizes = {"hidden_size": 256, "head_dim": 64, "moe_intermediate_size": 128, "vocab_size": 512}
-        experts = {"model_type": "qwen3_moe", "num_hidden_layers": 1, "num_experts": 8, "num_experts_per_tok": 2}
+        experts = {
+            "model_type": "qwen3_moe",
+            "num_hidden_layers": 1,
+            "num_experts": 8,
+            "num_experts_per_tok": 2,
+        }
         self.write("config.json", json.dumps(LLAMA | sizes | experts))
         self.train(*ON_GPU, "train.precision=fp8", "train.steps=1", "data.seq_len=64")
         (report,) = (self.folder / "profile").iterdir()
@@ -125,7 +130,9 @@ class Training(SimulatedTest):
         rows = {cells[0]: cells[1:] for cells in (line[2:-2].split(" | ") for line in table.splitlines())}
         self.assertNotIn("other", rows)
         self.assertEqual(rows["Host waits"], ["1", "1", "1"])
-        self.assertLess(int(rows["All but GEMMs, attention and the update"][0].split()[0].replace(",", "")), 17000)
+        self.assertLess(
+            int(rows["All but GEMMs, attention and the update"][0].split()[0].replace(",", "")), 17000
+        )
         most = {"Launches of weft's kernels": (65, 86, 91), "Fills": (5, 5, 5), "Copies": (9, 11, 14)}
         for name, limits in most.items():
             for count, limit in zip(rows[name], limits, strict=True):
@@ -135,6 +142,26 @@ class Training(SimulatedTest):
         self.write("config.json", json.dumps(LLAMA | {"vocab_size": 12000}))
         settings = (*ON_GPU[1:], "train.micro_batch=2", "train.recompute=none", "train.steps=1")
         self.assert_planned_memory("a100", *settings)
+
+    def test_the_plan_predicts_the_memory_with_offload(self):
+        self.write("config.json", json.dumps(LLAMA | {"vocab_size": 40000}))
+        settings = (
+            *ON_GPU[1:],
+            "train.micro_batch=2",
+            "train.recompute=none",
+            "train.steps=1",
+            "data.seq_len=4",
+        )
+        self.assert_planned_memory("a100", *settings, "optimizer.offload=true")
+
+    def test_offload_gives_the_same_run_and_layer_norms(self):
+        settings = (*ON_GPU, "train.precision=fp32", "monitor.detail_every=1", "train.freeze=*embed*")
+        self.train(*settings, "optimizer.offload=true", "checkpoint.every=1")
+        self.train(*settings, "train.out=plain")
+        self.assert_same_within_rounding("out", "plain")
+        got, want = (self.column("layer_weight_norms", run)[-1] for run in ("out", "plain"))
+        for layer, norm in want.items():
+            self.assertAlmostEqual(got[layer], norm, delta=1e-4)
 
     def test_a_run_too_large_for_the_card_is_refused_with_the_largest_user_and_its_cure(self):
         self.set_variables(WEFT_GPUSIM_MEMORY_MIB="4")

@@ -25,8 +25,8 @@ def limits_for(precision: str, reorders_sums: bool) -> dict[str, float]:
         return exact | {"loss": 1e-5, "z_loss": 1e-5, "grad_norm": 1e-4, "update": 2e-3}
     if not reorders_sums:
         return exact | {"loss": 1e-3, "grad_norm": 1e-2, "update": 0.05}
-    # A token's sum in another order flips some roundings of 2^-4, and a few layers on the two runs' errors are
-    # unrelated. In a tensor whose gradient is small, they can be as large as that.
+    # A token's sum in another order flips some roundings of 2^-4, and a few layers on the two runs' errors
+    # are unrelated. In a tensor whose gradient is small, they can be as large as that.
     return exact | {"loss": 0.05, "grad_norm": 0.25, "whole_update": 0.4}
 
 
@@ -71,7 +71,8 @@ def compare_updates(start: Path, reference: Path, run: Path, limits: dict[str, f
     key = "update" if "update" in limits else "whole_update"
     if key == "whole_update":
         before, expected, weights = (
-            {"the model": array("f", chain(*map(tensors.__getitem__, expected)))} for tensors in (before, expected, weights)
+            {"the model": array("f", chain(*map(tensors.__getitem__, expected)))}
+            for tensors in (before, expected, weights)
         )
     worst = 0.0
     for name, want in expected.items():

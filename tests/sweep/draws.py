@@ -78,7 +78,9 @@ class Draw:
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True)
         (folder / "config.json").write_text(json.dumps(self.config))
-        text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in self.run.items()).replace('": ', '" = ')
+        text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in self.run.items()).replace(
+            '": ', '" = '
+        )
         (folder / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in self.pairs))
         (folder / "fresh.toml").write_text(text + 'model.config = "config.json"\n')
         (folder / "imported.toml").write_text(text + 'model.from = "start/exported"\n')
@@ -150,7 +152,14 @@ def widened_for_fp8(random: Random, model: Model) -> Model:
     """FP8 takes multiples of 16 on each tensor rank. Some layouts still leave a few layers in bf16."""
     width = 16 * model.heads if model.family == "gpt2" else random.choice((32, 48, 64))
     mlp_width = random.choice((32, 64, 96))
-    return replace(model, vocabulary=max(model.vocabulary, 23), width=width, mlp_width=mlp_width, layers=min(model.layers, 4), head_dim=16)
+    return replace(
+        model,
+        vocabulary=max(model.vocabulary, 23),
+        width=width,
+        mlp_width=mlp_width,
+        layers=min(model.layers, 4),
+        head_dim=16,
+    )
 
 
 def draw_expert_config(random: Random, model: Model, fp8: bool) -> Settings:
@@ -281,16 +290,24 @@ def draw_tuning(random: Random, model: Model, seq_len: int) -> tuple[Settings, l
     run: Settings = {"optimizer.offload": chance(random, 0.5)}
     attention, mlp = ("c_attn", "c_proj") if model.family == "gpt2" else ("v_proj", "o_proj")
     if chance(random, 0.5):
-        run |= {"lora.rank": random.choice((1, 3, 8)), "lora.alpha": 16, "lora.dropout": random.choice((0, 0.3))}
+        run |= {
+            "lora.rank": random.choice((1, 3, 8)),
+            "lora.alpha": 16,
+            "lora.dropout": random.choice((0, 0.3)),
+        }
         if chance(random, 0.4):
             run |= {"lora.targets": [attention], "lora.modules_to_save": [mlp]}
     elif chance(random, 0.7):
-        lowest = ["*.wte.*", "*.wpe.*", "*.h.0.*"] if model.family == "gpt2" else ["*.embed_tokens.*", "*.layers.0.*"]
+        lowest = (
+            ["*.wte.*", "*.wpe.*", "*.h.0.*"]
+            if model.family == "gpt2"
+            else ["*.embed_tokens.*", "*.layers.0.*"]
+        )
         run["train.freeze"] = random.choice((lowest, [f"*.{attention}.weight"], ["*[.]0.*[12jc].weight"]))
     if len(run) > 1 and chance(random, 0.5):
         run["model.quantize"] = "nf4"
     if chance(random, 0.3):
-        run["optimizer.groups"] = [{"match": "*[.]0.*", "lr_scale": 2, "weight_decay": 0}]
+        run["optimizer.groups"] = [{"match": "*[Bfjm].weight", "lr_scale": 2, "weight_decay": 0}]
     if chance(random, 0.35):
         run["optimizer.kind"] = "muon"
     if model.vocabulary < BYTE_IDS:

@@ -110,7 +110,9 @@ def main() -> int:
                 shutil.copytree(folder, arguments.keep, dirs_exist_ok=True)
 
     failures = launcher.failures
-    repeat = f"scripts/sweep --seed {arguments.seed} --device {arguments.device} --precision {arguments.precision}"
+    repeat = (
+        f"scripts/sweep --seed {arguments.seed} --device {arguments.device} --precision {arguments.precision}"
+    )
     repeat += " --tuning" if arguments.tuning else ""
     print(draws[0].describe() if arguments.only is not None else coverage_report(draws))
     for draw in draws:

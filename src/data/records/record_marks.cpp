@@ -69,7 +69,7 @@ std::string obey_preference(Json& record) {
   if (!record.has("chosen") || (role != Json("user") && role != Json("human"))) return {};
   refuse(
       "this is a preference pair; to learn the chosen answers, set data.columns or --columns to "
-      "prompt={},output=chosen",
+      "prompt={},output=chosen; to learn the preference, set train.objective = \"dpo\"",
       key);
 }
 

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "base/digest.hpp"
+#include "hf/adapter.hpp"
 #include "hf/model_source.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/files.hpp"
@@ -137,9 +138,9 @@ std::optional<bool> marks_this_run(const Json& marker, const io::CheckpointReade
 
 }  // namespace
 
-void mark_export(const fs::path& folder, const io::CheckpointReader& checkpoint) {
+void mark_export(const fs::path& folder, const io::CheckpointReader& checkpoint, bool is_adapter) {
   Json marker = Json::object().set("format_version", kMarkerVersion).set("step", checkpoint.step());
-  marker.set("weights", weights_in(folder).digest);
+  marker.set("weights", weights_in(is_adapter ? folder / hf::kAdapterWeightsFile : folder).digest);
   if (const auto rows = row_digests(run_folder_of(checkpoint), checkpoint.step()); !rows.empty())
     marker.set("metrics_row", rows.front());
   io::write_atomically(folder / kMarkerFile, marker.dump(2) + "\n");
@@ -147,6 +148,9 @@ void mark_export(const fs::path& folder, const io::CheckpointReader& checkpoint)
 
 bool holds_own_export(const fs::path& folder, const io::CheckpointReader& checkpoint) try {
   const Json marker = read_digest_file(folder / kMarkerFile);
+  if (const fs::path adapter = folder / hf::kAdapterWeightsFile; fs::exists(adapter))
+    return marker["weights"] == Json(weights_in(adapter).digest) &&
+           marks_this_run(marker, checkpoint).value_or(false);
   const bool has_file = fs::exists(fs::symlink_status(folder / io::kSafetensorsFile));
   const bool has_shards = fs::exists(fs::symlink_status(folder / io::kSafetensorsIndex));
   if (has_file && has_shards) return false;  // Two models, and an export would remove both.

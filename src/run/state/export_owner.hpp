@@ -13,7 +13,8 @@
 namespace weft::run {
 
 // `folder` has just got the checkpoint's weights.
-void mark_export(const std::filesystem::path& folder, const io::CheckpointReader& checkpoint);
+void mark_export(const std::filesystem::path& folder, const io::CheckpointReader& checkpoint,
+                 bool is_adapter = false);
 
 // Whether `folder` holds an export of any step of the run that saved `checkpoint`. In doubt it does not.
 bool holds_own_export(const std::filesystem::path& folder, const io::CheckpointReader& checkpoint);

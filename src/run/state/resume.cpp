@@ -91,6 +91,8 @@ Settings result_settings(const options::Options& options, const data::Dataset& t
   return settings;
 }
 
+bool shapes_adapter(std::string_view key) { return key.starts_with("lora.") && key != "lora.dropout"; }
+
 // data.too_long came with the second rules.
 bool has_first_rules(const Settings& settings) {
   return !settings.contains("data.too_long") || settings.contains(kFirstRules);
@@ -105,8 +107,8 @@ std::vector<Change> changed_settings(const Settings& before, const Settings& aft
     const Setting& then = before.contains(key) ? before.at(key) : defaults.at(key);
     const bool same_thing = !now.identity.empty() && now.identity == then.identity;
     // The name of a folder that has been deleted since reads as a Hub name.
-    const bool same_origin =
-        key == "model.from" && then.text.ends_with(fmt::format("/{}", now.text.substr(1)));
+    const bool same_origin = (key == "model.from" || key == "lora.from") &&
+                             then.text.ends_with(fmt::format("/{}", now.text.substr(1)));
     if (same_thing || same_origin || (now.text == then.text && key != "data.train")) continue;
     const char* edited =
         now.text.starts_with('[') ? "other tokens in those files" : "other tokens in that file";
@@ -120,8 +122,8 @@ std::vector<Change> accept_changes(const options::Options& options, const Settin
   const Settings then = read_run_state(*saved.checkpoint()).settings;
   std::vector<Change> changes = changed_settings(then, now);
   for (const auto& [key, before, after] : changes) {
-    if ((key.starts_with("lora.") && key != "lora.dropout") || key == "model.quantize" ||
-        key == "optimizer.kind" || key == "train.objective" || key == "data.special_tokens")
+    if (shapes_adapter(key) || key == "model.quantize" || key == "optimizer.kind" ||
+        key == "train.objective" || key == "data.special_tokens")
       refuse(
           "{} was {} and is now {}, but it can never change within a run; start a new one, with this as "
           "model.from if you wish",

@@ -21,6 +21,9 @@ Settings result_settings(const options::Options& options, const data::Dataset& t
 // Whether the run took its ids from raw data by the rules of the first release.
 bool has_first_rules(const Settings& settings);
 
+// Whether a LoRA run's state holds only as long as the key does.
+bool shapes_adapter(std::string_view key);
+
 std::vector<Change> changed_settings(const Settings& before, const Settings& after);
 
 // Compares the settings, and the model that they name, with those of `saved`, the run's checkpoint. Refuses

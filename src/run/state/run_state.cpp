@@ -67,6 +67,7 @@ std::string format_run_state(const RunState& state) {
       .set("tokens_seen", progress.tokens_seen)
       .set("best_step", progress.best_step)
       .set("best_loss", progress.best_loss)
+      .set("best_by", progress.best_by)
       .set("precision", state.precision)
       .set("total_steps", state.total_steps)
       .set("settings", settings)
@@ -105,6 +106,7 @@ RunState read_run_state(const io::CheckpointReader& checkpoint) {
                              : progress.step * number("train.global_batch") * number("data.seq_len");
   progress.best_step = json.get_int("best_step", 0);
   progress.best_loss = json.get_double("best_loss", 0);
+  progress.best_by = json.get_string("best_by", "");
   // An earlier release read one source, from the start.
   if (progress.blend.sources.empty() && settings.has("data.train")) {
     const Setting& data = state.settings["data.train"];

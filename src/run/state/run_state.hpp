@@ -22,6 +22,7 @@ struct Progress : engine::TrainerState {
   int64_t tokens_seen = 0;
   int64_t best_step = 0;  // With checkpoint.keep_best, that of the lowest validation loss. 0 for none.
   double best_loss = 0;
+  std::string best_by;  // A digest of what was validated.
 };
 
 Json json_of(const data::BlendState& blend);

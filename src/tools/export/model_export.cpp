@@ -26,10 +26,20 @@ void write_adapter(const fs::path& to, const hf::ModelSource& model, DType dtype
                      to / hf::kAdapterWeightsFile);
   fs::remove_all(staging);
   io::write_atomically(to / hf::kAdapterConfigFile, model.stored_adapter().dump(2) + "\n");
-  if (run::read_run_state(*model.checkpoint()).settings["model.override"].text.starts_with('{'))
+  run::Settings settings = run::read_run_state(*model.checkpoint()).settings;
+  if (settings["model.override"].text.starts_with('{'))
     log_line(
         "warning: the run has a model.override, which a PEFT folder cannot hold; give the base model the "
         "same values");
+  if (settings["model.quantize"].text.starts_with('"'))
+    log_line(
+        "note: the adapter was trained on a base in NF4, and gives a slightly different model on one that is "
+        "not");
+  const fs::path base = model.stored_adapter().get_string("base_model_name_or_path", "");
+  if (base.empty() || (base.is_absolute() && !fs::exists(base / "config.json")))
+    log_line(fmt::format(
+        "warning: the adapter's base is no Hugging Face model folder; export that model, and name it in {}",
+        (to / hf::kAdapterConfigFile).string()));
 }
 
 }  // namespace
@@ -60,8 +70,8 @@ void export_model(const std::filesystem::path& from, const std::filesystem::path
     const std::unique_ptr<io::TensorSource> tensors =
         hf::export_tensors(*model.weights(), architecture.tensors);
     io::write_safetensors(to, *tensors, tensors->tensors(), *dtype);
-    run::mark_export(to, *checkpoint);
   }
+  run::mark_export(to, *checkpoint, as_adapter);
   const hf::ServedFiles served = hf::served_files(model);
   for (const auto& [name, bytes] : served.tokenizer_files) {
     io::make_folders((to / name).parent_path());
@@ -79,6 +89,10 @@ void export_model(const std::filesystem::path& from, const std::filesystem::path
         "warning: {} is not from this run, but will be loaded with it; remove it unless it is yours",
         (to / name).string()));
   }
+  if (const int64_t best = run::read_run_state(*checkpoint).progress.best_step;
+      best > 0 && best != checkpoint->step())
+    log_line(fmt::format(
+        "note: the lowest validation loss was at step {}; to export that, name its checkpoint", best));
   log_line(fmt::format("exported {}step {} in {} to {}", as_adapter ? "the adapter of " : "",
                        checkpoint->step(), name_of(*dtype), to.string()));
 }
