@@ -26,11 +26,15 @@ void StartingWeights::read(std::string_view name, const Box& box, float* dense_o
     if (source != nullptr && source->find(name) != nullptr) return source->read(name, box, dense_out);
   }
   Device& device = store_.device();
-  const Tensor drawn = device.allocate(DType::fp32, box.rows.size(), box.cols.size(), Purpose::workspace);
-  engine::draw_box(device,
-                   store_.spec(static_cast<parallel::ParameterId>(&locate(name, box) - tensors_.data())),
-                   seed_, box, drawn);
-  device.download(drawn, dense_out);
+  const auto id = static_cast<parallel::ParameterId>(&locate(name, box) - tensors_.data());
+  // A GPU's allocator would keep a larger block, which no plan counts.
+  constexpr int64_t kDrawnElements = 64 << 10;
+  for (const Box& part : cut_into_pieces(box, kDrawnElements)) {
+    const Tensor drawn = device.allocate(DType::fp32, part.rows.size(), part.cols.size(), Purpose::workspace);
+    engine::draw_box(device, store_.spec(id), seed_, part, drawn);
+    device.download(drawn, dense_out);
+    dense_out += part.size();
+  }
 }
 
 }  // namespace weft::run

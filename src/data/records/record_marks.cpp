@@ -68,8 +68,9 @@ std::string obey_preference(Json& record) {
   const Json role = last.is_object() ? last[last.has("from") ? "from" : "role"] : Json();
   if (!record.has("chosen") || (role != Json("user") && role != Json("human"))) return {};
   refuse(
-      "this is a preference pair; to learn the chosen answers, set data.columns or --columns to "
-      "prompt={},output=chosen; to learn the preference, set train.objective = \"dpo\"",
+      "this is a preference pair, which weft train reads with train.objective = \"dpo\"; to learn the chosen "
+      "answers, set data.columns or --columns to "
+      "prompt={},output=chosen",
       key);
 }
 

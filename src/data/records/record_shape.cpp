@@ -158,8 +158,9 @@ void RecordShape::refuse_kind(const Json& original, const Renamed& shaped, Kind 
   }
   if (record.has("chosen") && record.has("rejected")) {
     refuse(
-        "this is a preference pair (its keys: {}); to learn the chosen answers, set data.columns or "
-        "--columns to {}=chosen; to learn the preference, set train.objective = \"dpo\"",
+        "this is a preference pair (its keys: {}), which weft train reads with train.objective = \"dpo\"; to "
+        "learn the chosen answers, set data.columns or "
+        "--columns to {}=chosen",
         keys, name_for_chosen(record));
   }
   refuse(

@@ -66,6 +66,7 @@ TokenDispatcher::Round TokenDispatcher::round(int index) const {
     return std::clamp<int64_t>(bound - index * pool_rows_, 0, pool_rows_);
   };
   std::vector<Range> ranges;
+  ranges.reserve(runs_.size() + 1);
   for (size_t part = 0; part < runs_.size(); ++part)
     ranges.push_back({in_pool(part_bounds_[part]), in_pool(part_bounds_[part + 1])});
   ranges.push_back({0, ranges.back().end});

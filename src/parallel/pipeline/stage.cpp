@@ -26,8 +26,9 @@ Tensor Stage::backward(int micro_batch, Record record, Tensor dy, WgradQueue& qu
   };
   fetch(layers_.size() - 1);
   // An earlier stage still waits for a gradient. Its layers are inert too, so any will do.
-  for (size_t i = layers_.size(); i-- > 0 && !layers_[i]->is_inert;) {
+  for (size_t i = layers_.size(); i-- > 0;) {
     Layer& layer = *layers_[i];
+    if (layer.is_inert) break;
     if (i > 0) fetch(i - 1);
     Kept kept = std::move(record[i]);
     if (recomputes_ && layer.is_block()) kept.saved = layer.forward(micro_batch, kept.x, Mode::replay).saved;

@@ -113,7 +113,7 @@ std::vector<double> relative_errors(const parallel::ParameterStore& store,
     // cancel, as those of a key bias do.
     if (spec.name.ends_with(".bias"))
       scale = std::max(scale, mean_squares[spec.name.substr(0, spec.name.rfind('.')) + ".weight"]);
-    if (own.count != spec.rows() * spec.cols()) {
+    if (!spec.frozen && own.count != spec.rows() * spec.cols()) {
       errors.push_back(INFINITY);
     } else {
       errors.push_back(own.error == 0 ? 0 : std::sqrt(own.error / static_cast<double>(own.count) / scale));

@@ -18,7 +18,7 @@ struct ScaledGradients {
 };
 
 // On rank 0, each parameter's L2 error over the norm of the whole model's gradient for it, or over a floor if
-// that is larger. It is infinite if the layout's pieces do not add up to the tensor's size.
+// that is larger. It is infinite if the layout's pieces do not add up to a trained tensor's size.
 std::vector<double> gradient_errors(job::Job& job, const ScaledGradients& layout,
                                     const ScaledGradients& whole);
 
