@@ -36,6 +36,7 @@ struct Scores {
   float dropout = 0;
   double query_spread = 3;  // They then have a deviation of about 1.
   double shift = 0;
+  float cap = 0;
 };
 
 struct Scene {
@@ -46,9 +47,10 @@ struct Scene {
   Mask mask = causal;
   Heads heads;
   Scores scores;
+  int value_dim = head_dim;
 };
 
-constexpr std::array<Scene, 32> kScenes{{
+constexpr std::array<Scene, 44> kScenes{{
     {"no queries", 0, 5, 64},
     {"no keys", 5, 0, 64},
     {"no query heads", 5, 5, 8, causal, {.q = 0}},
@@ -81,6 +83,24 @@ constexpr std::array<Scene, 32> kScenes{{
     {"odd heads", 19, 19, 13, causal, {.q = 2, .kv = 2}},
     {"huge scores", 70, 170, 64, after_a_prefix, {}, {.query_spread = 300}},
     {"all scores far below zero", 70, 70, 64, causal, {}, {.shift = -200}},
+    {"capped", 70, 170, 20, after_a_prefix, {.q = 2, .group = 2}, {.cap = 1.5F}},
+    {"capped, with dropout", 135, 135, 64, documents, {.q = 2, .group = 2}, {.dropout = 0.3F, .cap = 2}},
+    {"capped", 67, 67, 256, causal, {}, {.query_spread = 30, .cap = 50}},
+    {"capped, keys without queries",
+     40,
+     280,
+     8,
+     two_islands,
+     {.q = 2, .kv = 4, .group = 2, .offset = 3},
+     {.cap = 3}},
+    {"capped, no keys", 5, 0, 8, causal, {}, {.cap = 3}},
+    {"values of 128", 131, 131, 192, causal, {}, {}, 128},
+    {"values of 10", 35, 35, 14, causal, {.q = 3, .kv = 3}, {}, 10},
+    {"values of 70, queries without keys", 200, 40, 6, passing_window, {.q = 2, .kv = 2}, {}, 70},
+    {"values of 300", 19, 40, 24, everything, {}, {}, 300},
+    {"values of 40", 19, 40, 270, everything, {.q = 2, .kv = 2}, {}, 40},
+    {"causal", 67, 67, 512, causal, {.q = 2, .group = 2}},
+    {"dropout", 20, 70, 320, everything, {}, {.dropout = 0.2F}},
 }};
 
 // A scene's inputs on the device, and the formulas that both passes share.
@@ -97,7 +117,7 @@ struct Inputs {
     q = trial.matrix(trial.type(), scene.queries, scene.heads.q * d,
                      with_first_feature(trial.noise(scene.scores.query_spread), scene.scores.shift / scale));
     k = trial.matrix(trial.type(), scene.keys, scene.heads.kv * d, with_first_feature(trial.noise(), 1));
-    v = trial.input(k.rows, k.cols);
+    v = trial.input(k.rows, int64_t{scene.heads.kv} * scene.value_dim);
     visible = trial.dense(DType::i32, q.rows, 2, [&](int64_t query, int64_t col) {
       return std::clamp<int64_t>(col == 0 ? scene.mask(query).begin : scene.mask(query).end, 0, k.rows);
     });
@@ -116,18 +136,27 @@ struct Inputs {
             .dropout = {.rate = scene.scores.dropout, .key = 0x0123456789abcdef},
             .first_global_head = 5,
             .query_places = query_places,
-            .key_places = key_places};
+            .key_places = key_places,
+            .soft_cap = scene.scores.cap};
   }
 
   Range keys_of(int64_t query) const { return {visible.index(query, 0), visible.index(query, 1)}; }
-  int64_t query_col(int64_t head) const { return head * call.head_dim; }
-  int64_t key_col(int64_t head) const { return (head + call.head_offset) / call.group * call.head_dim; }
+  int64_t kv_head(int64_t head) const { return (head + call.head_offset) / call.group; }
 
-  // One head of a row shaped as q with its head of a row shaped as k.
+  // One head of a row of a query with its head of a row of a key.
   Estimate dot(const Operand& left, int64_t query, const Operand& right, int64_t key, int64_t head) const {
-    const double* a = &left.values[query * left.cols + query_col(head)];
-    const double* b = &right.values[key * right.cols + key_col(head)];
-    return sum_over({0, call.head_dim}, [&](int64_t i) { return a[i] * b[i]; });
+    const int64_t d = left.cols / call.heads();
+    const double* a = &left.values[query * left.cols + head * d];
+    const double* b = &right.values[key * right.cols + kv_head(head) * d];
+    return sum_over({0, d}, [&](int64_t i) { return a[i] * b[i]; });
+  }
+
+  Estimate capped(Estimate score) const {
+    return call.soft_cap > 0 ? call.soft_cap * tanh(score / call.soft_cap) : score;
+  }
+  // Takes a gradient from a capped score to the plain one.
+  Estimate through_cap(Estimate gradient, Estimate score) const {
+    return call.soft_cap > 0 ? gradient * (1 - score / call.soft_cap * (score / call.soft_cap)) : gradient;
   }
 
   // For keys_of(query), in order.
@@ -135,7 +164,7 @@ struct Inputs {
     std::vector<Estimate> row;
     const Range keys = keys_of(query);
     for (int64_t key = keys.begin; key < keys.end; ++key)
-      row.push_back(dot(q, query, k, key, head) * call.scale);
+      row.push_back(capped(dot(q, query, k, key, head) * call.scale));
     return row;
   }
 
@@ -196,14 +225,14 @@ enum class Result : uint8_t { compute_type, fp32, extend };
 void check_forward(Trial& trial, const Scene& scene, Result result) {
   const Inputs in(trial, scene);
   const bool merge = result == Result::extend;
-  const int64_t d = scene.head_dim;
+  const int64_t d = scene.value_dim;
   const Operand lse =
       trial.dense(DType::fp32, in.q.rows, scene.heads.q, merge ? earlier_lse(trial, scene) : Fill{});
   const Fill earlier_out = [&, noise = trial.noise()](int64_t query, int64_t col) {
     return lse.at(query, col / d) == -kInfinity ? 0 : noise(query, col);
   };
   const Operand out = trial.matrix(result == Result::compute_type ? trial.type() : DType::fp32, in.q.rows,
-                                   in.q.cols, merge ? earlier_out : Fill{});
+                                   scene.heads.q * d, merge ? earlier_out : Fill{});
   trial.run(&Device::attention, {.in = in.call, .out = out, .lse = lse, .merge = merge});
 
   SumMatrix outputs(out);
@@ -214,12 +243,12 @@ void check_forward(Trial& trial, const Scene& scene, Result result) {
       const std::vector<Estimate> scores = in.scores(query, head);
       const double earlier = merge ? lse.at(query, head) : -kInfinity;
       const Estimate total = totals.emplace_back(log_sum_exp(scores, earlier));
-      const int64_t col = in.query_col(head);
+      const int64_t col = head * d;
       if (earlier != -kInfinity) outputs.add(query, col, exp(earlier - total), out, query, col, d);
       for (int64_t key = keys.begin; key < keys.end; ++key) {
         const Estimate probability = stored_as(trial.type(), exp(scores[key - keys.begin] - total));
         outputs.add(query, col, probability * in.dropout_factor(query, key, head), in.v, key,
-                    in.key_col(head), d);
+                    in.kv_head(head) * d, d);
       }
     }
   }
@@ -230,8 +259,8 @@ void check_forward(Trial& trial, const Scene& scene, Result result) {
 void check_backward(Trial& trial, const Scene& scene, Result result) {
   const Inputs in(trial, scene);
   const bool accumulate = result == Result::extend;
-  const int64_t d = scene.head_dim;
-  const Operand dout = trial.input(in.q.rows, in.q.cols);
+  const int64_t d = scene.head_dim, value_dim = scene.value_dim;
+  const Operand dout = trial.input(in.q.rows, scene.heads.q * value_dim);
   const Fill earlier = earlier_lse(trial, scene);
   const Operand lse = trial.dense(DType::fp32, in.q.rows, scene.heads.q, [&](int64_t query, int64_t head) {
     return log_sum_exp(in.scores(query, head), accumulate ? earlier(query, head) : -kInfinity).value;
@@ -257,16 +286,18 @@ void check_backward(Trial& trial, const Scene& scene, Result result) {
     const Range keys = in.keys_of(query);
     for (int64_t head = 0; head < scene.heads.q; ++head) {
       const std::vector<Estimate> scores = in.scores(query, head);
-      const int64_t query_col = in.query_col(head), key_col = in.key_col(head);
+      const int64_t query_col = head * d, key_col = in.kv_head(head) * d;
       for (int64_t key = keys.begin; key < keys.end; ++key) {
         const Estimate probability = exp(scores[key - keys.begin] - lse(query, head));
         const double factor = in.dropout_factor(query, key, head);
         const Estimate dprobability = in.dot(dout, query, in.v, key, head) * factor;
-        const Estimate dscore =
-            stored_as(trial.type(), probability * (dprobability - delta(query, head)) * in.call.scale);
+        const Estimate dscore = stored_as(
+            trial.type(), in.through_cap(probability * (dprobability - delta(query, head)) * in.call.scale,
+                                         scores[key - keys.begin]));
         dq_sums.add(query, query_col, dscore, in.k, key, key_col, d);
         dk_sums.add(key, key_col, dscore, in.q, query, query_col, d);
-        dv_sums.add(key, key_col, stored_as(trial.type(), probability) * factor, dout, query, query_col, d);
+        dv_sums.add(key, in.kv_head(head) * value_dim, stored_as(trial.type(), probability) * factor, dout,
+                    query, head * value_dim, value_dim);
       }
     }
   }
@@ -283,6 +314,28 @@ void check_delta(Trial& trial, int64_t queries, int64_t heads, int64_t head_dim)
   trial.expect("delta", delta, [&](int64_t query, int64_t head) {
     return sum_over({head * head_dim, (head + 1) * head_dim},
                     [&](int64_t col) { return out(query, col) * dout(query, col); });
+  });
+}
+
+void check_sinks(Trial& trial, int64_t queries, int64_t heads, int64_t value_dim, bool is_backward) {
+  const Operand sinks = trial.matrix(trial.type(), 1, heads, trial.noise(4)),
+                out = trial.input(queries, heads * value_dim);
+  const Operand lse = trial.dense(DType::fp32, queries, heads, trial.noise(is_backward ? 4 : 30, 8));
+  if (is_backward) {
+    const Operand delta = trial.dense(DType::fp32, queries, heads, trial.noise()),
+                  terms = trial.dense(DType::fp32, queries, heads);
+    trial.run(&Device::sinks_backward, {sinks, lse, delta, terms});
+    return trial.expect("terms", terms, [&](int64_t query, int64_t head) {
+      return -exp(sinks(0, head) - lse(query, head)) * delta(query, head);
+    });
+  }
+  trial.run(&Device::join_sinks, {sinks, out, lse});
+  const auto joined = [&](int64_t query, int64_t head) {
+    return log_sum_exp({sinks(0, head)}, lse.at(query, head));
+  };
+  trial.expect("lse", lse, joined);
+  trial.expect("out", out, [&](int64_t query, int64_t col) {
+    return out(query, col) * exp(lse(query, col / value_dim) - joined(query, col / value_dim));
   });
 }
 
@@ -323,6 +376,12 @@ void add_attention_cases(CaseList& list) {
   }
   list.add("attention_delta", "no queries", kMainVariants, check_delta, 0, 2, 8);
   list.add("attention_delta", "no heads", kMainVariants, check_delta, 3, 0, 8);
+  for (const bool is_backward : {false, true}) {
+    for (const auto [queries, heads, dim] : {std::array{0, 2, 8}, {19, 3, 20}, {7, 19, 64}})
+      list.add(is_backward ? "sinks_backward" : "join_sinks",
+               fmt::format("{} queries, {} heads of {}", queries, heads, dim), kMainVariants, check_sinks,
+               queries, heads, dim, is_backward);
+  }
   add_scenes(list, "attention_backward", ", accumulated", check_backward);
 }
 

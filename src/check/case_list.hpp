@@ -80,6 +80,8 @@ void add_lookup_cases(CaseList& list);
 void add_attention_cases(CaseList& list);
 void add_loss_cases(CaseList& list);
 void add_expert_cases(CaseList& list);
+void add_scoring_cases(CaseList& list);
+void add_delta_net_cases(CaseList& list);
 void add_optimizer_cases(CaseList& list);
 
 }  // namespace weft::check

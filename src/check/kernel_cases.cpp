@@ -45,6 +45,8 @@ std::vector<KernelCase> kernel_cases() {
   check::add_attention_cases(list);
   check::add_loss_cases(list);
   check::add_expert_cases(list);
+  check::add_scoring_cases(list);
+  check::add_delta_net_cases(list);
   check::add_optimizer_cases(list);
   return list.cases();
 }

@@ -12,13 +12,19 @@ struct NormKind {
   bool bias = false;
   bool addend = false;  // Backward only.
   Output output = Output::separate;
+  float offset = 0;
+  int parts = 1;  // As in `SplitNorm`.
 };
+
+constexpr double kOtherParts = 0.7;  // What they add to the mean square of the own part.
 
 struct NormShape {
   int64_t tokens = 0, groups = 0, width = 0;
 };
 
-constexpr std::array<NormKind, 6> kKinds{{
+constexpr std::array<NormKind, 8> kKinds{{
+    {.name = "RMSNorm with a gain of 1 + weight", .offset = 1},
+    {.name = "RMSNorm of a third of each row", .addend = true, .parts = 3},
     {.name = "LayerNorm", .centred = true, .bias = true},
     {.name = "LayerNorm in place",
      .centred = true,
@@ -62,27 +68,42 @@ std::vector<Moments> moments_of(const Operand& x, int64_t width, bool centred) {
   return moments;
 }
 
+Estimate gain_of(const Operand& weight, int64_t col, const NormKind& kind) {
+  return kind.offset == 0 ? weight(0, col % weight.cols) : weight(0, col % weight.cols) + kind.offset;
+}
+
 void check_norm(Trial& trial, NormShape shape, const NormKind& kind, double centre) {
   const int64_t tokens = shape.tokens, groups = shape.groups, width = shape.width;
   const Operand x = trial.matrix(trial.type(), tokens, groups * width, trial.noise(2, centre));
   const Operand weight = trial.input(1, width);
   const Operand bias = kind.bias ? trial.input(1, width) : Operand{};
+  const auto squares = [&](int64_t row, int64_t group) {
+    return sum_over({group * width, (group + 1) * width},
+                    [&](int64_t col) { return x(row, col) * x(row, col); })
+               .value +
+           kOtherParts * static_cast<double>(width);
+  };
+  const Operand sums = kind.parts > 1 ? trial.dense(DType::fp32, tokens, groups, squares) : Operand{};
   const Norm call{.x = x,
                   .weight = weight,
                   .bias = bias,
                   .y = kind.output == Output::over_input ? x : trial.output(x.rows, x.cols),
                   .mean = kind.centred ? trial.dense(DType::fp32, tokens, groups) : Operand{},
                   .rstd = trial.dense(DType::fp32, tokens, groups),
-                  .epsilon = kNormEpsilon};
+                  .epsilon = kNormEpsilon,
+                  .weight_offset = kind.offset,
+                  .split = {sums, kind.parts}};
   trial.run(&Device::norm, call);
 
-  const std::vector<Moments> moments = moments_of(x, width, kind.centred);
+  std::vector<Moments> moments = moments_of(x, width, kind.centred);
+  for (int64_t i = 0; i < sums.size(); ++i)
+    moments[i].rstd = 1 / sqrt(Estimate(sums.values[i]) / (width * kind.parts) + kNormEpsilon);
   const auto of = [&](int64_t token, int64_t group) { return moments[token * groups + group]; };
   if (call.mean) trial.expect("mean", call.mean, [&](int64_t row, int64_t col) { return of(row, col).mean; });
   trial.expect("rstd", call.rstd, [&](int64_t row, int64_t col) { return of(row, col).rstd; });
   trial.expect("y", call.y, [&](int64_t row, int64_t col) {
     const auto [mean, rstd] = of(row, col / width);
-    return (x(row, col) - mean) * rstd * weight(0, col % width) + bias.or_zero(0, col % width);
+    return (x(row, col) - mean) * rstd * gain_of(weight, col, kind) + bias.or_zero(0, col % width);
   });
 }
 
@@ -136,6 +157,8 @@ void check_norm_backward(Trial& trial, NormShape shape, const NormKind& kind) {
   const Operand addend = kind.addend ? trial.input(x.rows, x.cols) : Operand{};
   const Operand dweight = trial.matrix(DType::fp32, 1, width, trial.noise());
   const Operand dbias = kind.bias ? trial.matrix(DType::fp32, 1, width, trial.noise()) : Operand{};
+  const Operand sums_across =
+      kind.parts > 1 ? trial.dense(DType::fp32, tokens, groups, trial.noise(3)) : Operand{};
   Tensor dx = kind.output == Output::over_input ? dy : addend;
   if (kind.output == Output::separate) dx = trial.output(x.rows, x.cols);
   trial.run(&Device::norm_backward, {.x = x,
@@ -146,12 +169,14 @@ void check_norm_backward(Trial& trial, NormShape shape, const NormKind& kind) {
                                      .addend = addend,
                                      .dx = dx,
                                      .dweight = dweight,
-                                     .dbias = dbias});
+                                     .dbias = dbias,
+                                     .weight_offset = kind.offset,
+                                     .split = {sums_across, kind.parts}});
 
   const auto normalised = [&](int64_t row, int64_t col) {
     return (x(row, col) - mean.or_zero(row, col / width)) * rstd(row, col / width);
   };
-  const auto weighted = [&](int64_t row, int64_t col) { return dy(row, col) * weight(0, col % width); };
+  const auto weighted = [&](int64_t row, int64_t col) { return dy(row, col) * gain_of(weight, col, kind); };
   std::vector<Sum> shifts(tokens * groups), stretches(tokens * groups), dweights(width), dbiases(width);
   for (int64_t row = 0; row < x.rows; ++row) {
     for (int64_t col = 0; col < x.cols; ++col) {
@@ -165,7 +190,9 @@ void check_norm_backward(Trial& trial, NormShape shape, const NormKind& kind) {
   trial.expect("dx", dx, [&](int64_t row, int64_t col) {
     const int64_t run = row * groups + col / width;
     const Estimate through_moments =
-        (shifts[run].total() + normalised(row, col) * stretches[run].total()) / width;
+        (shifts[run].total() +
+         normalised(row, col) * (sums_across ? sums_across(row, col / width) : stretches[run].total())) /
+        (width * kind.parts);
     return (weighted(row, col) - through_moments) * rstd(row, col / width) + addend.or_zero(row, col);
   });
   const auto expect_added = [&](const char* what, const Operand& gradient, std::vector<Sum>& sums) {

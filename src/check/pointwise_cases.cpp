@@ -1,4 +1,4 @@
-// Cases for bias, dropout and residual sums, scaling, NF4, activations, and RoPE.
+// Cases for bias, dropout and residual sums, scaling, NF4, activations, gates, and RoPE.
 #include <numbers>
 #include <optional>
 
@@ -90,12 +90,12 @@ void check_dequantize_nf4(Trial& trial, Shape shape) {
 }
 
 // Every activation is x·gate(x).
-struct Gate {
+struct Curve {
   Estimate value;
   Estimate slope;
 };
 
-Gate gate_of(Activation activation, Estimate x) {
+Curve gate_of(Activation activation, Estimate x) {
   using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
   if (activation == Activation::relu) return {x.value > 0 ? 1.0 : 0.0, 0.0};
   if (activation == Activation::gelu_erf) {
@@ -134,7 +134,7 @@ void check_activate_backward(Trial& trial, Shape shape, Activation activation, b
   const Reference reference = [&](int64_t row, int64_t col) {
     const int64_t feature = col % dy.cols;
     const Estimate input = x(row, feature);
-    const Gate gate = gate_of(activation, input);
+    const Curve gate = gate_of(activation, input);
     if (col >= dy.cols) return dy(row, feature) * input * gate.value;
     return dy(row, feature) * (gate.value + input * gate.slope) * (gated ? x(row, dy.cols + feature) : 1);
   };
@@ -144,6 +144,91 @@ void check_activate_backward(Trial& trial, Shape shape, Activation activation, b
   trial.expect_nothing_else_written();
   trial.run(&Device::activate_backward, {.activation = activation, .x = x, .dy = dy, .dx = x});
   trial.expect("dx over x", x, reference);
+}
+
+void check_clamped_swiglu(Trial& trial, Shape shape, bool is_backward) {
+  constexpr Activation kind = Activation::clamped_swiglu;
+  const Operand x = activation_input(trial, shape, true), dy = trial.input(shape.rows, shape.cols);
+  const Operand y = trial.output(x.rows, is_backward ? x.cols : shape.cols);
+  is_backward ? trial.run(&Device::activate_backward, {kind, x, dy, y})
+              : trial.run(&Device::activate, {kind, x, y});
+  trial.expect("result", y, [&](int64_t row, int64_t col) -> Estimate {
+    const int64_t feature = col % shape.cols;
+    const double raw_gate = x.at(row, feature), raw_up = x.at(row, shape.cols + feature);
+    const Estimate gate = std::min(raw_gate, 7.0), up = Estimate(std::clamp(raw_up, -7.0, 7.0)) + 1;
+    const Curve share = gate_of(Activation::silu, gate * kSwigluAlpha);
+    if (!is_backward) return up * gate * share.value;
+    if (col >= shape.cols) return std::abs(raw_up) > 7 ? 0 : dy(row, feature) * gate * share.value;
+    return raw_gate > 7 ? 0 : dy(row, feature) * up * (share.value + gate * kSwigluAlpha * share.slope);
+  });
+}
+
+void check_gate(Trial& trial, Shape shape, std::optional<Activation> activation, bool is_one,
+                bool is_backward) {
+  const Operand x = trial.input(shape.rows, shape.cols),
+                gate = activation_input(trial, {shape.rows, is_one ? 1 : shape.cols}, false);
+  const auto f = [&](int64_t row, int64_t col) -> Curve {
+    const Estimate input = gate(row, is_one ? 0 : col);
+    const Curve share = gate_of(activation.value_or(Activation::silu), input);
+    return activation ? Curve{input * share.value, share.value + input * share.slope} : share;
+  };
+  if (!is_backward) {
+    trial.run(&Device::gate, {activation, x, gate, x});
+    return trial.expect("y", x, [&](int64_t row, int64_t col) { return x(row, col) * f(row, col).value; });
+  }
+  const Operand dy = trial.input(x.rows, x.cols), dgate = trial.output(gate.rows, gate.cols);
+  trial.run(&Device::gate_backward, {activation, x, gate, dy, dy, dgate});
+  trial.expect("dx", dy, [&](int64_t row, int64_t col) { return dy(row, col) * f(row, col).value; });
+  trial.expect("dgate", dgate, [&](int64_t row, int64_t col) {
+    return sum_over(is_one ? Range{0, x.cols} : Range{col, col + 1},
+                    [&](int64_t i) { return dy(row, i) * x(row, i) * f(row, i).slope; });
+  });
+}
+
+void check_soft_cap(Trial& trial, Shape shape, float cap, bool is_backward) {
+  const Operand x = activation_input(trial, shape, false), gradient = trial.input(shape.rows, shape.cols);
+  if (!is_backward) {
+    trial.run(&Device::soft_cap, {x, x, cap});
+    return trial.expect("y", x, [&](int64_t row, int64_t col) { return cap * tanh(x(row, col) / cap); });
+  }
+  const Operand y = trial.matrix(trial.type(), shape.rows, shape.cols, trial.noise(cap));
+  trial.run(&Device::soft_cap_backward, {y, gradient, cap});
+  trial.expect("gradient", gradient, [&](int64_t row, int64_t col) {
+    return gradient(row, col) * (1 - y(row, col) / cap * (y(row, col) / cap));
+  });
+}
+
+void check_copy_heads(Trial& trial, int64_t tokens, CopyHeads call) {
+  const Operand from = trial.input(tokens, (call.heads - 1) * call.from_step + call.width);
+  const Operand to = trial.input(tokens, (call.heads - 1) * call.to_step + call.width);
+  call.from = from;
+  call.to = to;
+  trial.run(&Device::copy_heads, call);
+  trial.expect("to", to, [&](int64_t row, int64_t col) {
+    if (call.to_step == 0)
+      return sum_over({0, call.heads}, [&](int64_t head) { return from(row, head * call.from_step + col); });
+    return col % call.to_step < call.width
+               ? from(row, col / call.to_step * call.from_step + col % call.to_step)
+               : to(row, col);
+  });
+}
+
+void add_gates(CaseList& list, bool is_backward) {
+  for (const Shape shape : kShapes) {
+    list.add(is_backward ? "activate_backward" : "activate", "clamped SwiGLU, " + shape.name(), kMainVariants,
+             check_clamped_swiglu, shape, is_backward);
+    const auto add = [&](const std::string& name, std::optional<Activation> activation, bool is_one) {
+      list.add(is_backward ? "gate_backward" : "gate", name + ", " + shape.name(), kMainVariants, check_gate,
+               shape, activation, is_one, is_backward);
+    };
+    add("sigmoid", {}, false);
+    add("one sigmoid for each row", {}, true);
+    add("silu", Activation::silu, false);
+    add("gelu_tanh", Activation::gelu_tanh, false);
+    for (const float cap : {1.5F, 30.0F})
+      list.add(is_backward ? "soft_cap_backward" : "soft_cap", fmt::format("at {}, {}", cap, shape.name()),
+               kMainVariants, check_soft_cap, shape, cap, is_backward);
+  }
 }
 
 void add_activations(CaseList& list, const char* kernel, void (*body)(Trial&, Shape, Activation, bool)) {
@@ -158,17 +243,29 @@ void add_activations(CaseList& list, const char* kernel, void (*body)(Trial&, Sh
   }
 }
 
-void check_rope(Trial& trial, int64_t tokens, int64_t heads, int64_t head_dim, bool inverse) {
-  const int64_t half = head_dim / 2;
-  const Operand x = trial.input(tokens, heads * head_dim);
-  const Operand table = trial.matrix(DType::fp32, 41, head_dim, trial.noise());
+struct RopeShape {
+  int64_t tokens, count, dim;
+  int64_t rotated = dim;
+  bool interleaved = false;
+};
+
+// The last head ends with its rotated features.
+void check_rope(Trial& trial, RopeShape heads, bool inverse) {
+  const int64_t half = heads.rotated / 2;
+  const Operand x =
+      trial.input(heads.tokens, std::max<int64_t>(0, (heads.count - 1) * heads.dim + heads.rotated));
+  const Operand table = trial.matrix(DType::fp32, 41, heads.rotated, trial.noise());
   const Operand positions = trial.dense(
-      DType::i32, tokens, 1, [&](int64_t token, int64_t) { return (40 + 7 * token) % table.rows; });
-  trial.run(&Device::rope, {.x = x, .table = table, .positions = positions, .inverse = inverse});
+      DType::i32, heads.tokens, 1, [&](int64_t token, int64_t) { return (40 + 7 * token) % table.rows; });
+  trial.run(&Device::rope,
+            {x, table, positions, inverse, heads.rotated < heads.dim ? heads.dim : 0, heads.interleaved});
   trial.expect("x", x, [&](int64_t row, int64_t col) {
-    const Estimate cosine = table(positions.index(row), col % half);
-    const Estimate sine = (inverse ? -1 : 1) * table.at(positions.index(row), half + col % half);
-    const Estimate partner = col % head_dim < half ? -x(row, col + half) : x(row, col - half);
+    const int64_t feature = col % heads.dim, gap = heads.interleaved ? 1 : half;
+    if (feature >= heads.rotated) return x(row, col);
+    const int64_t pair = heads.interleaved ? feature / 2 : feature % half;
+    const Estimate cosine = table(positions.index(row), pair);
+    const Estimate sine = (inverse ? -1 : 1) * table.at(positions.index(row), half + pair);
+    const Estimate partner = feature / gap % 2 == 0 ? -x(row, col + gap) : x(row, col - gap);
     return x(row, col) * cosine + partner * sine;
   });
 }
@@ -196,16 +293,35 @@ void add_pointwise_cases(CaseList& list) {
   add_activations(list, "activate", check_activate);
   add_activations(list, "activate_backward", check_activate_backward);
 
-  struct RopeShape {
-    int64_t tokens, count, dim;
-  };
-  for (const RopeShape heads :
-       {RopeShape{0, 2, 8}, {3, 0, 8}, {5, 1, 2}, {67, 3, 20}, {9, 4, 64}, {7, 2, 80}, {5, 5, 256}}) {
+  for (const bool is_backward : {false, true}) add_gates(list, is_backward);
+  for (const CopyHeads& call : {CopyHeads{.heads = 3, .width = 16, .from_step = 32, .to_step = 16},
+                                {.heads = 4, .width = 5, .from_step = 5, .to_step = 11},
+                                {.heads = 5, .width = 70, .to_step = 192},
+                                {.heads = 7, .width = 19, .from_step = 24}}) {
+    for (const int64_t tokens : {0, 21})
+      list.add("copy_heads",
+               fmt::format("{} tokens, steps of {} and {}", tokens, call.from_step, call.to_step),
+               kMainVariants, check_copy_heads, tokens, call);
+  }
+  for (const RopeShape heads : {RopeShape{0, 2, 8},
+                                {3, 0, 8},
+                                {5, 1, 2},
+                                {67, 3, 20},
+                                {9, 4, 64},
+                                {7, 2, 80},
+                                {5, 5, 256},
+                                {3, 2, 512},
+                                {5, 3, 8, 6},
+                                {5, 3, 256, 64},
+                                {5, 3, 192, 64, true},
+                                {7, 2, 14, 10, true},
+                                {3, 1, 6, 6, true}}) {
     for (const bool inverse : {false, true}) {
       list.add("rotary",
-               fmt::format("{} tokens, {} heads of {}{}", heads.tokens, heads.count, heads.dim,
-                           inverse ? ", inverse" : ""),
-               kEveryVariant, check_rope, heads.tokens, heads.count, heads.dim, inverse);
+               fmt::format("{} tokens, {} heads of {}{}{}{}", heads.tokens, heads.count, heads.dim,
+                           heads.rotated < heads.dim ? fmt::format(", {} rotated", heads.rotated) : "",
+                           heads.interleaved ? ", interleaved" : "", inverse ? ", inverse" : ""),
+               kEveryVariant, check_rope, heads, inverse);
     }
   }
 }

@@ -29,8 +29,9 @@ bool fuses_activation(const Matmul& call) {
 }
 
 bool supports(const AttentionInputs& in) {
-  return size_of(in.q.dtype) == 2 && (in.head_dim == 64 || in.head_dim == 128) && in.dropout.rate == 0 &&
-         tma_reaches({&in.q, &in.k, &in.v}) && reinterpret_cast<uintptr_t>(in.visible.data) % 8 == 0;
+  return size_of(in.q.dtype) == 2 && in.is_plain() && has_attention_for(in.head_dim) &&
+         in.dropout.rate == 0 && tma_reaches({&in.q, &in.k, &in.v}) &&
+         reinterpret_cast<uintptr_t>(in.visible.data) % 8 == 0;
 }
 
 bool has_epilogue_for(const Matmul& call) {

@@ -12,6 +12,8 @@ constexpr int kGemmTileRows = 256;   // Of a cluster of two blocks.
 constexpr int kGemmStepBytes = 128;  // Of each row of an operand.
 
 // A call with an activation is taken only if the kernel fuses that.
+constexpr bool has_attention_for(int head_dim) { return head_dim == 64 || head_dim == 128; }
+
 bool supports(const Matmul& call);
 bool supports(const GroupedMatmul& call);
 bool supports(const ScaledMatmul& call);

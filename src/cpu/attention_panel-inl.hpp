@@ -53,10 +53,13 @@ struct PanelTask {
   Range panels;  // Their panels are numbered by queries first, then by head.
   int64_t queries = 0;
   Range keys;
-  Range kv_cols;
+  int64_t kv_head = 0;
   int64_t previous = -1;  // The task with the next panels of this key/value head, if any.
 
-  Box tile_at(int64_t first_key) const { return {keys.overlap({first_key, first_key + kTileKeys}), kv_cols}; }
+  // Here and below, d is the size of the tensor's heads.
+  Box tile_at(int64_t first_key, int64_t d) const {
+    return {keys.overlap({first_key, first_key + kTileKeys}), {kv_head * d, (kv_head + 1) * d}};
+  }
 
   PanelPlace place(int64_t index) const {
     const int64_t panel = panels.begin + index;
@@ -65,9 +68,9 @@ struct PanelTask {
   }
 
   // A panel's part of q.
-  Box box_of(int64_t index) const {
+  Box box_of(int64_t index, int64_t d) const {
     const auto [rows, head] = place(index);
-    return {rows, {head * kv_cols.size(), (head + 1) * kv_cols.size()}};
+    return {rows, {head * d, (head + 1) * d}};
   }
 };
 
@@ -96,7 +99,7 @@ class PanelTasks {
     const int64_t first_panel = (rounds_ - 1 - index / kv_heads_) * most_panels_;
     PanelTask task{.heads = Range{first_head, first_head + in_.group}.overlap({0, in_.heads()}),
                    .queries = in_.q.rows,
-                   .kv_cols = {kv_head * in_.head_dim, (kv_head + 1) * in_.head_dim}};
+                   .kv_head = kv_head};
     const int64_t panels = blocks_ * task.heads.size();
     task.panels = Range{first_panel, first_panel + most_panels_}.overlap({0, panels});
     if (task.panels.empty()) return task;
@@ -119,10 +122,11 @@ class RowPrefetcher {
   // that this thread will probably have `next`.
   RowPrefetcher(const AttentionInputs& in, const PanelTask& task, const Tensor& output, const PanelTask& next,
                 std::initializer_list<const Tensor*> inputs) {
-    for (int64_t i = 0; i < task.panels.size(); ++i) add(output, task.box_of(i));
-    for (const Tensor* keys : {&in.v, &in.k}) add(*keys, next.tile_at(next.keys.begin));
+    const int64_t query_heads = std::max(1, in.heads());
+    for (int64_t i = 0; i < task.panels.size(); ++i) add(output, task.box_of(i, output.cols / query_heads));
+    add_keys(in, next, next.keys.begin, in.k, in.v);
     for (int64_t i = 0; i < next.panels.size(); ++i) {
-      for (const Tensor* input : inputs) add(*input, next.box_of(i));
+      for (const Tensor* input : inputs) add(*input, next.box_of(i, input->cols / query_heads));
     }
     lasting_ = count_;
   }
@@ -131,6 +135,13 @@ class RowPrefetcher {
   void start_tile() { count_ = lasting_; }
   void add(const Tensor& tensor, const Box& box) {
     if (!box.rows.empty()) boxes_.at(count_++) = Lines::of(tensor, box);
+  }
+
+  // A tile of two tensors that are shaped as k and v.
+  void add_keys(const AttentionInputs& in, const PanelTask& task, int64_t first_key, const Tensor& k,
+                const Tensor& v) {
+    add(v, task.tile_at(first_key, in.value_dim()));
+    add(k, task.tile_at(first_key, in.head_dim));
   }
 
   // Multiplies a whole register tile, and asks for lines meanwhile.
@@ -171,6 +182,7 @@ class Panel {
     prefetcher_ = &prefetcher;
     in_ = &in;
     place_ = place;
+    value_dim_ = in.value_dim();
     for (int64_t i = 0; i < kTileCols; ++i) {
       // Spare lanes repeat the last query's bounds. Their results are never used.
       const int64_t query = std::min(place.queries.begin + i, place.queries.end - 1);
@@ -190,6 +202,7 @@ class Panel {
   int64_t count() const { return place_.queries.size(); }
   int64_t head() const { return place_.head; }
   int64_t head_dim() const { return in_->head_dim; }
+  int64_t value_dim() const { return value_dim_; }
   bool drops() const { return in_->dropout.rate > 0; }
 
   bool all_see(Range keys, int64_t lane) const {
@@ -218,8 +231,8 @@ class Panel {
   }
 
   // Copies this panel's part of `from`, times `factor`, and fills the last vector of queries with zeros.
-  void read(const Tensor& from, float factor, float* rows) const {
-    const int64_t d = head_dim(), stride = padded(d);
+  void read(const Tensor& from, int64_t d, float factor, float* rows) const {
+    const int64_t stride = padded(d);
     for (int64_t i = 0; i < count(); ++i) {
       const Row row(from, queries().begin + i, head() * d);
       for_lanes(d, [&](Lanes at)
@@ -228,13 +241,13 @@ class Panel {
     std::fill(rows + count() * stride, rows + round_up(count(), kLanes) * stride, 0.0F);
   }
 
-  void to_columns(const float* rows, float* columns) const {
-    transpose(rows, padded(head_dim()), round_up(count(), kLanes), head_dim(), columns, kTileCols);
+  void to_columns(const float* rows, int64_t d, float* columns) const {
+    transpose(rows, padded(d), round_up(count(), kLanes), d, columns, kTileCols);
   }
 
   // The reverse of `read`, with a factor for each query.
-  void write(const float* rows, const float* factors, const Tensor& to, bool accumulate) const {
-    const int64_t d = head_dim(), stride = padded(d);
+  void write(const float* rows, const float* factors, const Tensor& to, int64_t d, bool accumulate) const {
+    const int64_t stride = padded(d);
     for (int64_t i = 0; i < count(); ++i) {
       const Row row(to, queries().begin + i, head() * d);
       const Floats factor = splat(factors[i]);
@@ -251,9 +264,8 @@ class Panel {
   }
 
   // tile = rows · columns, except in the vectors that see none of a strip's keys.
-  HWY_NOINLINE void multiply_by_columns(const float* rows, Range keys, const float* columns,
+  HWY_NOINLINE void multiply_by_columns(const float* rows, Range keys, const float* columns, int64_t d,
                                         float* tile) const {
-    const int64_t d = head_dim();
     for_strips(keys.size(), [&](Range strip) WEFT_INLINE {
       const Range seeing = queries_seeing(strip.shifted(keys.begin));
       const int64_t lane = seeing.begin / kLanes * kLanes;
@@ -268,18 +280,19 @@ class Panel {
   }
 
   // sums [queries, padded d] += transposed tile · rows [keys, padded d]
-  HWY_NOINLINE void add_weighted_keys(const float* tile, Range keys, const float* rows, float* sums) const {
+  HWY_NOINLINE void add_weighted_keys(const float* tile, Range keys, const float* rows, int64_t d,
+                                      float* sums) const {
     add_product(
-        {.a = tile, .a_row_step = 1, .a_depth_step = kTileCols, .b = rows, .c = sums}, count(),
+        {.a = tile, .a_row_step = 1, .a_depth_step = kTileCols, .b = rows, .c = sums}, count(), d,
         [&](Range strip) WEFT_INLINE {
           return keys.overlap({first_key_[strip.begin], end_key_[strip.end - 1]}).shifted(-keys.begin);
         });
   }
 
   // sums [keys, padded d] += tile · rows [queries, padded d]
-  HWY_NOINLINE void add_weighted_queries(const float* tile, Range keys, const float* rows,
+  HWY_NOINLINE void add_weighted_queries(const float* tile, Range keys, const float* rows, int64_t d,
                                          float* sums) const {
-    add_product({.a = tile, .a_row_step = kTileCols, .b = rows, .c = sums}, keys.size(),
+    add_product({.a = tile, .a_row_step = kTileCols, .b = rows, .c = sums}, keys.size(), d,
                 [&](Range strip) WEFT_INLINE { return queries_seeing(strip.shifted(keys.begin)); });
   }
 
@@ -298,8 +311,8 @@ class Panel {
   }
 
   // c += a · b, where c has `rows` rows. A strip of a is zero outside `depth_of(strip)`.
-  HWY_INLINE void add_product(const Product& whole, int64_t rows, const auto& depth_of) const {
-    const int64_t d = head_dim(), stride = padded(d);
+  HWY_INLINE void add_product(const Product& whole, int64_t rows, int64_t d, const auto& depth_of) const {
+    const int64_t stride = padded(d);
     for (int64_t col = 0; col < d; col += kTileCols) {
       for_strips(rows, [&](Range strip) WEFT_INLINE {
         const Range depth = depth_of(strip);
@@ -329,6 +342,7 @@ class Panel {
   const AttentionInputs* in_;
   RowPrefetcher* prefetcher_;
   PanelPlace place_;
+  int64_t value_dim_;
   std::array<int32_t, kTileCols> first_key_, end_key_;
   std::array<uint32_t, kTileCols> random_low_, random_high_;
 };

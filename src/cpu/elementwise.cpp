@@ -40,6 +40,22 @@ void copy(Workers& workers, const Tensor& from, const Tensor& to) {
   });
 }
 
+void copy_heads(Workers& workers, const CopyHeads& call) {
+  workers.for_rows(call.to.rows, call.heads * call.width, [&](int64_t row) {
+    const auto from = [&](int64_t head) WEFT_INLINE { return Row(call.from, row, head * call.from_step); };
+    if (call.to_step > 0) {
+      for (int64_t head = 0; head < call.heads; ++head)
+        copy_row(from(head), Row(call.to, row, head * call.to_step), call.width);
+      return;
+    }
+    for_lanes(call.width, [&](Lanes at) WEFT_INLINE {
+      Floats sum = splat(0);
+      for (int64_t head = 0; head < call.heads; ++head) sum = hn::Add(sum, from(head)[at]);
+      Row(call.to, row).set(at, sum);
+    });
+  });
+}
+
 void bias_dropout_add(Workers& workers, const BiasDropoutAdd& call) {
   workers.for_pieces(call.x.rows, call.x.cols,
                      [&](int64_t row, Range cols) { bias_dropout_add_row(call, row, cols); });
@@ -103,8 +119,9 @@ void activate_backward(Workers& workers, const ActivateBackward& call) {
       const Floats incoming = dy[at];
       Floats gradient = hn::Mul(incoming, f.slope);
       if (gated) {
-        gradient = hn::Mul(gradient, up[at]);
-        dup.set(at, hn::Mul(incoming, f.value));
+        const Tangent factor = up_factor_at(activation, up[at]);
+        gradient = hn::Mul(gradient, factor.value);
+        dup.set(at, hn::Mul(hn::Mul(incoming, f.value), factor.slope));
       }
       dx.set(at, gradient);
     });

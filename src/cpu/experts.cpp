@@ -49,8 +49,32 @@ void softmax_row(Row logits, Row probabilities, int64_t count) {
             [&](Lanes at) WEFT_INLINE { probabilities.set(at, hn::Div(load(terms + at.first), sum)); });
 }
 
+void choose_by_sigmoids(const Scoring& scoring, const float* probabilities, int64_t count, int32_t* chosen,
+                        int64_t k) {
+  float scores[kMostRoutedExperts], ratings[kMostExpertGroups];
+  for (int64_t i = 0; i < count; ++i)
+    scores[i] = probabilities[i] + (scoring.choice_bias ? scoring.choice_bias.as<float>()[i] : 0);
+  if (scoring.top_groups < scoring.groups) {
+    const int64_t size = count / scoring.groups;
+    int32_t order[kMostExpertGroups];
+    for (int64_t group = 0; group < scoring.groups; ++group) {
+      const float* own = scores + group * size;
+      choose_largest(own, size, order, 2);
+      ratings[group] = own[order[0]] + own[order[1]];
+    }
+    choose_largest(ratings, scoring.groups, order, scoring.groups);
+    for (int64_t i = scoring.top_groups; i < scoring.groups; ++i)
+      std::fill_n(scores + order[i] * size, size, kMinusInfinity);
+  }
+  choose_largest(scores, count, chosen, k);
+}
+
+float weight_scale(const Scoring& scoring, int32_t expert) {
+  return scoring.scale * (scoring.expert_scales ? scoring.expert_scales.as<float>()[expert] : 1);
+}
+
 float sum_of_chosen(const float* probabilities, const int32_t* chosen, int64_t k) {
-  float sum = 0;
+  float sum = kLeastWeightSum;
   for (int64_t j = 0; j < k; ++j) sum += probabilities[chosen[j]];
   return sum;
 }
@@ -62,12 +86,18 @@ void add_weight_gradients(const RouteBackward& call, int64_t token, float* gradi
   const auto* chosen = row_of<int32_t>(call.experts, token);
   const auto* probabilities = row_of<float>(call.probabilities, token);
   const auto* dweights = row_of<float>(call.dweights, token);
+  const auto dweight = [&](int64_t j) { return dweights[j] * weight_scale(call.scoring, chosen[j]); };
   float divisor = 1, mean = 0;
   if (call.normalizes) {
     divisor = sum_of_chosen(probabilities, chosen, k);
-    for (int64_t j = 0; j < k; ++j) mean += probabilities[chosen[j]] / divisor * dweights[j];
+    for (int64_t j = 0; j < k; ++j) mean += probabilities[chosen[j]] / divisor * dweight(j);
   }
-  for (int64_t j = 0; j < k; ++j) gradient[chosen[j]] += (dweights[j] - mean) / divisor;
+  for (int64_t j = 0; j < k; ++j) gradient[chosen[j]] += (dweight(j) - mean) / divisor;
+  if (!call.scale_terms) return;
+  auto* terms = row_of<float>(call.scale_terms, token);
+  std::fill_n(terms, call.scale_terms.cols, 0.0F);
+  for (int64_t j = 0; j < k; ++j)
+    terms[chosen[j]] = dweights[j] * call.scoring.scale * probabilities[chosen[j]] / divisor;
 }
 
 // The last one that starts at or before the token; any others that start there are empty.
@@ -83,13 +113,20 @@ void route(Workers& workers, const Route& call) {
   WEFT_ASSERT(k <= experts && experts <= kMostRoutedExperts);
   workers.for_rows(call.logits.rows, experts * k, [&](int64_t token) {
     auto* chosen = row_of<int32_t>(call.experts, token);
-    // By the logits, which still differ where the probabilities round to the same number.
-    if (!call.is_given) choose_largest(row_of<float>(call.logits, token), experts, chosen, k);
-    softmax_row(Row(call.logits, token), Row(call.probabilities, token), experts);
+    const Row logits(call.logits, token), output(call.probabilities, token);
     const auto* probabilities = row_of<float>(call.probabilities, token);
+    if (call.scoring.sigmoid) {
+      for_lanes(experts, [&](Lanes at) WEFT_INLINE { output.set(at, sigmoid(logits[at]).value); });
+      if (!call.is_given) choose_by_sigmoids(call.scoring, probabilities, experts, chosen, k);
+    } else {
+      // By the logits, which still differ where the probabilities round to the same number.
+      if (!call.is_given) choose_largest(row_of<float>(call.logits, token), experts, chosen, k);
+      softmax_row(logits, output, experts);
+    }
     const float divisor = call.normalizes ? sum_of_chosen(probabilities, chosen, k) : 1;
     auto* weights = row_of<float>(call.weights, token);
-    for (int64_t j = 0; j < k; ++j) weights[j] = probabilities[chosen[j]] / divisor;
+    for (int64_t j = 0; j < k; ++j)
+      weights[j] = probabilities[chosen[j]] / divisor * weight_scale(call.scoring, chosen[j]);
   });
 }
 
@@ -148,7 +185,7 @@ void sort_by_expert(Workers& /*workers*/, const SortByExpert& call) {
   }
 }
 
-// With g the gradient of the probabilities p: dlogits = p·(g − Σ p·g).
+// With g the gradient of the probabilities p: dlogits = p·(g − Σ p·g), or for sigmoids p·(g − p·g).
 void route_backward(Workers& workers, const RouteBackward& call) {
   const int64_t experts = call.probabilities.cols;
   WEFT_ASSERT(experts <= kMostRoutedExperts);
@@ -165,7 +202,8 @@ void route_backward(Workers& workers, const RouteBackward& call) {
     });
     const Floats mean = splat(sum_of(dot));
     for_lanes(experts, [&](Lanes at) WEFT_INLINE {
-      dlogits.set(at, hn::Mul(probabilities[at], hn::Sub(load(gradient + at.first), mean)));
+      const Floats p = probabilities[at], g = load(gradient + at.first);
+      dlogits.set(at, hn::Mul(p, hn::Sub(g, call.scoring.sigmoid ? hn::Mul(p, g) : mean)));
     });
   });
 }

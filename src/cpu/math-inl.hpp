@@ -55,6 +55,22 @@ HWY_INLINE Tangent sigmoid(Floats x) {
   return {hn::IfThenElse(hn::Lt(x, splat(0)), lower, upper), hn::Mul(lower, upper)};
 }
 
+// Near zero the sigmoid would lose its relative precision, and the Taylor series takes over.
+HWY_INLINE Floats hyperbolic_tangent(Floats x) {
+  const Floats square = hn::Mul(x, x);
+  Floats series = hn::MulAdd(square, splat(62.0F / 2835), splat(-17.0F / 315));
+  series = hn::MulAdd(series, square, splat(2.0F / 15));
+  series = hn::MulAdd(series, square, splat(-1.0F / 3));
+  return hn::IfThenElse(hn::Lt(square, splat(0.0625F)), hn::MulAdd(hn::Mul(series, square), x, x),
+                        hn::MulSub(sigmoid(hn::Add(x, x)).value, splat(2), splat(1)));
+}
+
+// cap·tanh(x / cap)
+HWY_INLINE Tangent soft_capped(Floats x, float cap) {
+  const Floats share = hyperbolic_tangent(hn::Mul(x, splat(1 / cap)));
+  return {hn::Mul(share, splat(cap)), hn::NegMulAdd(share, share, splat(1))};
+}
+
 // The normal distribution function, within 7.5e-8: Abramowitz and Stegun, formula 26.2.17.
 HWY_INLINE Tangent normal_cdf(Floats x) {
   constexpr auto kPeak = static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
@@ -90,6 +106,13 @@ HWY_INLINE Tangent activation_at(Activation activation, Floats x) {
     case Activation::silu:
       gate = sigmoid(x);
       break;
+    case Activation::clamped_swiglu: {
+      const Mask clamped = hn::Gt(x, splat(kSwigluLimit));
+      x = hn::IfThenElse(clamped, splat(kSwigluLimit), x);
+      gate = sigmoid(hn::Mul(x, splat(kSwigluAlpha)));
+      return {hn::Mul(x, gate.value), hn::IfThenZeroElse(clamped, hn::MulAdd(hn::Mul(x, splat(kSwigluAlpha)),
+                                                                             gate.slope, gate.value))};
+    }
     case Activation::relu: {
       const Mask off = hn::Le(x, splat(0));
       return {hn::IfThenZeroElse(off, x), hn::IfThenZeroElse(off, splat(1))};
@@ -98,11 +121,19 @@ HWY_INLINE Tangent activation_at(Activation activation, Floats x) {
   return {hn::Mul(x, gate.value), hn::MulAdd(x, gate.slope, gate.value)};
 }
 
+// What a gated activation is multiplied by.
+HWY_INLINE Tangent up_factor_at(Activation activation, Floats up) {
+  if (activation != Activation::clamped_swiglu) return {up, splat(1)};
+  const Mask clamped = hn::Gt(hn::Abs(up), splat(kSwigluLimit));
+  return {hn::Add(hn::IfThenElse(clamped, hn::CopySign(splat(kSwigluLimit), up), up), splat(1)),
+          hn::IfThenZeroElse(clamped, splat(1))};
+}
+
 // y = f(x), times `up` if that is present.
 inline void activate_row(Activation activation, Row x, Row up, Row y, int64_t count) {
   for_lanes(count, [&](Lanes at) WEFT_INLINE {
     const Floats value = activation_at(activation, x[at]).value;
-    y.set(at, up ? hn::Mul(value, up[at]) : value);
+    y.set(at, up ? hn::Mul(value, up_factor_at(activation, up[at]).value) : value);
   });
 }
 
@@ -158,14 +189,32 @@ inline void bias_dropout_add_row(const BiasDropoutAdd& call, int64_t row, Range 
   });
 }
 
+inline void interleaved_rope_row(const Rope& call, int64_t row) {
+  const int64_t rotated = call.table.cols, half = rotated / 2;
+  const float* angles = call.table.as<float>() + call.positions.as<int32_t>()[row] * call.table.stride;
+  float values[kMostHeadDim];
+  for (int64_t head = 0; head < call.x.cols; head += call.head_step()) {
+    widen_row(Row(call.x, row, head), values, rotated);
+    for (int64_t i = 0; i < half; ++i) {
+      const float first = values[2 * i], second = values[2 * i + 1];
+      const float sine = call.inverse ? -angles[half + i] : angles[half + i];
+      values[2 * i] = first * angles[i] - second * sine;
+      values[2 * i + 1] = second * angles[i] + first * sine;
+    }
+    copy_row(Row(values), Row(call.x, row, head), rotated);
+  }
+}
+
 // One row of a `Rope`, for that kernel and for the norms that run it too.
 inline void rope_row(const Rope& call, int64_t row) {
+  if (call.interleaved) return interleaved_rope_row(call, row);
+  const int64_t step = call.head_step();
   const int64_t half = call.table.cols / 2, position = call.positions.as<int32_t>()[row];
   const Row cosines(call.table, position), sines(call.table, position, half);
   for_lanes(half, [&](Lanes at) WEFT_INLINE {
     const Floats cosine = cosines[at];
     const Floats sine = call.inverse ? hn::Neg(sines[at]) : sines[at];
-    for (int64_t head = 0; head < call.x.cols; head += 2 * half) {
+    for (int64_t head = 0; head < call.x.cols; head += step) {
       const Row low(call.x, row, head), high(call.x, row, head + half);
       const Floats first = low[at], second = high[at];
       low.set(at, hn::NegMulAdd(second, sine, hn::Mul(first, cosine)));

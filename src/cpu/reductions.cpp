@@ -65,6 +65,12 @@ class ColumnAccumulator {
 
 HWY_INLINE void add_into(float* sums, Floats values) { store(hn::Add(load(sums), values), sums); }
 
+// Over a run's own terms, or over all its parts.
+HWY_INLINE float mean_of(Floats terms, const SplitNorm& split, int64_t index, int64_t width) {
+  return split.sums ? split.sums.as<float>()[index] / static_cast<float>(width * split.parts)
+                    : sum_of(terms) / static_cast<float>(width);
+}
+
 void norm_run(const Norm& call, int64_t row, int64_t group) {
   const int64_t width = call.weight.cols;
   const int64_t index = row * call.rstd.cols + group;
@@ -82,11 +88,12 @@ void norm_run(const Norm& call, int64_t row, int64_t group) {
     const Floats centred = at.pad(hn::Sub(x[at], mean), 0);
     squares = hn::MulAdd(centred, centred, squares);
   });
-  const float rstd = 1 / std::sqrt(sum_of(squares) / static_cast<float>(width) + call.epsilon);
+  const float rstd = 1 / std::sqrt(mean_of(squares, call.split, index, width) + call.epsilon);
+  const Floats offset = splat(call.weight_offset);
   call.rstd.as<float>()[index] = rstd;
   for_lanes(width, [&](Lanes at) WEFT_INLINE {
     const Floats normal = hn::Mul(hn::Sub(x[at], mean), splat(rstd));
-    y.set(at, hn::MulAdd(normal, weight[at], bias ? bias[at] : splat(0)));
+    y.set(at, hn::MulAdd(normal, hn::Add(weight[at], offset), bias ? bias[at] : splat(0)));
   });
 }
 
@@ -98,21 +105,23 @@ void norm_backward_run(const NormBackward& call, int64_t row, int64_t group, flo
   const Row addend(call.addend, row, group * width), dx(call.dx, row, group * width);
   const Floats mean = splat(call.mean ? call.mean.as<float>()[index] : 0);
   const Floats rstd = splat(call.rstd.as<float>()[index]);
+  const Floats offset = splat(call.weight_offset);
   Floats sum = splat(0), dot = splat(0);
   for_lanes(width, [&](Lanes at) WEFT_INLINE {
     const Floats normal = hn::Mul(hn::Sub(x[at], mean), rstd);
     const Floats incoming = dy[at];
-    const Floats g = hn::Mul(incoming, weight[at]);
+    const Floats g = hn::Mul(incoming, hn::Add(weight[at], offset));
     sum = hn::Add(sum, g);
     dot = hn::MulAdd(g, normal, dot);
     add_into(dweight + at.first, hn::Mul(incoming, normal));
     if (dbias != nullptr) add_into(dbias + at.first, incoming);
   });
   const Floats mean_g = splat(call.mean ? sum_of(sum) / static_cast<float>(width) : 0);
-  const Floats mean_dot = splat(sum_of(dot) / static_cast<float>(width));
+  const Floats mean_dot = splat(mean_of(dot, call.split, index, width));
   for_lanes(width, [&](Lanes at) WEFT_INLINE {
     const Floats normal = hn::Mul(hn::Sub(x[at], mean), rstd);
-    const Floats inner = hn::NegMulAdd(normal, mean_dot, hn::MulSub(dy[at], weight[at], mean_g));
+    const Floats inner =
+        hn::NegMulAdd(normal, mean_dot, hn::MulSub(dy[at], hn::Add(weight[at], offset), mean_g));
     dx.set(at, hn::MulAdd(inner, rstd, addend ? addend[at] : splat(0)));
   });
 }

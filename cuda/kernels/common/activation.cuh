@@ -31,6 +31,8 @@ WEFT_DEVICE float activation_slope(Activation activation, float x, float gate) {
   return __fmaf_rn(__fmul_rn(__fmul_rn(x, gate), __fsub_rn(1.0F, gate)), dz, gate);
 }
 
+WEFT_DEVICE float logistic(float x) { return activation_gate(Activation::silu, x); }
+
 // An operation turns one value from each of kProducts places in a GEMM's result, then from kInputs other
 // matrices, into kResults values. If it `kKeeps` the GEMM's result, that is stored too.
 template <Activation Kind, bool Gated>

@@ -19,6 +19,19 @@ struct Line {
   WEFT_DEVICE float mean_of(float lane_sum) const { return warp_sum(lane_sum) / static_cast<float>(width); }
 };
 
+// A `SplitNorm` as a kernel argument.
+struct Split {
+  const float* sums;
+  int parts;
+
+  explicit Split(const SplitNorm& split) : sums(split.sums.as<float>()), parts(split.parts) {}
+
+  WEFT_DEVICE float mean_of(const Line& line, float lane_sum) const {
+    return sums != nullptr ? sums[line.number] / static_cast<float>(line.width * parts)
+                           : line.mean_of(lane_sum);
+  }
+};
+
 template <class Body>
 WEFT_DEVICE void for_each_line(const View<float>& rstd, int64_t width, const Body& body) {
   const int64_t step = int64_t{gridDim.x} * kBlockWarps;
@@ -31,7 +44,8 @@ WEFT_DEVICE void for_each_line(const View<float>& rstd, int64_t width, const Bod
 
 template <class T>
 __global__ void norm_kernel(View<T> x, View<T> weight, View<T> bias, View<T> y, View<float> mean,
-                            View<float> rstd, float epsilon, BiasDropoutAdder<T> sum) {
+                            View<float> rstd, float epsilon, BiasDropoutAdder<T> sum, float offset,
+                            Split split) {
   for_each_line(rstd, weight.cols, [&](const Line& line) {
     // A lane reads back only the runs that it stored itself.
     const auto first_sight = [&](int64_t at, int64_t left) {
@@ -50,12 +64,12 @@ __global__ void norm_kernel(View<T> x, View<T> weight, View<T> bias, View<T> y, 
       const Run run = mean ? x.load(line.row, at, left) : first_sight(at, left);
       each([&](int i) { squares += i < left ? (run.at[i] - centre) * (run.at[i] - centre) : 0.0F; });
     });
-    const float scale = 1 / sqrtf(line.mean_of(squares) + epsilon);
+    const float scale = 1 / sqrtf(split.mean_of(line, squares) + epsilon);
     line.for_each_run([&](int64_t col, int64_t at, int64_t left) {
       Run run = x.load(line.row, at, left);
       const Run gain = weight.load(0, col);
       const Run shift = bias ? bias.load(0, col) : Run{};
-      each([&](int i) { run.at[i] = (run.at[i] - centre) * scale * gain.at[i] + shift.at[i]; });
+      each([&](int i) { run.at[i] = (run.at[i] - centre) * scale * (gain.at[i] + offset) + shift.at[i]; });
       y.store(line.row, at, run, left);
     });
     if (threadIdx.x % kWarpSize != 0) return;
@@ -68,7 +82,7 @@ __global__ void norm_kernel(View<T> x, View<T> weight, View<T> bias, View<T> y, 
 // mean(g).
 template <class T>
 __global__ void norm_backward_kernel(View<T> x, View<T> weight, View<float> mean, View<float> rstd,
-                                     View<T> dy, View<T> addend, View<T> dx) {
+                                     View<T> dy, View<T> addend, View<T> dx, float offset, Split split) {
   for_each_line(rstd, weight.cols, [&](const Line& line) {
     const float centre = mean ? mean.data[line.number] : 0.0F;
     const float scale = rstd.data[line.number];
@@ -79,7 +93,7 @@ __global__ void norm_backward_kernel(View<T> x, View<T> weight, View<float> mean
       n = x.load(line.row, at, left);
       const Run gain = weight.load(0, col);
       each([&](int i) {
-        g.at[i] *= gain.at[i];
+        g.at[i] *= (gain.at[i] + offset);
         n.at[i] = (n.at[i] - centre) * scale;
       });
     };
@@ -93,7 +107,7 @@ __global__ void norm_backward_kernel(View<T> x, View<T> weight, View<float> mean
       });
     });
     mean_g = mean ? line.mean_of(mean_g) : 0.0F;
-    mean_gn = line.mean_of(mean_gn);
+    mean_gn = split.mean_of(line, mean_gn);
     line.for_each_run([&](int64_t col, int64_t at, int64_t left) {
       load(col, at, left);
       Run run = addend ? addend.load(line.row, at, left) : Run{};
@@ -108,7 +122,7 @@ __global__ void norm_backward_kernel(View<T> x, View<T> weight, View<float> mean
 void norm(const Queue& queue, const Norm& call) {
   with_type(call.x.dtype, [&]<class T>(T) {
     launch(queue, norm_kernel<T>, ceil_div(call.rstd.size(), kBlockWarps), call.x, call.weight, call.bias,
-           call.y, call.mean, call.rstd, call.epsilon, call.sum);
+           call.y, call.mean, call.rstd, call.epsilon, call.sum, call.weight_offset, call.split);
   });
 }
 
@@ -116,7 +130,7 @@ void norm_backward(const Queue& queue, const NormBackward& call) {
   add_norm_parameter_gradients(queue, call);  // First, since dx may overwrite dy.
   with_type(call.x.dtype, [&]<class T>(T) {
     launch(queue, norm_backward_kernel<T>, ceil_div(call.rstd.size(), kBlockWarps), call.x, call.weight,
-           call.mean, call.rstd, call.dy, call.addend, call.dx);
+           call.mean, call.rstd, call.dy, call.addend, call.dx, call.weight_offset, call.split);
   });
 }
 

@@ -20,11 +20,13 @@ constexpr int kMostBackwardBlocks =
 struct Lines {
   int count, width;
   unsigned groups;  // In a row.
+  float weight_offset;
 
-  Lines(const Tensor& rstd, const Tensor& weight)
+  Lines(const Tensor& rstd, const Tensor& weight, float offset)
       : count(static_cast<int>(rstd.size())),
         width(static_cast<int>(weight.cols)),
-        groups(static_cast<unsigned>(rstd.cols)) {}
+        groups(static_cast<unsigned>(rstd.cols)),
+        weight_offset(offset) {}
 
   // Returns a function from a view to this thread's first pack of the line in it.
   WEFT_DEVICE auto find(unsigned line) const {
@@ -100,7 +102,9 @@ __global__ void __launch_bounds__(kMostThreads, 2)
     Run run = widen<T>(x[p]);
     const Run gain = widen<T>(load_cached(weight + col_of(p)));
     const Run shift = widen<T>(bias ? load_cached(bias + col_of(p)) : Pack{});
-    each([&](int i) { run.at[i] = (run.at[i] - mean) * rstd * gain.at[i] + shift.at[i]; });
+    each([&](int i) {
+      run.at[i] = (run.at[i] - mean) * rstd * (gain.at[i] + lines.weight_offset) + shift.at[i];
+    });
     x[p] = narrow<T>(run);
     if (!Rotates) store(in(y) + offset_of(p), x[p]);
   });
@@ -111,6 +115,12 @@ __global__ void __launch_bounds__(kMostThreads, 2)
   if (threadIdx.x != 0 || width == 0) return;
   rstds[line] = rstd;
   if (Centred) means[line] = mean;
+}
+
+// LayerNorm's backward pass has no register left for an offset.
+template <bool Centred>
+WEFT_DEVICE float gain_of(const Lines& lines, float weight) {
+  return Centred ? weight : weight + lines.weight_offset;
 }
 
 // With g = dy·weight and n the normalised input: dx = rstd·(g − mean(g) − n·mean(g·n)) + addend. A thread
@@ -175,7 +185,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
       keep_packed(weight[p]);
       const Run input = widen<T>(x[p]), gradient = widen<T>(dy[p]), gain = widen<T>(weight[p]);
       each([&](int i) {
-        const float n = (input.at[i] - mean) * rstd, g = gradient.at[i] * gain.at[i];
+        const float n = (input.at[i] - mean) * rstd, g = gradient.at[i] * gain_of<Centred>(lines, gain.at[i]);
         sums[0] += g * n;
         dweight[p].at[i] += gradient.at[i] * n;
         if constexpr (Centred) sums[1] += g, dbias[p].at[i] += gradient.at[i];
@@ -191,7 +201,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
       const Run input = widen<T>(x[p]), gradient = widen<T>(dy[p]), gain = widen<T>(weight[p]);
       Run dx = widen<T>(addend[p]);
       each([&](int i) {
-        const float n = (input.at[i] - mean) * rstd, g = gradient.at[i] * gain.at[i];
+        const float n = (input.at[i] - mean) * rstd, g = gradient.at[i] * gain_of<Centred>(lines, gain.at[i]);
         dx.at[i] += rstd * (g - mean_g - n * mean_gn);
       });
       store(in(dxs) + offset_of(p), narrow<T>(dx));
@@ -240,27 +250,29 @@ BlockShape shape_for(const Lines& lines, int most_packs, int threads) {
 // For these widths `shape_for` gives each thread its pairs.
 bool can_rotate(const Rope& rope, const Tensor& weight, const Tensor& mean) {
   const auto width = static_cast<uint64_t>(weight.cols);
-  return !rope.x || (supports(rope) && !mean && rope.table.cols == weight.cols &&
-                     std::has_single_bit(width) && width <= kWarpSize * kRun);
+  return !rope.x ||
+         (supports(rope) && !mean && rope.table.cols == weight.cols && rope.head_step() == weight.cols &&
+          std::has_single_bit(width) && width <= kWarpSize * kRun);
 }
 
 }  // namespace
 
 bool supports(const Norm& call) {
-  return can_rotate(call.rope, call.weight, call.mean) &&
+  return !call.split.sums && can_rotate(call.rope, call.weight, call.mean) &&
          call.weight.cols <= kMostThreads * kMostPacks * kRun &&
          are_packed({&call.x, &call.weight, &call.bias, &call.y});
 }
 
 bool supports(const NormBackward& call) {
-  return can_rotate(call.rope, call.weight, call.mean) &&
-         call.weight.cols <= kMostThreads * kMostBackwardPacks * kRun && (call.mean || !call.dbias) &&
+  return !call.split.sums && can_rotate(call.rope, call.weight, call.mean) &&
+         call.weight.cols <= kMostThreads * kMostBackwardPacks * kRun &&
+         (call.mean ? call.weight_offset == 0 : !call.dbias) &&
          are_packed({&call.x, &call.weight, &call.dy, &call.addend, &call.dx});
 }
 
 void norm(const Queue& queue, const Norm& call) {
   if (call.x.size() == 0) return;
-  const Lines lines(call.rstd, call.weight);
+  const Lines lines(call.rstd, call.weight, call.weight_offset);
   const BlockShape shape = shape_for(lines, kMostPacks, 128);
   with_16_bit_type(call.x.dtype, [&]<class T>(T) {
     with_constant<1, 2, 3, 4>(shape.packs, [&](auto packs) {
@@ -277,7 +289,7 @@ void norm(const Queue& queue, const Norm& call) {
 
 void norm_backward(const Queue& queue, const NormBackward& call) {
   if (call.x.size() == 0) return;
-  const Lines lines(call.rstd, call.weight);
+  const Lines lines(call.rstd, call.weight, call.weight_offset);
   const BlockShape shape = shape_for(lines, kMostBackwardPacks, 256);
   const int64_t blocks = std::min<int64_t>(kMostBackwardBlocks, ceil_div(lines.count, shape.threads.y));
   const Tensor partials =

@@ -84,21 +84,78 @@ __global__ void activate_backward_kernel(Activation activation, View<T> x, View<
   });
 }
 
+// The two factors of `Activation::clamped_swiglu`, and their slopes. A NaN passes through.
+struct ClampedSwiglu {
+  float gate, gate_slope, up, up_slope;
+
+  WEFT_DEVICE ClampedSwiglu(float raw_gate, float raw_up) {
+    const bool gate_clamped = raw_gate > kSwigluLimit, up_clamped = fabsf(raw_up) > kSwigluLimit;
+    const float x = gate_clamped ? kSwigluLimit : raw_gate, share = logistic(kSwigluAlpha * x);
+    gate = x * share;
+    gate_slope = gate_clamped ? 0 : fmaf(kSwigluAlpha * gate, 1 - share, share);
+    up = 1 + (up_clamped ? copysignf(kSwigluLimit, raw_up) : raw_up);
+    up_slope = up_clamped ? 0 : 1;
+  }
+};
+
+// Without a dy it is the forward pass.
 template <class T>
-__global__ void rope_kernel(View<T> x, View<float> table, View<int32_t> positions, float sign) {
+__global__ void clamped_swiglu_kernel(View<T> x, View<T> dy, View<T> result) {
+  const int64_t width = x.cols / 2;
+  for_each_run(x.rows, width, [&](int64_t row, int64_t col) {
+    Run gate = x.load(row, col, width - col), up = x.load(row, width + col);
+    const Run gradient = dy ? dy.load(row, col) : Run{};
+    each([&](int i) {
+      const ClampedSwiglu f(gate.at[i], up.at[i]);
+      gate.at[i] = dy ? gradient.at[i] * f.gate_slope * f.up : f.gate * f.up;
+      up.at[i] = gradient.at[i] * f.gate * f.up_slope;
+    });
+    result.store(row, col, gate, width - col);
+    if (dy) result.store(row, width + col, up);
+  });
+}
+
+template <class T>
+__global__ void copy_heads_kernel(View<T> from, View<T> to, int64_t heads, int64_t width, int64_t from_step,
+                                  int64_t to_step) {
+  const int64_t written = to_step > 0 ? heads : 1;
+  for_each_run(to.rows * written, width, [&](int64_t token_head, int64_t col) {
+    const int64_t row = token_head / written, head = token_head - row * written;
+    Run run = from.load(row, head * from_step + col, width - col);
+    for (int64_t other = written; other < heads; ++other) {
+      const Run term = from.load(row, other * from_step + col, width - col);
+      each([&](int i) { run.at[i] += term.at[i]; });
+    }
+    to.store(row, head * to_step + col, run, width - col);
+  });
+}
+
+template <class T>
+__global__ void rope_kernel(View<T> x, View<float> table, View<int32_t> positions, float sign, int64_t heads,
+                            int64_t head_step, bool interleaved) {
   const int64_t half = table.cols / 2;
-  const int64_t heads = x.cols / table.cols;
   for_each_run(x.rows * heads, half, [&](int64_t token_head, int64_t pair) {
-    const int64_t row = token_head / heads;
-    const int64_t col = (token_head - row * heads) * table.cols + pair;
-    const int64_t count = half - pair;
+    const int64_t row = token_head / heads, head = (token_head - row * heads) * head_step,
+                  count = half - pair;
     const Run cosines = table.load(positions(row, 0), pair, count);
     const Run sines = table.load(positions(row, 0), half + pair, count);
-    Run first = x.load(row, col, count);
-    Run second = x.load(row, col + half, count);
+    // Eight pairs lie in two runs either way.
+    const int64_t cols[2]{head + (interleaved ? 2 * pair : pair),
+                          head + (interleaved ? 2 * pair + kRun : half + pair)};
+    const int64_t counts[2]{interleaved ? 2 * count : count, interleaved ? 2 * count - kRun : count};
+    Run runs[2]{x.load(row, cols[0], counts[0]), x.load(row, cols[1], counts[1])};
+    Run first = runs[0], second = runs[1];
+    if (interleaved)
+      each([&](int i) {
+        first.at[i] = runs[i / 4].at[i % 4 * 2], second.at[i] = runs[i / 4].at[i % 4 * 2 + 1];
+      });
     rotate(first, second, cosines, sines, sign);
-    x.store(row, col, first, count);
-    x.store(row, col + half, second, count);
+    runs[0] = first, runs[1] = second;
+    if (interleaved)
+      each([&](int i) {
+        runs[i / 4].at[i % 4 * 2] = first.at[i], runs[i / 4].at[i % 4 * 2 + 1] = second.at[i];
+      });
+    each<2>([&](int i) { x.store(row, cols[i], runs[i], counts[i]); });
   });
 }
 
@@ -139,6 +196,9 @@ void dequantize_nf4(const Queue& queue, const DequantizeNf4& call) {
 
 void activate(const Queue& queue, const Activate& call) {
   with_type(call.x.dtype, [&]<class T>(T) {
+    if (call.activation == Activation::clamped_swiglu)
+      return launch(queue, clamped_swiglu_kernel<T>, blocks_for_runs(call.y.rows, call.y.cols), call.x,
+                    Tensor{}, call.y);
     launch(queue, activate_kernel<T>, blocks_for_runs(call.y.rows, call.y.cols), call.activation, call.x,
            call.y);
   });
@@ -146,16 +206,28 @@ void activate(const Queue& queue, const Activate& call) {
 
 void activate_backward(const Queue& queue, const ActivateBackward& call) {
   with_type(call.x.dtype, [&]<class T>(T) {
+    if (call.activation == Activation::clamped_swiglu)
+      return launch(queue, clamped_swiglu_kernel<T>, blocks_for_runs(call.dy.rows, call.dy.cols), call.x,
+                    call.dy, call.dx);
     launch(queue, activate_backward_kernel<T>, blocks_for_runs(call.dy.rows, call.dy.cols), call.activation,
            call.x, call.dy, call.dx);
   });
 }
 
+void copy_heads(const Queue& queue, const CopyHeads& call) {
+  with_type(call.to.dtype, [&]<class T>(T) {
+    launch(queue, copy_heads_kernel<T>,
+           blocks_for_runs(call.to.rows * (call.to_step > 0 ? call.heads : 1), call.width), call.from,
+           call.to, call.heads, call.width, call.from_step, call.to_step);
+  });
+}
+
 void rope(const Queue& queue, const Rope& call) {
   if (call.x.size() == 0) return;
-  const int64_t blocks = blocks_for_runs(call.x.size() / call.table.cols, call.table.cols / 2);
+  const int64_t blocks = blocks_for_runs(call.x.rows * call.heads(), call.table.cols / 2);
   with_type(call.x.dtype, [&]<class T>(T) {
-    launch(queue, rope_kernel<T>, blocks, call.x, call.table, call.positions, call.inverse ? -1.0F : 1.0F);
+    launch(queue, rope_kernel<T>, blocks, call.x, call.table, call.positions, call.inverse ? -1.0F : 1.0F,
+           call.heads(), call.head_step(), call.interleaved);
   });
 }
 

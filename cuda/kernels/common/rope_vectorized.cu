@@ -9,8 +9,9 @@ constexpr int kThreads = 256;
 constexpr int kBatch = 2;  // Heads for each thread.
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) rope_kernel(View<T> x, Rotator rope, int heads, int slots) {
-  const int head_dim = rope.table.cols, half = head_dim / 2, lanes = half / kRun;
+__global__ void __launch_bounds__(kThreads)
+    rope_kernel(View<T> x, Rotator rope, int heads, int slots, int head_dim) {
+  const int half = rope.table.cols / 2, lanes = half / kRun;
   const unsigned thread = blockIdx.x * kThreads + threadIdx.x, group = thread / lanes;
   const int token = group / slots, head = (group - token * slots) * kBatch;
   if (token >= x.rows) return;
@@ -30,14 +31,15 @@ __global__ void __launch_bounds__(kThreads) rope_kernel(View<T> x, Rotator rope,
 }  // namespace
 
 bool supports(const Rope& call) {
-  return are_packed({&call.x}) && call.table.has_aligned_rows() && call.table.cols % (2 * kRun) == 0;
+  return !call.interleaved && call.head_step() % kRun == 0 && are_packed({&call.x}) &&
+         call.table.has_aligned_rows() && call.table.cols % (2 * kRun) == 0;
 }
 
 void rope(const Queue& queue, const Rope& call) {
-  const int64_t heads = call.x.cols / call.table.cols, slots = ceil_div(heads, kBatch);
+  const int64_t heads = call.heads(), slots = ceil_div(heads, kBatch);
   const dim3 blocks(ceil_div(call.x.rows * slots * call.table.cols / (2 * kRun), kThreads));
   with_16_bit_type(call.x.dtype, [&]<class T>(T) {
-    launch(queue, rope_kernel<T>, {blocks, kThreads}, call.x, call, heads, slots);
+    launch(queue, rope_kernel<T>, {blocks, kThreads}, call.x, call, heads, slots, call.head_step());
   });
 }
 

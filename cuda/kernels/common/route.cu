@@ -20,6 +20,35 @@ WEFT_DEVICE float sum_choices(int64_t choices, const Term& term) {
   return warp_sum(sum);
 }
 
+// A `Scoring` as a kernel argument.
+struct Scorer {
+  bool sigmoid;
+  View<float> choice_bias;
+  int groups, top_groups;
+  float scale;
+  const float* expert_scales;
+
+  explicit Scorer(const Scoring& scoring)
+      : sigmoid(scoring.sigmoid),
+        choice_bias(scoring.choice_bias),
+        groups(scoring.groups),
+        top_groups(scoring.top_groups),
+        scale(scoring.scale),
+        expert_scales(scoring.expert_scales.as<float>()) {}
+
+  WEFT_DEVICE float weight_scale(int expert) const {
+    return expert_scales != nullptr ? scale * expert_scales[expert] : scale;
+  }
+};
+
+WEFT_DEVICE void sigmoids(const View<float>& logits, const View<float>& probabilities, int64_t token) {
+  for_lane_runs(logits.cols, [&](int col) {
+    Run run = logits.load(token, col);
+    each([&](int i) { run.at[i] = 1 / (1 + expf(-run.at[i])); });
+    probabilities.store(token, col, run);
+  });
+}
+
 // A lane overwrites only logits that it alone reads.
 WEFT_DEVICE void softmax(const View<float>& logits, const View<float>& probabilities, int64_t token) {
   float maximum = -INFINITY;
@@ -45,21 +74,48 @@ WEFT_DEVICE void softmax(const View<float>& logits, const View<float>& probabili
   });
 }
 
-// Greater for the expert that is chosen sooner, and different for any two. The bits of floats that are not
-// negative sort as the floats do, and NaN counts as zero.
-WEFT_DEVICE uint64_t preference(float probability, int expert) {
-  return uint64_t{__float_as_uint(fmaxf(probability, 0.0F))} << 32 | ~static_cast<uint32_t>(expert);
+// Greater for the expert that is chosen sooner, and different for any two. The bits are made to sort as the
+// floats do, and NaN counts as −∞.
+WEFT_DEVICE uint64_t preference(float score, int expert) {
+  const uint32_t bits = __float_as_uint(fmaxf(score, -kInfinity));
+  return uint64_t{bits >> 31 ? ~bits : bits | 0x80000000U} << 32 | ~static_cast<uint32_t>(expert);
 }
 
-WEFT_DEVICE void choose(const View<float>& probabilities, const View<int32_t>& experts, int64_t token) {
+// A bit for each group that the token may choose from. A lane rates a group.
+WEFT_DEVICE uint32_t open_groups(const Scorer& scorer, const View<float>& probabilities, int64_t token,
+                                 int size) {
+  if (scorer.top_groups >= scorer.groups) return kAllLanes;
+  __syncwarp();  // Lanes now read each other's probabilities.
+  float best = -kInfinity, second = -kInfinity;
+#pragma unroll 1
+  for (int col = lane_index() * size; lane_index() < scorer.groups && col < (lane_index() + 1) * size;
+       ++col) {
+    const float score = probabilities(token, col) + (scorer.choice_bias ? scorer.choice_bias(0, col) : 0);
+    second = fmaxf(second, fminf(best, score));
+    best = fmaxf(best, score);
+  }
+  const uint64_t own = preference(best + second, lane_index());
+  int ahead = 0;
+#pragma unroll 1
+  for (int group = 0; group < scorer.groups; ++group)
+    ahead += __shfl_sync(kAllLanes, own, group) > own ? 1 : 0;
+  return __ballot_sync(kAllLanes, ahead < scorer.top_groups);
+}
+
+WEFT_DEVICE void choose(const Scorer& scorer, const View<float>& probabilities, const View<int32_t>& experts,
+                        int64_t token) {
+  const int group_size = static_cast<int>(probabilities.cols) / scorer.groups;
+  const uint32_t open = open_groups(scorer, probabilities, token, group_size);
   uint64_t last = ~uint64_t{0};
 #pragma unroll 1
   for (int j = 0; j < experts.cols; ++j) {
     uint64_t best = 0;
     for_lane_runs(probabilities.cols, [&](int col) {
       const Run run = probabilities.load(token, col);
+      const Run bias = scorer.choice_bias ? scorer.choice_bias.load(0, col) : Run{};
       each([&](int i) {
-        const uint64_t candidate = preference(run.at[i], col + i);
+        const bool is_open = open == kAllLanes || (open >> (col + i) / group_size % kWarpSize & 1) != 0;
+        const uint64_t candidate = preference(is_open ? run.at[i] + bias.at[i] : -kInfinity, col + i);
         if (col + i < probabilities.cols && candidate < last) best = max(best, candidate);
       });
     });
@@ -73,15 +129,16 @@ WEFT_DEVICE void choose(const View<float>& probabilities, const View<int32_t>& e
 }
 
 __global__ void route_kernel(View<float> logits, View<float> probabilities, View<int32_t> experts,
-                             View<float> weights, bool normalizes, bool is_given) {
+                             View<float> weights, bool normalizes, bool is_given, Scorer scorer) {
   for_each_warp_row(logits.rows, [&](int64_t token) {
-    softmax(logits, probabilities, token);
-    if (!is_given) choose(probabilities, experts, token);
+    scorer.sigmoid ? sigmoids(logits, probabilities, token) : softmax(logits, probabilities, token);
+    if (!is_given) choose(scorer, probabilities, experts, token);
     __syncwarp();  // Lanes now read each other's probabilities.
     const auto chosen = [&](int j) { return probabilities(token, experts(token, j)); };
-    const float total = normalizes ? sum_choices(experts.cols, chosen) : 1.0F;
+    const float total = normalizes ? kLeastWeightSum + sum_choices(experts.cols, chosen) : 1.0F;
 #pragma unroll 1
-    for (int j = lane_index(); j < experts.cols; j += kWarpSize) weights(token, j) = chosen(j) / total;
+    for (int j = lane_index(); j < experts.cols; j += kWarpSize)
+      weights(token, j) = chosen(j) / total * scorer.weight_scale(experts(token, j));
   });
 }
 
@@ -152,13 +209,14 @@ WEFT_DEVICE int64_t sequence_of(const View<int32_t>& bounds, int64_t token) {
 template <class T>
 __global__ void route_backward_kernel(View<float> probabilities, View<int32_t> experts, View<float> dweights,
                                       bool normalizes, View<int32_t> bounds, View<float> slopes,
-                                      View<T> dlogits) {
+                                      View<T> dlogits, Scorer scorer, View<float> scale_terms) {
   for_each_warp_row(dlogits.rows, [&](int64_t token) {
     const auto chosen = [&](int j) { return probabilities(token, experts(token, j)); };
+    const auto dweight = [&](int j) { return dweights(token, j) * scorer.weight_scale(experts(token, j)); };
     float total = 1, centre = 0;
     if (normalizes) {
-      total = sum_choices(experts.cols, chosen);
-      centre = sum_choices(experts.cols, [&](int j) { return chosen(j) * dweights(token, j); }) / total;
+      total = kLeastWeightSum + sum_choices(experts.cols, chosen);
+      centre = sum_choices(experts.cols, [&](int j) { return chosen(j) * dweight(j); }) / total;
     }
     const int64_t sequence = slopes ? sequence_of(bounds, token) : 0;
     const auto dprobabilities = [&](int col) {
@@ -166,7 +224,7 @@ __global__ void route_backward_kernel(View<float> probabilities, View<int32_t> e
 #pragma unroll 1
       for (int j = 0; j < experts.cols; ++j) {
         const int place = experts(token, j) - col;
-        const float gradient = (dweights(token, j) - centre) / total;
+        const float gradient = (dweight(j) - centre) / total;
         each([&](int i) { run.at[i] += place == i ? gradient : 0.0F; });
       }
       return run;
@@ -181,9 +239,16 @@ __global__ void route_backward_kernel(View<float> probabilities, View<int32_t> e
     for_lane_runs(dlogits.cols, [&](int col) {
       Run run = probabilities.load(token, col);
       const Run gradient = dprobabilities(col);
-      each([&](int i) { run.at[i] *= gradient.at[i] - mean; });
+      each(
+          [&](int i) { run.at[i] *= gradient.at[i] - (scorer.sigmoid ? run.at[i] * gradient.at[i] : mean); });
       dlogits.store(token, col, run);
+      if (scale_terms) scale_terms.store(token, col, {});
     });
+    if (!scale_terms) return;
+    __syncwarp();  // Other lanes have written the zeros.
+#pragma unroll 1
+    for (int j = lane_index(); j < experts.cols; j += kWarpSize)
+      scale_terms(token, experts(token, j)) = dweights(token, j) * scorer.scale * chosen(j) / total;
   });
 }
 
@@ -191,7 +256,7 @@ __global__ void route_backward_kernel(View<float> probabilities, View<int32_t> e
 
 void route(const Queue& queue, const Route& call) {
   launch(queue, route_kernel, ceil_div(call.logits.rows, kBlockWarps), call.logits, call.probabilities,
-         call.experts, call.weights, call.normalizes, call.is_given);
+         call.experts, call.weights, call.normalizes, call.is_given, call.scoring);
 }
 
 void route_sums(const Queue& queue, const RouteSums& call) {
@@ -207,7 +272,8 @@ void balance_loss(const Queue& queue, const BalanceLoss& call) {
 void route_backward(const Queue& queue, const RouteBackward& call) {
   with_type(call.dlogits.dtype, [&]<class T>(T) {
     launch(queue, route_backward_kernel<T>, ceil_div(call.dlogits.rows, kBlockWarps), call.probabilities,
-           call.experts, call.dweights, call.normalizes, call.bounds, call.slopes, call.dlogits);
+           call.experts, call.dweights, call.normalizes, call.bounds, call.slopes, call.dlogits, call.scoring,
+           call.scale_terms);
   });
 }
 

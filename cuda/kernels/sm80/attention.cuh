@@ -15,6 +15,10 @@ namespace weft::cuda::sm80 {
 void attention_fp32(const Queue& queue, const Attention& call);
 void attention_backward_fp32(const Queue& queue, const AttentionBackward& call);
 
+// In 16 bits, for calls that are not plain.
+void attention_general(const Queue& queue, const Attention& call);
+void attention_backward_general(const Queue& queue, const AttentionBackward& call);
+
 namespace flash {
 
 constexpr int kWarps = 4;
@@ -37,6 +41,8 @@ struct Inputs {
   int queries, keys, heads, kv_heads, head_dim, group, head_offset, first_global_head;
   float scale, dropout_gain;
   Dropout dropout;
+  int value_dim;
+  float soft_cap;
 
   explicit Inputs(const AttentionInputs& in)
       : q(in.q),
@@ -55,7 +61,9 @@ struct Inputs {
         first_global_head(in.first_global_head),
         scale(in.scale),
         dropout_gain(in.dropout.gain()),
-        dropout(in.dropout) {
+        dropout(in.dropout),
+        value_dim(in.value_dim()),
+        soft_cap(in.soft_cap) {
     constexpr int64_t kMostTokens = int64_t{1} << 30;
     if (in.q.rows > kMostTokens || in.k.rows > kMostTokens) {
       throw std::length_error("attention on a GPU takes at most 2^30 queries and as many keys");
@@ -71,6 +79,19 @@ struct Inputs {
   WEFT_DEVICE View<T> head_of(View<T> view, int head, int rows) const {
     view.rows = rows;
     return columns(view, int64_t{head} * head_dim, head_dim);
+  }
+
+  // The same for one shaped as v or as the output.
+  WEFT_DEVICE View<T> value_head_of(View<T> view, int head, int rows) const {
+    view.rows = rows;
+    return columns(view, int64_t{head} * value_dim, value_dim);
+  }
+
+  // What the softmax takes of q·k, and that one's slope in the scaled score.
+  WEFT_DEVICE float2 score_of(float product) const {
+    if (soft_cap == 0) return {product * scale, 1};
+    const float share = tanhf(product * __fdividef(scale, soft_cap));
+    return {soft_cap * share, fmaf(-share, share, 1)};
   }
 
   // In these, a query or key beyond the last stands for the last.

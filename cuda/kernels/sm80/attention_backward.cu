@@ -212,6 +212,7 @@ void backward(const Queue& queue, const AttentionBackward& call) {
 
 void attention_backward(const Queue& queue, const AttentionBackward& call) {
   if (call.in.q.dtype == DType::fp32) return attention_backward_fp32(queue, call);
+  if (!call.in.is_plain()) return attention_backward_general(queue, call);
   flash::with_tile_types(call.in, [&](auto element, auto size) {
     flash::backward<decltype(element), decltype(size)::value>(queue, call);
   });

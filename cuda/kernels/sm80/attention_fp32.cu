@@ -9,7 +9,21 @@ namespace {
 constexpr int kWarpRows = 4;
 constexpr int kRows = kWarps * kWarpRows;
 constexpr int kCols = kWarpSize;
-constexpr int kLaneFeatures = 256 / kWarpSize;
+// Larger heads go through the tiles a slab at a time, and take a launch for each slab of the results.
+constexpr int kSlab = 256;
+constexpr int kLaneFeatures = kSlab / kWarpSize;
+
+__host__ __device__ int largest_dim(const Inputs<float>& in) { return max(in.head_dim, in.value_dim); }
+
+// The first of some rows of a head, and that head from some feature on.
+struct Rows {
+  View<float> head;
+  int first;
+
+  __device__ Rows from_feature(int feature) const {
+    return {columns(head, feature, head.cols - feature), first};
+  }
+};
 
 // Rows of one head in shared memory, padded with zeros to whole warps. Four more floats put the 16-byte reads
 // of neighbouring rows in different banks.
@@ -19,7 +33,7 @@ struct Tile {
   int width;
 
   static __host__ __device__ int width_for(int head_dim) {
-    return (head_dim + kWarpSize - 1) / kWarpSize * kWarpSize;
+    return min(kSlab, (head_dim + kWarpSize - 1) / kWarpSize * kWarpSize);
   }
   static __host__ __device__ int bytes(int rows, int head_dim) {
     return rows * (width_for(head_dim) + 4) * 4;
@@ -36,7 +50,8 @@ struct Tile {
     return *reinterpret_cast<const float4*>(&(*this)(row, col));
   }
 
-  __device__ void load(const View<float>& from, int first_row) const {
+  __device__ void load(const Rows& source) const {
+    const auto& [from, first_row] = source;
 #pragma unroll 1
     for (int col = lane_index(); col < width; col += kWarpSize) {
 #pragma unroll 4
@@ -48,20 +63,29 @@ struct Tile {
 };
 
 // The same rows of K and V, or of Q and dO.
+struct RowPair {
+  Rows first, second;
+};
+
+__device__ RowPair key_rows(const Inputs<float>& in, int kv_head, Span keys) {
+  return {{in.head_of(in.k, kv_head, keys.end), keys.begin},
+          {in.value_head_of(in.v, kv_head, keys.end), keys.begin}};
+}
+
+__device__ RowPair query_rows(const Inputs<float>& in, const View<float>& dout, int head, Span queries) {
+  return {{in.head_of(in.q, head, queries.end), queries.begin},
+          {in.value_head_of(dout, head, queries.end), queries.begin}};
+}
+
 struct TilePair {
   Tile first, second;
 
   __device__ TilePair(int rows_before, int row_count, int head_dim)
       : first(rows_before, row_count, head_dim), second(rows_before + row_count, row_count, head_dim) {}
 
-  __device__ void load_keys(const Inputs<float>& in, int kv_head, Span keys) const {
-    first.load(in.head_of(in.k, kv_head, keys.end), keys.begin);
-    second.load(in.head_of(in.v, kv_head, keys.end), keys.begin);
-  }
-  __device__ void load_queries(const Inputs<float>& in, const View<float>& dout, int head,
-                               Span queries) const {
-    first.load(in.head_of(in.q, head, queries.end), queries.begin);
-    second.load(in.head_of(dout, head, queries.end), queries.begin);
+  __device__ void load(const RowPair& rows) const {
+    first.load(rows.first);
+    second.load(rows.second);
   }
 };
 
@@ -72,8 +96,14 @@ struct Column {
   float at[kWarpRows] = {};
 };
 
-__device__ Column dot_products(const Tile& left, const Tile& right) {
-  Column sums;
+// For a tile that the whole block may still be reading.
+__device__ void reload(const Tile& tile, const Rows& rows, int feature) {
+  __syncthreads();
+  tile.load(rows.from_feature(feature));
+  __syncthreads();
+}
+
+__device__ void add_dot_products(Column& sums, const Tile& left, const Tile& right) {
 #pragma unroll 2
   for (int col = 0; col < left.width; col += 4) {
     const float4 b = right.four(lane_index(), col);
@@ -83,6 +113,19 @@ __device__ Column dot_products(const Tile& left, const Tile& right) {
       sums.at[i] += a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
     }
   }
+}
+
+// The tiles hold the rows already, unless those have several slabs. `right` is left with the one at `kept`.
+__device__ Column dot_products(const Tile& left, const Rows& left_rows, const Tile& right,
+                               const Rows& right_rows, int kept) {
+  Column sums;
+  const bool has_slabs = left_rows.head.cols > kSlab;
+#pragma unroll 1
+  for (int feature = 0; feature < left_rows.head.cols; feature += kSlab) {
+    if (has_slabs) reload(left, left_rows, feature), reload(right, right_rows, feature);
+    add_dot_products(sums, left, right);
+  }
+  if (has_slabs || kept > 0) reload(right, right_rows, kept);
   return sums;
 }
 
@@ -139,14 +182,16 @@ __device__ int32_t lane_dropout_column(const Inputs<float>& in, int first_key) {
 }
 
 __global__ void __launch_bounds__(kThreads, 2)
-    attention_fp32_kernel(Inputs<float> in, View<float> output, float* lse, bool merge) {
+    attention_fp32_kernel(Inputs<float> in, View<float> output, float* lse, bool merge, int feature) {
   __shared__ Visibility<kRows> visibility;
-  const Tile q(0, kRows, in.head_dim);
-  const TilePair kv(kRows, kCols, in.head_dim);
+  const Tile q(0, kRows, largest_dim(in));
+  const TilePair kv(kRows, kCols, largest_dim(in));
   const Share share = share_of_queries(kRows, in.heads);
   const int kv_head = in.kv_head_of(share.head);
-  const View<float> out_head = in.head_of(output, share.head, in.queries);
-  q.load(in.head_of(in.q, share.head, in.queries), share.first_row);
+  const View<float> out_head =
+      Rows{in.value_head_of(output, share.head, in.queries)}.from_feature(feature).head;
+  const Rows q_rows{in.head_of(in.q, share.head, in.queries), share.first_row};
+  q.load(q_rows);
 
   // An earlier result is one more key, with its lse for a score and its output for a value.
   Sums out;
@@ -162,15 +207,16 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   const Span keys = visibility.fill([&](int row) { return in.keys_of(share.first_row + row); });
   for (int first_key = keys.begin; first_key < keys.end; first_key += kCols) {
-    kv.load_keys(in, kv_head, {first_key, keys.end});
+    const RowPair kv_rows = key_rows(in, kv_head, {first_key, keys.end});
+    kv.load({kv_rows.first, kv_rows.second.from_feature(feature)});
     __syncthreads();
     const int key = first_key + lane_index();
     const int32_t dropout_column = lane_dropout_column(in, first_key);
-    Column weights = dot_products(q, kv.first);
+    Column weights = dot_products(q, q_rows, kv.first, kv_rows.first, 0);
 #pragma unroll
     for (int i = 0; i < kWarpRows; ++i) {
       const float score =
-          visibility.of_row[block_row(i)].contains(key) ? weights.at[i] * in.scale : -kInfinity;
+          visibility.of_row[block_row(i)].contains(key) ? in.score_of(weights.at[i]).x : -kInfinity;
       const float new_peak = fmaxf(peak.at[i], warp_max(score));
       const float shift = new_peak == -kInfinity ? 0 : new_peak;  // Avoids ∞ − ∞ until a key is seen.
       const float decay = expf(peak.at[i] - shift), weight = expf(score - shift);
@@ -192,7 +238,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     const float weight = sum.at[i] == 0 ? 0 : 1 / sum.at[i];
 #pragma unroll
     for (float& element : out.at[i]) element *= weight;
-    if (lane_index() == 0 && query < in.queries)
+    // Every launch needs the earlier lse, so the last writes the new one.
+    if (lane_index() == 0 && query < in.queries && feature + kSlab >= in.value_dim)
       lse[in.statistic_index(query, share.head)] = peak.at[i] + logf(sum.at[i]);
   }
   out.store(out_head, share.first_row);
@@ -204,24 +251,31 @@ struct Gradients {
   const float* delta;
   NotesByHead by_head;
   bool accumulate;
+  int feature = 0;
+
+  __device__ void store(Sums& sums, const View<float>& head, int first_row) const {
+    sums.store(Rows{head}.from_feature(feature).head, first_row, accumulate);
+  }
 };
 
 // Turns q·k into the probability after dropout, and dout·v into the gradient of q·k.
 __device__ void differentiate(const Inputs<float>& in, const QueryNote& note, int32_t dropout_column,
                               bool visible, float& p, float& ds) {
-  const float probability = visible ? expf(p * in.scale - note.lse) : 0;
+  const float2 score = in.score_of(p);
+  const float probability = visible ? expf(score.x - note.lse) : 0;
   const float factor = dropout_factor(in, note.dropout_row, dropout_column);
   p = probability * factor;
-  ds = probability * (ds * factor - note.delta) * in.scale;
+  ds = probability * (ds * factor - note.delta) * in.scale * score.y;
 }
 
 __global__ void __launch_bounds__(kThreads, 2)
     attention_dq_fp32_kernel(Inputs<float> in, Gradients gradients) {
   __shared__ Visibility<kRows> visibility;
   __shared__ QueryNote notes[kRows];
-  const TilePair q_dout(0, kRows, in.head_dim), kv(2 * kRows, kCols, in.head_dim);
+  const TilePair q_dout(0, kRows, largest_dim(in)), kv(2 * kRows, kCols, largest_dim(in));
   const Share share = share_of_queries(kRows, in.heads);
-  q_dout.load_queries(in, gradients.dout, share.head, {share.first_row, in.queries});
+  const RowPair own = query_rows(in, gradients.dout, share.head, {share.first_row, in.queries});
+  q_dout.load(own);
   if (const int row = static_cast<int>(threadIdx.x); row < kRows) {
     notes[row] = read_note(in, gradients.lse, gradients.delta, share.first_row + row, share.head);
     gradients.by_head.write(notes[row], share.first_row + row, share.head);
@@ -230,10 +284,12 @@ __global__ void __launch_bounds__(kThreads, 2)
   Sums dq;
   const Span keys = visibility.fill([&](int row) { return in.keys_of(share.first_row + row); });
   for (int first_key = keys.begin; first_key < keys.end; first_key += kCols) {
-    kv.load_keys(in, in.kv_head_of(share.head), {first_key, keys.end});
+    const RowPair met = key_rows(in, in.kv_head_of(share.head), {first_key, keys.end});
+    kv.load(met);
     __syncthreads();
     const int32_t dropout_column = lane_dropout_column(in, first_key);
-    Column p = dot_products(q_dout.first, kv.first), ds = dot_products(q_dout.second, kv.second);
+    Column p = dot_products(q_dout.first, own.first, kv.first, met.first, gradients.feature);
+    Column ds = dot_products(q_dout.second, own.second, kv.second, met.second, 0);
 #pragma unroll
     for (int i = 0; i < kWarpRows; ++i) {
       const bool visible = visibility.of_row[block_row(i)].contains(first_key + lane_index());
@@ -242,26 +298,29 @@ __global__ void __launch_bounds__(kThreads, 2)
     dq.add_product(ds, kv.first);
     __syncthreads();  // The next tiles overwrite these.
   }
-  dq.store(in.head_of(gradients.dq, share.head, in.queries), share.first_row, gradients.accumulate);
+  gradients.store(dq, in.head_of(gradients.dq, share.head, in.queries), share.first_row);
 }
 
 __global__ void __launch_bounds__(kThreads, 2)
     attention_dk_dv_fp32_kernel(Inputs<float> in, Gradients gradients) {
   __shared__ Visibility<kRows> visibility;
-  const TilePair kv(0, kRows, in.head_dim), q_dout(2 * kRows, kCols, in.head_dim);
+  const TilePair kv(0, kRows, largest_dim(in)), q_dout(2 * kRows, kCols, largest_dim(in));
   const Share share = share_of_keys(kRows, in.kv_heads);
-  kv.load_keys(in, share.head, {share.first_row, in.keys});
+  const RowPair own = key_rows(in, share.head, {share.first_row, in.keys});
+  kv.load(own);
 
   Sums dk, dv;
   const Span queries = visibility.fill([&](int row) { return in.queries_of(share.first_row + row); });
   const Span heads = in.heads_reading(share.head);
   for (int head = heads.begin; head < heads.end; ++head) {
     for (int first_query = queries.begin; first_query < queries.end; first_query += kCols) {
-      q_dout.load_queries(in, gradients.dout, head, {first_query, queries.end});
+      const RowPair met = query_rows(in, gradients.dout, head, {first_query, queries.end});
+      q_dout.load(met);
       __syncthreads();
       const int query = first_query + lane_index();
       const QueryNote note = gradients.by_head.read(query, head);
-      Column p = dot_products(kv.first, q_dout.first), ds = dot_products(kv.second, q_dout.second);
+      Column p = dot_products(kv.first, own.first, q_dout.first, met.first, gradients.feature);
+      Column ds = dot_products(kv.second, own.second, q_dout.second, met.second, gradients.feature);
 #pragma unroll
       for (int i = 0; i < kWarpRows; ++i) {
         const int32_t dropout_column = in.drops() ? in.dropout_column(share.first_row + block_row(i)) : 0;
@@ -273,8 +332,8 @@ __global__ void __launch_bounds__(kThreads, 2)
       __syncthreads();  // The next tiles overwrite these.
     }
   }
-  dk.store(in.head_of(gradients.dk, share.head, in.keys), share.first_row, gradients.accumulate);
-  dv.store(in.head_of(gradients.dv, share.head, in.keys), share.first_row, gradients.accumulate);
+  gradients.store(dk, in.head_of(gradients.dk, share.head, in.keys), share.first_row);
+  gradients.store(dv, in.value_head_of(gradients.dv, share.head, in.keys), share.first_row);
 }
 
 }  // namespace
@@ -283,20 +342,24 @@ __global__ void __launch_bounds__(kThreads, 2)
 void attention_fp32(const Queue& queue, const Attention& call) {
   using namespace flash;
   const Inputs<float> in(call.in);
-  launch_shares(queue, {in.queries, kRows, in.heads}, Tile::bytes(kRows + 2 * kCols, in.head_dim),
-                attention_fp32_kernel, in, View<float>(call.out), call.lse.as<float>(), call.merge);
+  for (int feature = 0; feature < in.value_dim; feature += kSlab)
+    launch_shares(queue, {in.queries, kRows, in.heads}, Tile::bytes(kRows + 2 * kCols, largest_dim(in)),
+                  attention_fp32_kernel, in, View<float>(call.out), call.lse.as<float>(), call.merge,
+                  feature);
 }
 
 void attention_backward_fp32(const Queue& queue, const AttentionBackward& call) {
   using namespace flash;
   const Inputs<float> in(call.in);
   const Tensor notes = NotesByHead::allocate(queue, call);
-  const Gradients gradients{View<float>(call.dout),      View<float>(call.dq), View<float>(call.dk),
-                            View<float>(call.dv),        call.lse.as<float>(), call.delta.as<float>(),
-                            NotesByHead(notes, call.in), call.accumulate};
-  const int bytes = Tile::bytes(2 * (kRows + kCols), in.head_dim);
-  launch_shares(queue, {in.queries, kRows, in.heads}, bytes, attention_dq_fp32_kernel, in, gradients);
-  launch_shares(queue, {in.keys, kRows, in.kv_heads}, bytes, attention_dk_dv_fp32_kernel, in, gradients);
+  Gradients gradients{View<float>(call.dout),      View<float>(call.dq), View<float>(call.dk),
+                      View<float>(call.dv),        call.lse.as<float>(), call.delta.as<float>(),
+                      NotesByHead(notes, call.in), call.accumulate};
+  const int bytes = Tile::bytes(2 * (kRows + kCols), largest_dim(in));
+  for (; gradients.feature < largest_dim(in); gradients.feature += kSlab) {
+    launch_shares(queue, {in.queries, kRows, in.heads}, bytes, attention_dq_fp32_kernel, in, gradients);
+    launch_shares(queue, {in.keys, kRows, in.kv_heads}, bytes, attention_dk_dv_fp32_kernel, in, gradients);
+  }
 }
 
 }  // namespace weft::cuda::sm80

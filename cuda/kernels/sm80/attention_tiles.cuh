@@ -103,6 +103,58 @@ WEFT_DEVICE void mask(Accumulator<Rows, Cols>& tile, const Visibility<Rows * kWa
   });
 }
 
+// A running softmax over each of a lane's rows, in base 2.
+template <int Rows>
+struct OnlineSoftmax {
+  static constexpr int kLaneRows = Rows / 8;
+  // The largest scaled score so far, rounded up. Another whole number changes only the weights' exponents, so
+  // they round to 16 bits alike however the keys are cut into tiles or ring blocks.
+  float peak[kLaneRows];
+  float sum[kLaneRows];  // Of 2^(scaled score − peak), over this lane's columns alone.
+
+  WEFT_DEVICE OnlineSoftmax() {
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) peak[i] = -kInfinity, sum[i] = 0;
+  }
+
+  // Turns scores into weights relative to the new peak, and brings `out` to that peak too.
+  template <class Scores, class Out>
+  WEFT_DEVICE void advance(Scores& scores, float scale, Out& out) {
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+      float largest = scores.at[i][0];
+#pragma unroll
+      for (const float score : scores.at[i]) largest = fmaxf(largest, score);
+      const float new_peak = fmaxf(peak[i], ceilf(warp_max<Scores::kLanesPerRow>(largest) * scale));
+      const float shift = new_peak == -kInfinity ? 0 : new_peak;  // Avoids ∞ − ∞ until a key is seen.
+      const float decay = fast_exp2(peak[i] - shift);
+      peak[i] = new_peak;
+      sum[i] *= decay;
+#pragma unroll
+      for (float& element : out.at[i]) element *= decay;
+#pragma unroll
+      for (float& score : scores.at[i]) {
+        score = fast_exp2(fmaf(score, scale, -shift));
+        sum[i] += score;
+      }
+    }
+  }
+
+  struct Totals {
+    float lse;
+    float weight;          // Normalises `out`.
+    float earlier_weight;  // The share of the earlier key blocks.
+  };
+  WEFT_DEVICE Totals finish(int i, float earlier_lse) const {
+    const float own_sum = warp_sum<4>(sum[i]);
+    const float own_peak = peak[i] * kLn2, top = fmaxf(own_peak, earlier_lse);
+    if (top == -kInfinity && own_sum == 0) return {-kInfinity, 0, 0};
+    const float own = expf(own_peak - top), earlier = expf(earlier_lse - top);
+    const float total = own * own_sum + earlier;
+    return {top + logf(total), __fdividef(own, total), __fdividef(earlier, total)};
+  }
+};
+
 // Dropout's choices for a lane's elements of a tile, one bit each. Hashing in a loop of its own keeps it from
 // taking registers or code from the runs that have no dropout.
 template <int Rows, int Cols>

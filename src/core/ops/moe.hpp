@@ -7,6 +7,20 @@
 namespace weft::inline core {
 
 constexpr int kMostRoutedExperts = 1024;
+constexpr int kMostExpertGroups = 32;
+constexpr float kLeastWeightSum = 1e-20F;  // Added to the sum that normalises, since sigmoids can all be 0.
+
+// How a router departs from a plain softmax.
+struct Scoring {
+  bool sigmoid = false;  // Each probability is its logit's sigmoid.
+  // Optional, fp32 [1, E], with `sigmoid`: added to the probabilities for the choice alone.
+  Tensor choice_bias;
+  // With `sigmoid`: the choice is made within the `top_groups` runs of experts whose best two add up to most.
+  // Several groups have at least two experts each.
+  int groups = 1, top_groups = 1;
+  float scale = 1;       // Multiplies the weights last,
+  Tensor expert_scales;  // and so does this: optional, fp32 [1, E].
+};
 
 // Each token takes its k likeliest experts, the likeliest first, and in a tie the one with the lower number.
 // They are k different numbers below E even if the logits are not finite.
@@ -17,6 +31,7 @@ struct Route {
   Tensor weights;           // output, fp32 [tokens, k]: the chosen experts' probabilities
   bool normalizes = false;  // Divide a token's weights by their sum.
   bool is_given = false;    // `experts` is an input.
+  Scoring scoring;
 
   int64_t bytes() const { return bytes_in(logits, probabilities, experts, weights); }
 };
@@ -62,6 +77,9 @@ struct RouteBackward {
   // Optional, fp32 [sequences, E]: a further gradient of each probability of a sequence's tokens.
   Tensor slopes;
   Tensor dlogits;  // output, T [tokens, E]
+  Scoring scoring;
+  Tensor scale_terms;  // output if there are `expert_scales`, fp32 [tokens, E]: each token's term of their
+                       // gradient
 
   int64_t bytes() const { return bytes_in(probabilities, experts, dweights, dlogits); }
 };

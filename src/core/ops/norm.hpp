@@ -5,6 +5,12 @@
 
 namespace weft::inline core {
 
+// For an RMSNorm of rows of which several ranks each have an equal part.
+struct SplitNorm {
+  Tensor sums;  // optional, fp32 [tokens, groups]: over all the parts
+  int parts = 1;
+};
+
 // Normalises each run of `width` columns: whole rows, or single heads. LayerNorm if `mean` is given, else
 // RMSNorm.
 struct Norm {
@@ -19,6 +25,8 @@ struct Norm {
   BiasDropoutAdd sum;
   // Optional, for heads: if it has an x it runs last, with the bits of a call of its own. Its x is y.
   Rope rope;
+  float weight_offset = 0;  // The gain is weight + this.
+  SplitNorm split;          // Its sums are of x².
 
   int64_t bytes() const { return y.bytes() + (sum.x ? sum.bytes() : x.bytes()) + rope.table_bytes(); }
 };
@@ -33,6 +41,8 @@ struct NormBackward {
   // Optional, for heads: if it has an x it runs first, with the bits of a call of its own. Its x is dy, and
   // so is dx.
   Rope rope;
+  float weight_offset = 0;
+  SplitNorm split;  // Its sums are of y·dy.
 
   int64_t bytes() const { return bytes_in(x, dy, addend, dx) + rope.table_bytes(); }
 };

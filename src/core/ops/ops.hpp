@@ -14,6 +14,7 @@
 #pragma once
 
 #include "core/ops/attention.hpp"
+#include "core/ops/delta_net.hpp"
 #include "core/ops/embedding.hpp"
 #include "core/ops/fp8.hpp"
 #include "core/ops/gemm.hpp"
@@ -25,36 +26,47 @@
 #include "core/ops/pointwise.hpp"
 
 // X(struct, name). The name is that of the `Device` method, of both devices' kernels, and of the op's cases.
-#define WEFT_OPS(X)                        \
-  X(Matmul, matmul)                        \
-  X(GroupedMatmul, matmul_group)           \
-  X(ScaledMatmul, scaled_matmul)           \
-  X(Quantize, quantize)                    \
-  X(Dequantize, dequantize)                \
-  X(DequantizeNf4, dequantize_nf4)         \
-  X(ColumnSums, add_column_sums)           \
-  X(BiasDropoutAdd, bias_dropout_add)      \
-  X(ScaleAdd, scale_add)                   \
-  X(Norm, norm)                            \
-  X(NormBackward, norm_backward)           \
-  X(Activate, activate)                    \
-  X(ActivateBackward, activate_backward)   \
-  X(Rope, rope)                            \
-  X(Lookup, lookup)                        \
-  X(LookupBackward, lookup_backward)       \
-  X(Attention, attention)                  \
-  X(AttentionDelta, attention_delta)       \
-  X(AttentionBackward, attention_backward) \
-  X(SoftmaxStats, softmax_stats)           \
-  X(CrossEntropy, cross_entropy)           \
-  X(Route, route)                          \
-  X(RouteSums, route_sums)                 \
-  X(BalanceLoss, balance_loss)             \
-  X(SortByExpert, sort_by_expert)          \
-  X(RouteBackward, route_backward)         \
-  X(Unpermute, unpermute)                  \
-  X(UnpermuteBackward, unpermute_backward) \
-  X(FillNormal, fill_normal)               \
-  X(SumSquares, add_squares)               \
-  X(GradientFactor, gradient_factor)       \
+#define WEFT_OPS(X)                         \
+  X(Matmul, matmul)                         \
+  X(GroupedMatmul, matmul_group)            \
+  X(ScaledMatmul, scaled_matmul)            \
+  X(Quantize, quantize)                     \
+  X(Dequantize, dequantize)                 \
+  X(DequantizeNf4, dequantize_nf4)          \
+  X(ColumnSums, add_column_sums)            \
+  X(BiasDropoutAdd, bias_dropout_add)       \
+  X(ScaleAdd, scale_add)                    \
+  X(Norm, norm)                             \
+  X(NormBackward, norm_backward)            \
+  X(Activate, activate)                     \
+  X(ActivateBackward, activate_backward)    \
+  X(Gate, gate)                             \
+  X(GateBackward, gate_backward)            \
+  X(SoftCap, soft_cap)                      \
+  X(SoftCapBackward, soft_cap_backward)     \
+  X(CopyHeads, copy_heads)                  \
+  X(Rope, rope)                             \
+  X(Lookup, lookup)                         \
+  X(LookupBackward, lookup_backward)        \
+  X(Attention, attention)                   \
+  X(AttentionDelta, attention_delta)        \
+  X(AttentionBackward, attention_backward)  \
+  X(JoinSinks, join_sinks)                  \
+  X(SinksBackward, sinks_backward)          \
+  X(CausalConv, causal_conv)                \
+  X(CausalConvWgrad, causal_conv_wgrad)     \
+  X(DeltaRule, delta_rule)                  \
+  X(DeltaRuleBackward, delta_rule_backward) \
+  X(SoftmaxStats, softmax_stats)            \
+  X(CrossEntropy, cross_entropy)            \
+  X(Route, route)                           \
+  X(RouteSums, route_sums)                  \
+  X(BalanceLoss, balance_loss)              \
+  X(SortByExpert, sort_by_expert)           \
+  X(RouteBackward, route_backward)          \
+  X(Unpermute, unpermute)                   \
+  X(UnpermuteBackward, unpermute_backward)  \
+  X(FillNormal, fill_normal)                \
+  X(SumSquares, add_squares)                \
+  X(GradientFactor, gradient_factor)        \
   X(AdamW, adamw)

@@ -24,6 +24,19 @@ int64_t AttentionBackward::workspace(const DeviceModel& device) const {
   return (in.dropout.rate > 0 ? 16 : 8) * round_up(in.q.rows, 8) * in.heads();
 }
 
+int64_t CausalConvWgrad::workspace(const DeviceModel& device) const {
+  return device.kind == DeviceKind::cpu ? 0 : ceil_div(x.rows, kGpuTokens) * dweight.bytes();
+}
+
+int64_t DeltaRule::workspace(const DeviceModel& device) const {
+  return device.kind == DeviceKind::cpu ? 0 : in.gpu_workspace();
+}
+
+// Besides, the gradients of U's right-hand side and of the states, and fp32 sums for dq and dk.
+int64_t DeltaRuleBackward::workspace(const DeviceModel& device) const {
+  return device.kind == DeviceKind::cpu ? 0 : in.gpu_workspace() + bytes_in(dv, states) + 8 * dq.size();
+}
+
 // Each carry's fp32 row and its id.
 int64_t LookupBackward::workspace(const DeviceModel& device) const {
   return device.kind == DeviceKind::cpu ? 0 : 4 * gpu_lookup_carries(dy.rows) * (round_up(dy.cols, 4) + 1);
