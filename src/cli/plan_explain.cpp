@@ -6,7 +6,7 @@
 
 #include "base/strings.hpp"
 #include "cli/plan.hpp"
-#include "model/attention/self_attention.hpp"
+#include "model/attention/attention_core.hpp"
 
 namespace weft::cli {
 namespace {

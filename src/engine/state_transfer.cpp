@@ -54,7 +54,8 @@ void for_each_owned(const ModelState& model, int64_t most, const Visit& visit) {
   const std::vector<const parallel::BucketTensors*> sections = tensors_by_section(model);
   for (int64_t section = 0; section < std::ssize(sections); ++section) {
     for (const parallel::Piece& piece : pieces) {
-      if (model.store.spec(piece.id).frozen && (section > 0 || !model.writes_frozen)) continue;
+      const parallel::ParameterSpec& spec = model.store.spec(piece.id);
+      if (section > 0 ? spec.frozen : spec.never_changes() && !model.writes_frozen) continue;
       if (const Tensor view = piece.in(*sections[section])) visit(section, piece, view);
     }
   }
@@ -79,6 +80,11 @@ void draw_box(Device& device, const parallel::ParameterSpec& spec, uint64_t seed
                       .first_row = box.rows.begin,
                       .first_col = box.cols.begin,
                       .init_std = initializer.init_std});
+  if (initializer.constant != 0) {
+    const Tensor constant = device.allocate(DType::fp32, 1, view.cols, Purpose::workspace);
+    device.upload(std::vector<float>(view.cols, initializer.constant).data(), constant);
+    device.bias_dropout_add({.x = view, .y = view, .bias = constant});
+  }
   if (box.rows.contains(initializer.zero_row))
     device.zero(view.slice_rows(Range{0, 1}.shifted(initializer.zero_row - box.rows.begin)));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/router_balance.hpp"
 #include "optim/schedules.hpp"
 
 namespace weft::engine {
@@ -105,6 +106,8 @@ StepResult Trainer::step(const Batch& batch, TrainerState& state) {
     if (rules) state.scaler.record(*rules, result.skipped);
     if (!again) break;
   }
+  if (config_.router_bias_rate > 0 && !result.skipped)
+    balance_routers(decoder_, result.sums.at("expert_load"), config_.router_bias_rate);
   ++state.step;
   state.updates += result.skipped ? 0 : 1;
   state.bad_steps_in_a_row = result.skipped ? state.bad_steps_in_a_row + 1 : 0;

@@ -15,8 +15,9 @@ struct TrainerConfig {
   optim::OptimizerConfig optimizer{};
   optim::ScheduleConfig schedule{};
   std::optional<optim::LossScaleConfig> loss_scale{};
-  double z_loss = 0;      // Its coefficient.
-  double dpo_beta = 0.1;  // If the layout takes pairs.
+  double z_loss = 0;            // Its coefficient.
+  double dpo_beta = 0.1;        // If the layout takes pairs.
+  double router_bias_rate = 0;  // As in `balance_routers`.
 };
 
 // With the weights and the optimiser's tensors, this is all that a step depends on besides its batch.

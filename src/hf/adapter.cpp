@@ -11,29 +11,8 @@
 namespace weft::hf {
 namespace {
 
-// Some tensors of a source, under other names.
-class RenamedTensors final : public io::TensorSource {
- public:
-  explicit RenamedTensors(const io::TensorSource& source) : source_(source) {}
-  explicit RenamedTensors(std::unique_ptr<io::TensorSource> source)
-      : owned_(std::move(source)), source_(*owned_) {}
-
-  const io::TensorSource& source() const { return source_; }
-  void add(const io::TensorInfo& tensor, std::string name) {
-    old_names_.push_back(tensor.name);
-    tensors_.emplace_back(tensor).name = std::move(name);
-  }
-  const std::vector<io::TensorInfo>& tensors() const override { return tensors_; }
-  void read(std::string_view name, const Box& box, float* dense_out) const override {
-    source_.read(old_names_[&locate(name, box) - tensors_.data()], box, dense_out);
-  }
-
- private:
-  std::unique_ptr<io::TensorSource> owned_;
-  const io::TensorSource& source_;
-  std::vector<io::TensorInfo> tensors_;
-  std::vector<std::string> old_names_;
-};
+// Other towers have modules of the same short names as the text's.
+constexpr const char* kOtherTowers = ".*(vision|audio|visual|multi_modal).*";
 
 std::vector<float> values_in(const io::TensorSource& source, const std::string& name, const Box& box) {
   std::vector<float> values(box.size());
@@ -124,6 +103,10 @@ class MergedTensors final : public io::TensorSource {
   std::vector<Change> changes_;
 };
 
+std::string name_in_adapter(const std::string& name, const model::DecoderConfig& model) {
+  return std::string(model::kAdapterPrefix) + with_other_prefix(name, model.names.loaded_prefixes);
+}
+
 std::vector<std::string> module_names_in(const Json& list) {
   if (list.is_string())
     refuse("{} is a regular expression, which weft lacks; give a list of names", list.where());
@@ -154,6 +137,7 @@ bool is_harmless(const std::string& key, const Json& value) {
   static const std::multimap<std::string_view, Json> plain{{"peft_type", "LORA"},
                                                            {"task_type", "CAUSAL_LM"},
                                                            {"bias", "none"},
+                                                           {"exclude_modules", kOtherTowers},
                                                            {"init_lora_weights", true},
                                                            {"init_lora_weights", "gaussian"},
                                                            {"init_lora_weights", "eva"},
@@ -195,6 +179,7 @@ Json adapter_config(const model::LoraSpec& spec, const model::DecoderConfig& mod
       .set("use_rslora", spec.rslora)
       .set("fan_in_fan_out", model.input_major_weights);
   config.set("bias", "none").set("target_modules", Json::array_of(spec.targets));
+  if (model.names.is_wrapped) config.set("exclude_modules", kOtherTowers);
   return config.set("modules_to_save",
                     spec.modules_to_save.empty() ? Json() : Json::array_of(spec.modules_to_save));
 }
@@ -203,10 +188,13 @@ std::unique_ptr<io::TensorSource> open_adapter_tensors(const fs::path& folder,
                                                        const model::DecoderConfig& model) {
   auto renamed = std::make_unique<RenamedTensors>(io::open_safetensors(folder / kAdapterWeightsFile));
   const io::TensorSource& stored = renamed->source();
-  const std::string prefix(model::kAdapterPrefix), table = prefix + model.names.token_embedding + ".weight";
+  const std::string prefix(model::kAdapterPrefix),
+      table = name_in_adapter(model.names.token_embedding + ".weight", model);
   for (const io::TensorInfo& tensor : stored.tensors()) {
-    if (!model.tied_head || tensor.name != prefix + model.names.head + ".weight") {
-      renamed->add(tensor, tensor.name.substr(tensor.name.starts_with(prefix) ? prefix.size() : 0));
+    if (!model.tied_head || tensor.name != name_in_adapter(model.names.head + ".weight", model)) {
+      renamed->add(tensor,
+                   with_own_prefix(tensor.name.substr(tensor.name.starts_with(prefix) ? prefix.size() : 0),
+                                   model.names.loaded_prefixes));
       continue;
     }
     const io::TensorInfo* twin = stored.find(table);
@@ -224,15 +212,17 @@ std::unique_ptr<io::TensorSource> open_adapter_tensors(const fs::path& folder,
 
 std::unique_ptr<io::TensorSource> adapter_tensors_of(const io::TensorSource& parameters,
                                                      const model::LoraSpec& spec,
-                                                     const model::DecoderConfig& model) {
+                                                     const Architecture& architecture) {
+  const model::DecoderConfig& model = architecture.decoder;
+  const TensorMap& map = architecture.tensors;
   auto renamed = std::make_unique<RenamedTensors>(parameters);
-  const std::string prefix(model::kAdapterPrefix);
   for (const io::TensorInfo& tensor : parameters.tensors()) {
-    if (!model::is_lora_factor(tensor.name) && !spec.saves(tensor.name)) continue;
-    renamed->add(tensor, prefix + tensor.name);
+    if (map.carries(tensor.name) || (!model::is_lora_factor(tensor.name) && !spec.saves(tensor.name)))
+      continue;
+    renamed->add(tensor, name_in_adapter(tensor.name, model));
     // PEFT gives each saved module a copy of its own.
     if (model.tied_head && tensor.name == model.names.token_embedding + ".weight")
-      renamed->add(tensor, prefix + model.names.head + ".weight");
+      renamed->add(tensor, name_in_adapter(model.names.head + ".weight", model));
   }
   return renamed;
 }

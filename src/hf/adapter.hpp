@@ -25,7 +25,7 @@ std::unique_ptr<io::TensorSource> open_adapter_tensors(const fs::path& folder,
 // The reverse, as a view of the parameters of a LoRA run.
 std::unique_ptr<io::TensorSource> adapter_tensors_of(const io::TensorSource& parameters,
                                                      const model::LoraSpec& spec,
-                                                     const model::DecoderConfig& model);
+                                                     const Architecture& architecture);
 
 // A view of `base`, as it is stored, with W + s·B·A for each adapted W, and the adapter's saved modules in
 // their places. Both sources may be one checkpoint's. Refuses an adapter that does not fit, naming `origin`.

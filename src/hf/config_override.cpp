@@ -80,6 +80,8 @@ class RopeOverride {
     // One type's numbers mean nothing to another.
     Json rope = replaces_ || type != old_type ? Json::object().set("rope_theta", old["rope_theta"]) : old;
     rope.set("rope_type", type);
+    if (constexpr const char* kShare = "partial_rotary_factor"; old.has(kShare))
+      rope.set(kShare, old[kShare]);
     const std::vector<std::string> known = rope_keys(type);
     for (const std::string& key : values_.keys()) {
       if (!known.empty()) check_known(spelling_ + ".", key, known, fmt::format("the rope_type \"{}\"", type));
@@ -105,7 +107,7 @@ class RopeOverride {
 };
 
 Json with_values(Json config, const Architecture& architecture, const ConfigOverrides& values) {
-  const std::string holder = fmt::format("a {} model", config.get_string("model_type"));
+  const std::string holder = fmt::format("a {} model", architecture.decoder.family);
   std::vector<std::string> known = config.keys();
   known.insert(known.begin(), architecture.keys.begin(), architecture.keys.end());
   const bool has_rope = architecture.default_rope_theta > 0;
@@ -116,8 +118,20 @@ Json with_values(Json config, const Architecture& architecture, const ConfigOver
     if (!has_rope || !rope.take(key, value)) set_dotted(config, "", key, value);
   }
   rope.apply(config, architecture.default_rope_theta);
-  // Read anew, so that a refusal does not blame the model's own file.
-  return Json::parse(config.dump(), "the new config");
+  return config;
+}
+
+// A key of a wrapped config means its text model's, unless it counts only at the top.
+Json with_wrapped_values(Json config, const Architecture& architecture, const ConfigOverrides& values) {
+  const std::string inner = std::string(kTextConfig) + ".";
+  ConfigOverrides of_text;
+  for (const auto& [key, text] : values) {
+    const std::string own = key.substr(key.starts_with(inner) ? inner.size() : 0);
+    if (own == "tie_word_embeddings" || own == "eos_token_id") config.set(own, Json::parse(text, key));
+    of_text[own] = text;
+  }
+  return config.set(kTextConfig, with_values(config.has(kTextConfig) ? config[kTextConfig] : Json::object(),
+                                             architecture, of_text));
 }
 
 }  // namespace
@@ -126,7 +140,10 @@ Json overridden_config(const Json& config, const ConfigOverrides& values) {
   if (values.empty()) return config;
   const Architecture before = read_architecture(config);
   try {
-    Json result = with_values(config, before, values);
+    const Json changed =
+        (before.decoder.names.is_wrapped ? with_wrapped_values : with_values)(config, before, values);
+    // Read anew, so that a refusal does not blame the model's own file.
+    Json result = Json::parse(changed.dump(), "the new config");
     const std::string after = read_architecture(result).shape;
     if (after == before.shape) return result;
     refuse(

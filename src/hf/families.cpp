@@ -4,17 +4,35 @@
 
 #include "base/strings.hpp"
 #include "hf/config_reader.hpp"
+#include "hf/quantized_weights.hpp"
 #include "hf/rope_config.hpp"
 
-// Each `model_type` with its class in `transformers`. families/TYPE.cpp defines read_TYPE.
-#define WEFT_FAMILIES(ROW)           \
-  ROW(gpt2, "GPT2LMHeadModel")       \
-  ROW(llama, "LlamaForCausalLM")     \
-  ROW(mistral, "MistralForCausalLM") \
-  ROW(qwen2, "Qwen2ForCausalLM")     \
-  ROW(qwen3, "Qwen3ForCausalLM")     \
-  ROW(mixtral, "MixtralForCausalLM") \
-  ROW(qwen3_moe, "Qwen3MoeForCausalLM")
+// Each `model_type` with its class in `transformers`. Its family's file defines read_TYPE.
+#define WEFT_FAMILIES(ROW)                        \
+  ROW(gpt2, "GPT2LMHeadModel")                    \
+  ROW(llama, "LlamaForCausalLM")                  \
+  ROW(mistral, "MistralForCausalLM")              \
+  ROW(qwen2, "Qwen2ForCausalLM")                  \
+  ROW(qwen3, "Qwen3ForCausalLM")                  \
+  ROW(mixtral, "MixtralForCausalLM")              \
+  ROW(qwen3_moe, "Qwen3MoeForCausalLM")           \
+  ROW(smollm3, "SmolLM3ForCausalLM")              \
+  ROW(granite, "GraniteForCausalLM")              \
+  ROW(phi3, "Phi3ForCausalLM")                    \
+  ROW(olmo2, "Olmo2ForCausalLM")                  \
+  ROW(olmo3, "Olmo3ForCausalLM")                  \
+  ROW(gemma2, "Gemma2ForCausalLM")                \
+  ROW(gemma3_text, "Gemma3ForCausalLM")           \
+  ROW(gemma3, "Gemma3ForConditionalGeneration")   \
+  ROW(gemma4_text, "Gemma4ForCausalLM")           \
+  ROW(gemma4, "Gemma4ForConditionalGeneration")   \
+  ROW(gpt_oss, "GptOssForCausalLM")               \
+  ROW(deepseek_v3, "DeepseekV3ForCausalLM")       \
+  ROW(glm4_moe, "Glm4MoeForCausalLM")             \
+  ROW(qwen3_5_text, "Qwen3_5ForCausalLM")         \
+  ROW(qwen3_5, "Qwen3_5ForConditionalGeneration") \
+  ROW(qwen3_5_moe_text, "Qwen3_5MoeForCausalLM")  \
+  ROW(qwen3_5_moe, "Qwen3_5MoeForConditionalGeneration")
 
 namespace weft::hf {
 
@@ -43,13 +61,7 @@ const Family& family_named(const Json& type) {
 }
 
 void refuse_in_any_family(const Json& config) {
-  if (config.has("quantization_config")) {
-    refuse("{}: quantized models are not implemented; use the model's fp32, bf16 or fp16 release",
-           config["quantization_config"].where());
-  }
-  for (const char* key : {"pruned_heads", "per_layer_config"}) {
-    if (config[key].size() > 0) refuse("{} is not implemented", config[key].where());
-  }
+  if (config["pruned_heads"].size() > 0) refuse("{} is not implemented", config["pruned_heads"].where());
   if (!config.get_bool("is_causal", true))
     refuse("{}: weft's attention is always causal", config["is_causal"].where());
   // A null means "derive it" for a few sizes. For these it would quietly become the family's default.
@@ -64,17 +76,37 @@ void refuse_in_any_family(const Json& config) {
 std::string describe_norm(const std::optional<model::NormSpec>& spec, std::string_view place,
                           bool usual = false) {
   if (!spec) return usual ? fmt::format(", no norm {}", place) : "";
-  const auto& [name, epsilon, layer_norm] = *spec;
+  const auto& [name, epsilon, layer_norm, gain_offset, names_tensor] = *spec;
   return usual && !layer_norm ? "" : fmt::format(", {} {}", layer_norm ? "LayerNorm" : "RMSNorm", place);
 }
 
 std::string describe_attention(const model::AttentionSpec& spec) {
   const auto& [qkv, out, heads, kv_heads, head_dim, scale, sliding_window, rope, dropout, qkv_bias, out_bias,
-               query_norm, key_norm] = spec;
-  return fmt::format("{} query and {} of {}{}{}{}{}{}", heads, count_of(kv_heads, "key/value head"), head_dim,
-                     qkv.size() == 1 ? ", fused QKV" : "", qkv_bias ? ", QKV bias" : "",
-                     out_bias ? ", output bias" : "", describe_norm(query_norm, "on Q"),
-                     describe_norm(key_norm, "on K"));
+               query_norm, key_norm, norms_span_heads, value_norm, soft_cap, sinks, output_gate, kv_lender,
+               lends_kv, latent] = spec;
+  std::string text =
+      fmt::format("{} query and {} of {}", heads, count_of(kv_heads, "key/value head"), head_dim);
+  for (const auto& [is_so, words] : {std::pair{spec.is_fused(), ", fused QKV"},
+                                     {qkv.size() == 2 && !latent, ", values from K"},
+                                     {kv_lender.has_value(), ", shared K and V"},
+                                     {qkv_bias, ", QKV bias"},
+                                     {out_bias, ", output bias"},
+                                     {!sinks.empty(), ", sinks"},
+                                     {output_gate, ", output gate"}})
+    text += is_so ? words : "";
+  if (latent) {
+    const auto& [query, kv, rotated_dim, value_dim] = *latent;
+    text += fmt::format(" ({} rotated), values of {}, latents of {} and {}", rotated_dim, value_dim,
+                        query ? query->rank : 0, kv.rank);
+  }
+  return text + describe_norm(query_norm, norms_span_heads ? "on all of Q" : "on Q") +
+         describe_norm(key_norm, "on K") + describe_norm(value_norm, "on V");
+}
+
+std::string describe_delta_net(const model::DeltaNetSpec& spec) {
+  const auto& [name, key_heads, value_heads, key_dim, value_dim, conv_taps, norm_epsilon] = spec;
+  return fmt::format("delta net with {} of {}, {} of {} and {}", count_of(key_heads, "key head"), key_dim,
+                     count_of(value_heads, "value head"), value_dim, count_of(conv_taps, "tap"));
 }
 
 std::string describe_mlp(const model::MlpSpec& spec) {
@@ -84,13 +116,17 @@ std::string describe_mlp(const model::MlpSpec& spec) {
 }
 
 std::string describe_mlp(const model::MoESpec& spec) {
-  const auto& [router, experts, expert, count, top_k, normalizes, aux_loss_coefficient] = spec;
-  return fmt::format("{}, each a {}", count_of(count, "expert"), describe_mlp(expert));
+  const auto& [router, experts, expert, count, top_k, normalizes, aux_loss_coefficient, has_aux_loss,
+               router_bias, logit_scale, sigmoid, groups, top_groups, weight_scale, choice_bias,
+               expert_scales, before_router, before_experts, shared] = spec;
+  return fmt::format("{}, each a {}{}", count_of(count, "expert"), describe_mlp(expert),
+                     shared ? ", beside a " + describe_mlp(shared->mlp) : "");
 }
 
 std::string describe_block(const model::BlockSpec& spec) {
-  const auto& [attention, mlp, before_attention, after_attention, before_mlp, after_mlp, dropout] = spec;
-  return describe_attention(attention) + ", " +
+  const auto& [attention, mlp, before_attention, after_attention, before_mlp, after_mlp, dropout,
+               branch_scale, delta_net, layer_input, output_scale] = spec;
+  return (delta_net ? describe_delta_net(*delta_net) : describe_attention(attention)) + ", " +
          std::visit([](const auto& kind) { return describe_mlp(kind); }, mlp) +
          describe_norm(before_attention, "before attention", true) +
          describe_norm(after_attention, "after attention") +
@@ -107,12 +143,15 @@ void Architecture::keep_layers(int count) {
 
 Architecture read_architecture(const Json& config) {
   const Family& family = family_named(config.at("model_type"));
-  refuse_in_any_family(config);
+  for (const Json& part : {without_quantization(config), config[kTextConfig]}) refuse_in_any_family(part);
   ConfigReader reader(config);
   Architecture result = family.read(reader);
   model::DecoderConfig& model = result.decoder;
   model.family = family.model_type;
-  const Json end = reader["eos_token_id"];
+  if (const Json by_layer = text_setting(config, "per_layer_config");
+      by_layer.size() > 0 && !reader.keys().contains("per_layer_config"))
+    refuse("{} is not implemented", by_layer.where());
+  const Json end = text_setting(reader.accept("eos_token_id"), "eos_token_id");
   for (const Json& id : end.is_number() ? std::vector{end} : end.items())
     model.end_tokens.push_back(static_cast<int32_t>(id.as_int()));
   // These matter to whoever loads an export.
@@ -124,11 +163,25 @@ Architecture read_architecture(const Json& config) {
   return result;
 }
 
+Json text_setting(const Json& config, std::string_view key) {
+  return config.has(key) ? config[key] : config[kTextConfig][key];
+}
+
+Json with_vocab_size(Json config, int64_t ids) {
+  const model::DecoderConfig model = read_decoder_config(config);
+  Json text = model.names.is_wrapped ? config[kTextConfig] : config;
+  text.set("vocab_size", ids);
+  if (model.layer_inputs && model.layer_inputs->vocab_size < ids) text.set(kLayerInputIds, ids);
+  return model.names.is_wrapped ? config.set(kTextConfig, text) : text;
+}
+
 std::string describe_shape(const model::DecoderConfig& model) {
   std::string shape =
       fmt::format("{}, {}, hidden size {}, {} ids{}", model.family, count_of(model.layers(), "layer"),
                   model.hidden_size, model.vocab_size, model.tied_head ? ", tied head" : "");
   if (model.learned_positions()) shape += fmt::format(", {} positions", model.max_positions);
+  if (const auto& inputs = model.layer_inputs)
+    shape += fmt::format(", per-layer inputs of {} for {} ids", inputs->width, inputs->vocab_size);
   if (model.input_major_weights) shape += ", matrices as [in, out]";
   shape += describe_norm(model.final_norm, "at the end", true);
   std::map<std::string, std::string> layers_by_kind;
@@ -140,12 +193,18 @@ std::string describe_shape(const model::DecoderConfig& model) {
 }
 
 Json exported_config(Json config, const Architecture& architecture, DType dtype) {
-  if (const double theta = architecture.default_rope_theta; theta > 0)
+  // Older readers of LongRoPE refuse any further key, and wrapped configs have only ever had the new
+  // spelling.
+  if (const double theta = architecture.default_rope_theta;
+      theta > 0 && !architecture.decoder.names.is_wrapped && !rope_settings(config).has("long_factor"))
     config = with_both_rope_spellings(config, theta);
   config.set("architectures", Json::array().push(family_named(config["model_type"]).class_name));
   for (const std::string& key : architecture.exported_keys.keys())
     config.set(key, architecture.exported_keys[key]);
   const char* type = dtype == DType::fp32 ? "float32" : dtype == DType::bf16 ? "bfloat16" : "float16";
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config[kTextConfig].has(key)) config.set(kTextConfig, config[kTextConfig].set(key, type));
+  }
   return config.set("dtype", type).set("torch_dtype", type);
 }
 

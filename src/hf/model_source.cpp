@@ -6,6 +6,7 @@
 #include "hf/adapter.hpp"
 #include "hf/hub_cache.hpp"
 #include "hf/new_tokens.hpp"
+#include "hf/quantized_weights.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
 #include "io/files.hpp"
 #include "io/safetensors/safetensors.hpp"
@@ -53,7 +54,7 @@ Json saved_config(const io::CheckpointReader& checkpoint, bool before_overrides)
 ModelSource ModelSource::from_config(const fs::path& path, const ModelEdits& edits) {
   fs::path file = locate(path, HubPart::config);
   if (fs::is_directory(file)) file /= kConfig;
-  ModelSource model(file, ModelConfig(io::read_json(file), edits.overrides));
+  ModelSource model(file, ModelConfig(without_quantization(io::read_json(file)), edits.overrides));
   model.take_companions(companions_in(file.parent_path()), edits);
   return model;
 }
@@ -114,7 +115,7 @@ void ModelSource::merge(std::unique_ptr<io::TensorSource> adapter) {
 
 void ModelSource::grow_vocabulary(int64_t ids) {
   if (ids <= config().vocab_size) return;
-  config_file = ModelConfig(config_file.base.set("vocab_size", ids), config_file.overrides);
+  config_file = ModelConfig(with_vocab_size(config_file.base, ids), config_file.overrides);
   if (weights() != nullptr) sources_.push_back(with_grown_tables(*weights(), config()));
 }
 
@@ -139,8 +140,12 @@ ModelSource ModelSource::open(const fs::path& name, const ModelEdits& edits) {
     refuse("{} holds neither a checkpoint nor a config.json; give a model folder, or a run that has saved",
            path.string());
   }
-  ModelSource model(path, ModelConfig(io::read_json(path / kConfig), edits.overrides));
-  model.sources_.push_back(io::open_safetensors(path));
+  const Json config = io::read_json(path / kConfig);
+  ModelSource model(path, ModelConfig(without_quantization(config), edits.overrides));
+  auto renamed = std::make_unique<RenamedTensors>(open_decoded(path, config));
+  for (const io::TensorInfo& tensor : renamed->source().tensors())
+    renamed->add(tensor, with_own_prefix(tensor.name, model.config_file.architecture.tensors.other_prefixes));
+  model.sources_.push_back(std::move(renamed));
   if (fs::exists(path / kAdapterConfigFile))
     model.warning_ = fmt::format(
         "{} holds a whole model, so the adapter beside it is not used; to use that, give it a folder of its "
@@ -160,7 +165,7 @@ void ModelSource::take_companions(io::Documents files, const ModelEdits& edits) 
     generation = {.origin = (path_ / kGenerationFile).string(), .file = std::move(file.mapped())};
     for (const char* key : kTokenIdKeys) {
       if (config_file.overrides.contains(key))
-        generation.set(generation.settings({}).set(key, config_file.json[key]));
+        generation.set(generation.settings({}).set(key, text_setting(config_file.json, key)));
     }
   }
   const std::vector<int32_t>& ends = config().end_tokens;

@@ -19,6 +19,9 @@ class GrownTables final : public io::TensorSource {
         if (model::is_named(table + ".weight", tensor.name) && tensor.shape.size() == 2)
           tensor.shape[0] = model.vocab_size;
       }
+      if (model.layer_inputs && tensor.name == model.layer_inputs->table + ".weight" &&
+          tensor.shape.size() == 2)
+        tensor.shape[0] = model.layer_inputs->vocab_size;
     }
   }
 

@@ -44,14 +44,15 @@ std::string stored_name(const std::string& name, const TensorRules& rules, Store
 }
 
 // The tensors that the rules make of the parameters, each where its first parameter stood.
-std::vector<StoredTensor> apply_rules(const std::vector<io::TensorInfo>& parameters,
-                                      const TensorRules& rules) {
+std::vector<StoredTensor> apply_rules(const std::vector<io::TensorInfo>& parameters, const TensorRules& rules,
+                                      const TensorMap& map) {
   std::vector<StoredTensor> tensors;
   std::map<std::string, size_t> positions;
   for (size_t i = 0; i < parameters.size(); ++i) {
     StoredPart part{.parameter = i, .box = parameters[i].whole()};
+    const std::string& name = parameters[i].name;
     const auto [entry, is_new] =
-        positions.try_emplace(stored_name(parameters[i].name, rules, part), tensors.size());
+        positions.try_emplace(map.carries(name) ? name : stored_name(name, rules, part), tensors.size());
     if (is_new) tensors.push_back({{entry->first}});
     tensors[entry->second].parts.push_back(part);
   }
@@ -80,6 +81,7 @@ struct MappedTensors final : io::TensorSource {
   };
 
   explicit MappedTensors(const io::TensorSource& other) : source(other) {}
+  explicit MappedTensors(std::unique_ptr<io::TensorSource> other) : owned(std::move(other)), source(*owned) {}
   const std::vector<io::TensorInfo>& tensors() const override { return list; }
   void read(std::string_view name, const Box& box, float* dense_out) const override {
     for (const auto& [from, there, here] : pieces[&locate(name, box) - list.data()]) {
@@ -93,6 +95,7 @@ struct MappedTensors final : io::TensorSource {
     }
   }
 
+  std::unique_ptr<io::TensorSource> owned;
   const io::TensorSource& source;
   std::vector<io::TensorInfo> list;
   std::vector<std::vector<Piece>> pieces;  // Of each tensor.
@@ -110,6 +113,14 @@ std::string unwrapped(std::string_view name) {
     name.remove_prefix(part.size());
   }
   return plain;
+}
+
+auto forms_in(const TensorMap& map) {
+  return [&map](const std::string& name) -> const StoredForm* {
+    const auto found =
+        std::ranges::find_if(map.forms, [&](const StoredForm& form) { return name.ends_with(form.end); });
+    return found == map.forms.end() || map.carries(unwrapped(name)) ? nullptr : &*found;
+  };
 }
 
 bool same_values(const io::TensorSource& source, const io::TensorInfo& a, const io::TensorInfo& b) {
@@ -130,9 +141,17 @@ bool TensorMap::ignores(std::string_view name) const {
   return std::ranges::any_of(ignored, [&](const std::string& part) { return name.find(part) != name.npos; });
 }
 
+bool TensorMap::carries(std::string_view name) const {
+  return std::ranges::any_of(carried, [&](const std::string& start) { return name.starts_with(start); });
+}
+
+bool TensorMap::stays_fp32(std::string_view name) const {
+  return std::ranges::any_of(in_fp32, [&](const std::string& end) { return name.ends_with(end); });
+}
+
 std::unique_ptr<io::TensorSource> export_tensors(const io::TensorSource& parameters, const TensorMap& map) {
   auto view = std::make_unique<MappedTensors>(parameters);
-  for (const auto& [info, parts] : apply_rules(parameters.tensors(), map.exported)) {
+  for (const auto& [info, parts] : apply_rules(parameters.tensors(), map.exported, map)) {
     view->list.push_back(info);
     view->pieces.emplace_back();
     for (const StoredPart& part : parts) {
@@ -140,12 +159,15 @@ std::unique_ptr<io::TensorSource> export_tensors(const io::TensorSource& paramet
       view->pieces.back().push_back({.from = from.name, .there = from.whole(), .here = part.box});
     }
   }
-  return view;
+  return rearranged(std::move(view), forms_in(map), true);
 }
 
-ImportedTensors import_tensors(const io::TensorSource& stored, const std::string& origin,
+ImportedTensors import_tensors(const io::TensorSource& as_stored, const std::string& origin,
                                const TensorMap& map, const std::vector<io::TensorInfo>& parameters,
                                bool checks_ties) {
+  auto view = std::make_unique<MappedTensors>(
+      rearranged({std::shared_ptr<void>(), &as_stored}, forms_in(map), false));
+  const io::TensorSource& stored = view->source;
   std::map<std::string, const io::TensorInfo*> by_name;
   for (const io::TensorInfo& tensor : stored.tensors()) {
     if (const auto [entry, is_new] = by_name.emplace(unwrapped(tensor.name), &tensor); !is_new)
@@ -163,11 +185,10 @@ ImportedTensors import_tensors(const io::TensorSource& stored, const std::string
   std::vector<TensorRules> ways = map.also_imported;
   ways.insert(ways.begin(), map.exported);
   if (!map.exported.empty()) ways.emplace_back();  // As a checkpoint has them.
-  auto view = std::make_unique<MappedTensors>(stored);
   view->list = parameters;
   view->pieces.resize(parameters.size());
   for (const TensorRules& rules : ways) {
-    for (const auto& [wanted, parts] : apply_rules(parameters, rules)) {
+    for (const auto& [wanted, parts] : apply_rules(parameters, rules, map)) {
       if (!view->pieces[parts[0].parameter].empty()) continue;
       const io::TensorInfo* own = take(wanted.name);
       const io::TensorInfo* twin = map.tied.contains(wanted.name) ? take(map.tied.at(wanted.name)) : nullptr;
@@ -192,10 +213,18 @@ ImportedTensors import_tensors(const io::TensorSource& stored, const std::string
     }
   }
 
-  ImportedTensors result{std::move(view)};
+  ImportedTensors result;
   for (const io::TensorInfo& tensor : stored.tensors()) {
-    if (!used.contains(&tensor) && !map.ignores(unwrapped(tensor.name))) result.unused.push_back(tensor.name);
+    const std::string name = unwrapped(tensor.name);
+    if (used.contains(&tensor) || map.ignores(name)) continue;
+    if (!map.carries(name) || !tensor.readable()) {
+      result.unused.push_back(tensor.name);
+      continue;
+    }
+    view->list.push_back(result.carried.emplace_back(io::TensorInfo{name, tensor.shape}));
+    view->pieces.push_back({{.from = tensor.name, .there = tensor.whole(), .here = tensor.whole()}});
   }
+  result.parameters = std::move(view);
   return result;
 }
 

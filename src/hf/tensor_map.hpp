@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "io/tensor_source.hpp"
+#include "hf/tensor_views.hpp"
 
 namespace weft::hf {
 
@@ -29,7 +29,16 @@ struct TensorMap {
   // A parameter, and another name under which it may be stored instead, or as well.
   std::map<std::string, std::string> tied;
 
+  std::vector<StoredForm> forms{};
+  Prefixes other_prefixes{};  // Under which a folder may have the same tensors.
+  // The starts of the names of tensors that are not trained, but go unchanged into checkpoints and exports,
+  // such as a vision tower's.
+  std::vector<std::string> carried{};
+  std::vector<std::string> in_fp32{};  // The ends of the names of tensors that an export never rounds.
+
   bool ignores(std::string_view name) const;
+  bool carries(std::string_view name) const;
+  bool stays_fp32(std::string_view name) const;
 };
 
 // Both directions are views, which read the source a box at a time and must not outlive it.
@@ -38,6 +47,7 @@ std::unique_ptr<io::TensorSource> export_tensors(const io::TensorSource& paramet
 struct ImportedTensors {
   std::unique_ptr<io::TensorSource> parameters;
   std::vector<std::string> unused;
+  std::vector<io::TensorInfo> carried;  // `parameters` has them too, after the others.
 };
 
 // Refuses a source that lacks one of the `parameters`, or has it in another shape. `checks_ties` also reads a

@@ -2,9 +2,12 @@
 
 #include <utility>
 
+#include "model/attention/delta_net.hpp"
+#include "model/attention/latent_attention.hpp"
 #include "model/attention/self_attention.hpp"
+#include "model/layer_inputs.hpp"
 #include "model/mlp.hpp"
-#include "model/moe/moe.hpp"
+#include "model/moe/shared_expert.hpp"
 
 namespace weft::model {
 namespace {
@@ -16,10 +19,18 @@ struct BranchRecord {
 };
 
 struct BlockRecord final : parallel::Saved {
-  std::array<BranchRecord, 2> branches;
+  std::array<BranchRecord, 3> branches;
 };
 
+std::unique_ptr<Sublayer> make_attention(const BlockPlace& place, const BlockSpec& spec) {
+  if (spec.delta_net) return std::make_unique<DeltaNet>(place, *spec.delta_net);
+  if (spec.attention.latent) return std::make_unique<LatentAttention>(place, spec.attention);
+  return std::make_unique<SelfAttention>(place, spec.attention);
+}
+
 std::unique_ptr<Sublayer> make_mlp(const BlockPlace& place, const BlockSpec& spec) {
+  if (spec.moe() != nullptr && spec.moe()->shared)
+    return std::make_unique<MoEWithSharedExpert>(place, *spec.moe());
   if (spec.moe() != nullptr) return std::make_unique<MoE>(place, *spec.moe());
   return std::make_unique<Mlp>(place, spec.one_mlp());
 }
@@ -36,20 +47,22 @@ Block::Block(const BlockPlace& place, ForwardContexts& micro_batches)
     : Layer(place.unit), context_(place.context), micro_batches_(micro_batches), layer_(place.layer) {
   const BlockSpec& spec = place.config.blocks[layer_];
   dropout_rate_ = spec.residual_dropout;
-  auto& [attention, mlp] = branches_;
-  attention.body = std::make_unique<SelfAttention>(place, spec.attention);
-  attention.dropout_site = DropoutSite::attention_out;
-  mlp.body = make_mlp(place, spec);
-  mlp.dropout_site = DropoutSite::mlp_out;
-  const auto add = [&](std::optional<NormLayer>& norm, const std::optional<NormSpec>& wanted) {
-    if (wanted)
-      norm.emplace(context_, unit(), place.named(*wanted), place.config.hidden_size,
-                   context_.between_layers());
-  };
-  add(attention.before, spec.before_attention);
-  add(attention.after, spec.after_attention);
-  add(mlp.before, spec.before_mlp);
-  add(mlp.after, spec.after_mlp);
+  branch_scale_ = spec.branch_scale;
+  std::unique_ptr<Sublayer> attention = make_attention(place, spec), mlp = make_mlp(place, spec);
+  branches_.push_back({std::move(attention), DropoutSite::attention_out, place.norm(spec.before_attention),
+                       place.norm(spec.after_attention)});
+  branches_.push_back(
+      {std::move(mlp), DropoutSite::mlp_out, place.norm(spec.before_mlp), place.norm(spec.after_mlp)});
+  if (spec.layer_input)
+    branches_.push_back({std::make_unique<LayerInputGate>(place, *spec.layer_input),
+                         DropoutSite::mlp_out,
+                         {},
+                         place.norm(spec.layer_input->norm)});
+  if (spec.output_scale.empty()) return;
+  output_scale_ = context_.store.declare(unit(), {.name = place.name_of(spec.output_scale),
+                                                  .shape = {1},
+                                                  .role = parallel::Role::buffer,
+                                                  .initializer = {.constant = 1}});
 }
 
 // The sum with the residual is fused into the body's last kernel if it can be, and otherwise into the next
@@ -67,7 +80,7 @@ parallel::LayerOutput Block::forward(int micro_batch, const Tensor& x, parallel:
 
     const Dropout dropout = forward.dropout(dropout_rate_, branch.dropout_site, layer_);
     const bool ends_replay = mode == parallel::Mode::replay && i + 1 == branches_.size();
-    const bool offers_residual = dropout.rate == 0 && !branch.after;
+    const bool offers_residual = dropout.rate == 0 && !branch.after && branch_scale_ == 1;
     auto [sum, body, operand] =
         branch.body->forward(forward, {.x = input,
                                        .addend = offers_residual ? residual : Tensor{},
@@ -78,6 +91,11 @@ parallel::LayerOutput Block::forward(int micro_batch, const Tensor& x, parallel:
     if (branch.after)
       sum = {branch.after->forward_after(pending_sum({.y = sum.y, .bias = sum.bias}), record.after)};
     if (ends_replay) break;
+    if (branch_scale_ != 1) {
+      if (sum.bias)
+        context_.device.bias_dropout_add({.x = sum.y, .y = sum.y, .bias = std::exchange(sum.bias, {})});
+      context_.device.scale_add({.x = sum.y, .y = sum.y, .x_scale = branch_scale_});
+    }
     stream = pending_sum({.y = sum.y,
                           .bias = sum.bias,
                           .addend = offers_residual && sum.has_epilogue ? Tensor{} : residual,
@@ -85,6 +103,9 @@ parallel::LayerOutput Block::forward(int micro_batch, const Tensor& x, parallel:
                           .places = forward.places_for(dropout)});
   }
   if (stream.x) context_.device.bias_dropout_add(stream);
+  if (output_scale_ && stream.y)
+    context_.device.scale_add(
+        {.x = stream.y, .y = stream.y, .factor = context_.store.weights().of(*output_scale_)});
   return {stream.y, std::move(saved)};
 }
 
@@ -92,11 +113,16 @@ Tensor Block::backward(int micro_batch, parallel::Saved& saved, const Tensor& dy
                        parallel::WgradQueue& queue) {
   ForwardContext& forward = micro_batches_[micro_batch];
   Tensor dstream = dy;
+  if (output_scale_) {
+    dstream = context_.device.allocate_like(dy);
+    context_.device.scale_add({.x = dy, .y = dstream, .factor = context_.store.weights().of(*output_scale_)});
+  }
   for (size_t i = branches_.size(); i-- > 0;) {
     const Branch& branch = branches_.at(i);
     BranchRecord record = std::move(static_cast<BlockRecord&>(saved).branches.at(i));
     if (!record.input) record.input = branch.before->repeat(record.before);
-    Tensor dout = forward.dropped(forward.dropout(dropout_rate_, branch.dropout_site, layer_), dstream);
+    Tensor dout = forward.dropped(forward.dropout(dropout_rate_, branch.dropout_site, layer_),
+                                  forward.scaled(branch_scale_, dstream));
     if (branch.after) {
       const Tensor dnormed = std::exchange(dout, context_.device.allocate_like(dout));
       branch.after->backward(record.after, dnormed, dout);

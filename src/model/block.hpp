@@ -2,7 +2,7 @@
 // sums.
 #pragma once
 
-#include <array>
+#include <vector>
 
 #include "model/norm_layer.hpp"
 #include "model/sublayer.hpp"
@@ -27,8 +27,9 @@ class Block final : public parallel::Layer {
   const parallel::ParallelContext& context_;
   ForwardContexts& micro_batches_;
   int layer_;
-  float dropout_rate_;
-  std::array<Branch, 2> branches_;
+  float dropout_rate_, branch_scale_;
+  std::vector<Branch> branches_;
+  std::optional<parallel::ParameterId> output_scale_;
 };
 
 }  // namespace weft::model

@@ -1,12 +1,13 @@
 #include "model/decoder.hpp"
 
 #include "base/assert.hpp"
+#include "model/attention/attention_core.hpp"
 #include "model/attention/rope.hpp"
-#include "model/attention/self_attention.hpp"
 #include "model/block.hpp"
 #include "model/embedding.hpp"
 #include "model/head/lm_head.hpp"
 #include "model/moe/aux_loss.hpp"
+#include "model/stage_edge.hpp"
 
 namespace weft::model {
 
@@ -15,7 +16,8 @@ void Decoder::open_groups(parallel::Mesh& mesh, const DecoderConfig& config, con
   const int tensor_ranks = mesh.shape().tp;
   if (options.sequence_parallel) mesh.connect_tensor_ranks();
   for (const BlockSpec& block : config.blocks) {
-    if (options.plan.splits_heads())
+    if (block.delta_net) mesh.connect_context_ranks();
+    if (options.plan.splits_heads() && !block.delta_net)
       mesh.tensor_copies(tensor_ranks / HeadShare(block.attention, options.plan, tensor_ranks, 0).kv_shards);
   }
   if (config.tied_head && shape.rank_of(0) != shape.rank_of(shape.stages() - 1)) mesh.pipeline_ends();
@@ -31,12 +33,22 @@ Decoder::Decoder(Device& device, parallel::Mesh& mesh, DecoderConfig config, con
   const parallel::PipelineShape& shape = options.pipeline;
   std::vector<parallel::Stage> stages;
   parallel::ParameterId token_table = 0;
+  std::vector<BlockBoundary> entries;
+  const bool has_side_channels = std::ranges::any_of(
+      config_.blocks, [](const BlockSpec& block) { return block.layer_input || block.attention.lends_kv; });
   for (int stage = 0, block = 0; stage < shape.stages(); ++stage) {
     std::vector<parallel::Layer*> layers;
     const auto unit = [&] { return store_.add_unit(shape.rank_of(stage)); };
     const auto add = [&](std::unique_ptr<parallel::Layer> layer) {
       layers.push_back(layers_.emplace_back(std::move(layer)).get());
     };
+    const auto add_edge = [&](const BlockBoundary& boundary, StageEdge::Side side) {
+      if (has_side_channels)
+        add(std::make_unique<StageEdge>(context_, boundary, side, unit(), micro_batches_));
+    };
+    // As after the last block, nothing crosses before the embedding.
+    add_edge(entries.emplace_back(context_, config_, stage > 0 ? block : config_.layers()),
+             StageEdge::Side::entry);
     if (stage == 0) {
       auto embedding = std::make_unique<Embedding>(context_, config_, unit(), micro_batches_);
       token_table = embedding->token_table();
@@ -45,6 +57,7 @@ Decoder::Decoder(Device& device, parallel::Mesh& mesh, DecoderConfig config, con
     const int blocks = shape.stages() == 1 ? config_.layers() : options.stage_layers[stage];
     for (int i = 0; i < blocks; ++i)
       add(std::make_unique<Block>(BlockPlace{context_, config_, unit(), block++}, micro_batches_));
+    add_edge({context_, config_, block}, StageEdge::Side::exit);
     if (stage + 1 == shape.stages())
       add(std::make_unique<LmHead>(context_, config_, unit(), micro_batches_, token_table,
                                    shape.splits_backward()));
@@ -52,11 +65,11 @@ Decoder::Decoder(Device& device, parallel::Mesh& mesh, DecoderConfig config, con
   }
   store_.allocate();
   const parallel::UnitId first_trained = store_.first_trained_unit();
-  for (const auto& layer : layers_) layer->is_inert = layer->unit() < first_trained;
-  pipeline_ =
-      std::make_unique<parallel::Pipeline>(mesh, store_, shape, std::move(stages), [this](int micro_batch) {
-        return context_.activation(context_.own_tokens(micro_batches_[micro_batch].batch.tokens()).size(),
-                                   config_.hidden_size);
+  for (const auto& layer : layers_)
+    layer->is_inert = layer->unit() < first_trained && dynamic_cast<const StageEdge*>(layer.get()) == nullptr;
+  pipeline_ = std::make_unique<parallel::Pipeline>(
+      mesh, store_, shape, std::move(stages), [this, entries](int stage, int micro_batch) {
+        return entries[stage].allocate(micro_batches_[micro_batch].batch.tokens());
       });
 
   for (const RopeConfig& rope : config_.ropes)

@@ -1,6 +1,13 @@
 #include "model/embedding.hpp"
 
 namespace weft::model {
+namespace {
+
+struct EmbeddingRecord final : parallel::Saved {
+  LayerInputs::Record layer_inputs;
+};
+
+}  // namespace
 
 Embedding::Embedding(const parallel::ParallelContext& context, const DecoderConfig& config,
                      parallel::UnitId unit, ForwardContexts& micro_batches)
@@ -20,6 +27,7 @@ Embedding::Embedding(const parallel::ParallelContext& context, const DecoderConf
   if (config.learned_positions()) {
     positions_ = declare(config.names.position_embedding, config.max_positions, plan.position_table, -1);
   }
+  if (config.layer_inputs) layer_inputs_.emplace(context, config, unit);
 }
 
 parallel::LayerOutput Embedding::forward(int micro_batch, const Tensor& /*x*/, parallel::Mode /*mode*/) {
@@ -39,17 +47,26 @@ parallel::LayerOutput Embedding::forward(int micro_batch, const Tensor& /*x*/, p
   }
   if (positions_ && !positions_are_split())
     look_up(*positions_, context_.own_rows(batch.positions()), y, true);
-  return {forward.dropped(forward.dropout(config_.embedding_dropout, DropoutSite::embedding, 0), y),
-          std::make_unique<parallel::Saved>()};
+  y = forward.dropped(forward.dropout(config_.embedding_dropout, DropoutSite::embedding, 0),
+                      forward.scaled(config_.embedding_scale, y));
+  auto record = std::make_unique<EmbeddingRecord>();
+  if (layer_inputs_) record->layer_inputs = layer_inputs_->forward(forward, y);
+  return {y, std::move(record)};
 }
 
-Tensor Embedding::backward(int micro_batch, parallel::Saved& /*saved*/, const Tensor& dy,
+Tensor Embedding::backward(int micro_batch, parallel::Saved& saved, const Tensor& dstream,
                            parallel::WgradQueue& queue) {
+  Tensor dy = dstream;
+  if (layer_inputs_) {
+    dy = layer_inputs_->backward(micro_batches_[micro_batch],
+                                 static_cast<EmbeddingRecord&>(saved).layer_inputs, queue);
+    context_.device.bias_dropout_add({.x = dy, .y = dy, .addend = dstream});
+  }
   queue.add([this, micro_batch, dy] {
     ForwardContext& forward = micro_batches_[micro_batch];
     const DeviceBatch& batch = forward.batch;
-    const Tensor own =
-        forward.dropped(forward.dropout(config_.embedding_dropout, DropoutSite::embedding, 0), dy);
+    const Tensor own = forward.dropped(forward.dropout(config_.embedding_dropout, DropoutSite::embedding, 0),
+                                       forward.scaled(config_.embedding_scale, dy));
     const Tensor all = context_.gather_tokens(own, batch.tokens());
     add_gradient(tokens_, batch.sorted_ids({0, all.rows}, config_.padding_token), all);
     if (positions_are_split()) {

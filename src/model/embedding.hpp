@@ -1,10 +1,12 @@
-// The decoder's first layer: token embeddings, and learned positions where the family has them.
+// The decoder's first layer: token embeddings, and learned positions or per-layer inputs where the family has
+// them.
 #pragma once
 
 #include <optional>
 
 #include "model/config.hpp"
 #include "model/forward_context.hpp"
+#include "model/layer_inputs.hpp"
 #include "parallel/layer.hpp"
 
 namespace weft::model {
@@ -18,7 +20,7 @@ class Embedding final : public parallel::Layer {
   parallel::LayerOutput forward(int micro_batch, const Tensor& x, parallel::Mode mode) override;
   Tensor backward(int micro_batch, parallel::Saved& saved, const Tensor& dy,
                   parallel::WgradQueue& queue) override;
-  bool is_block() const override { return false; }
+  bool is_block() const override { return layer_inputs_.has_value(); }
 
  private:
   // Positions that are split as the tokens are join them before the ranks' parts are put together.
@@ -35,6 +37,7 @@ class Embedding final : public parallel::Layer {
   ForwardContexts& micro_batches_;
   parallel::ParameterId tokens_;
   std::optional<parallel::ParameterId> positions_;
+  std::optional<LayerInputs> layer_inputs_;
 };
 
 }  // namespace weft::model

@@ -23,6 +23,13 @@ Tensor ForwardContext::places_for(const Dropout& dropout) {
   return dropout.rate > 0 ? context_.own_rows(batch.places()) : Tensor{};
 }
 
+Tensor ForwardContext::scaled(float factor, const Tensor& x) const {
+  if (factor == 1) return x;
+  Tensor y = context_.device.allocate_like(x);
+  context_.device.scale_add({.x = x, .y = y, .x_scale = factor});
+  return y;
+}
+
 Tensor ForwardContext::dropped(const Dropout& dropout, const Tensor& x) {
   if (dropout.rate == 0) return x;
   Tensor y = context_.device.allocate_like(x);

@@ -11,6 +11,7 @@
 #include "model/batch.hpp"
 #include "model/decoder_options.hpp"
 #include "model/linear/gemm_operand.hpp"
+#include "model/side_channels.hpp"
 #include "parallel/layer.hpp"
 #include "parallel/metrics.hpp"
 #include "parallel/tensor/parallel_context.hpp"
@@ -20,7 +21,8 @@ namespace weft::model {
 class Objective;
 
 // Lets a check see, and overrule, a layer's routing of this rank's tokens. places: [tokens, 2], sample and
-// offset in the sequence; probabilities: [tokens, experts]; experts: [tokens, top_k].
+// offset in the sequence; probabilities: [tokens, experts], or for sigmoids e to the power of what the choice
+// goes by; experts: [tokens, top_k].
 using RoutingReview =
     std::function<void(int layer, const std::vector<int32_t>& places, const std::vector<float>& probabilities,
                        std::vector<int32_t>& experts)>;
@@ -60,6 +62,7 @@ class ForwardContext {
   // By layer, the expert ranks' shared offsets. A replay and the backward pass so need not wait for them
   // again.
   std::map<int, std::vector<int32_t>> expert_offsets;
+  SideChannels side;
 
   bool trains() const { return settings_.trains; }
   parallel::AttentionBackend& attention() const { return pass.cache != nullptr ? *pass.cache : *attention_; }
@@ -70,6 +73,9 @@ class ForwardContext {
   Tensor places_for(const Dropout& dropout);
   // x, a tensor between layers, with the dropout's mask and gain. It is x itself if there is no dropout.
   Tensor dropped(const Dropout& dropout, const Tensor& x);
+  // factor·x, which is x itself for a factor of 1.
+  Tensor scaled(float factor, const Tensor& x) const;
+
   // With selective recomputation, a tensor that is cheap to make again is not kept.
   GemmOperand kept_unless_cheap(const GemmOperand& x) const {
     return settings_.recompute == Recompute::selective ? GemmOperand{} : x.for_wgrad();

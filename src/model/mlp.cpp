@@ -11,15 +11,14 @@ struct MlpRecord final : parallel::Saved {
 };
 
 LinearSpec up_spec(const BlockPlace& place, const MlpSpec& mlp) {
-  LinearSpec spec{.in_features = place.config.hidden_size,
-                  .has_bias = mlp.bias,
-                  .input_major = place.config.input_major_weights,
-                  .init_std = place.config.init_std,
-                  .split = place.context.plan.mlp_up,
-                  .lora = place.config.tuning.lora};
-  if (mlp.gate) spec.projections.push_back({place.name_of(*mlp.gate), mlp.intermediate_size});
-  spec.projections.push_back({place.name_of(mlp.up), mlp.intermediate_size});
-  return spec;
+  const int64_t size = mlp.intermediate_size;
+  std::vector<LinearSpec::Projection> projections{{mlp.up, size}};
+  if (mlp.gate == mlp.up) {
+    projections = {{.name = mlp.up, .features = 2 * size, .sections = {size, size}}};
+  } else if (mlp.gate) {
+    projections.insert(projections.begin(), {*mlp.gate, size});
+  }
+  return place.linear(projections, place.config.hidden_size, place.context.plan.mlp_up, mlp.bias);
 }
 
 }  // namespace
@@ -30,13 +29,8 @@ Mlp::Mlp(const BlockPlace& place, const MlpSpec& spec)
       gated_(spec.gate.has_value()),
       up_(context_, place.unit, up_spec(place, spec)),
       down_(context_, place.unit,
-            {.projections = {{place.name_of(spec.down), place.config.hidden_size}},
-             .in_features = spec.intermediate_size,
-             .has_bias = spec.bias,
-             .input_major = place.config.input_major_weights,
-             .init_std = place.config.residual_init_std,
-             .split = context_.plan.mlp_down,
-             .lora = place.config.tuning.lora}) {}
+            place.linear({{spec.down, place.config.hidden_size}}, spec.intermediate_size,
+                         context_.plan.mlp_down, spec.bias, true)) {}
 
 Sublayer::Output Mlp::forward(ForwardContext& forward, const Input& input) const {
   auto record = std::make_unique<MlpRecord>();

@@ -4,7 +4,12 @@ namespace weft::model {
 
 NormLayer::NormLayer(const parallel::ParallelContext& context, parallel::UnitId unit, const NormSpec& spec,
                      int64_t width, const parallel::Placement& placement)
-    : context_(context), width_(width), epsilon_(spec.epsilon) {
+    : context_(context),
+      width_(width),
+      epsilon_(spec.epsilon),
+      gain_offset_(spec.gain_offset),
+      is_split_(placement.axis != parallel::Axis::none) {
+  if (spec.name.empty()) return;
   const auto declare = [&](const char* suffix, float value) {
     return context.store.declare(unit, {.name = spec.name + suffix,
                                         .shape = {width},
@@ -12,7 +17,8 @@ NormLayer::NormLayer(const parallel::ParallelContext& context, parallel::UnitId 
                                         .initializer = {.constant = value},
                                         .placement = placement});
   };
-  weight_ = declare(".weight", 1);
+  weight_ = declare(spec.names_tensor ? "" : ".weight", 1 - gain_offset_);
+  width_ = context.store.local_shape(*weight_).cols;
   if (spec.layer_norm) bias_ = declare(".bias", 0);
 }
 
@@ -21,7 +27,10 @@ void NormLayer::run(Norm call, Record& record) const {
   Device& device = context_.device;
   record.x = call.x;
   call.rstd = record.rstd = device.allocate(DType::fp32, call.x.rows, call.x.cols / width_);
-  call.weight = context_.store.weights().of(weight_);
+  call.weight = weight();
+  call.weight_offset = gain_offset_;
+  call.split = across_ranks(call.x, call.x);
+  if (is_split_) record.y = call.y;
   call.epsilon = epsilon_;
   if (bias_) {
     call.mean = record.mean = device.allocate_like(record.rstd);
@@ -35,25 +44,37 @@ Tensor NormLayer::repeat(const Record& record) const {
   return forward(record.x, again);
 }
 
-// The kernel always sums a gradient, so that of a frozen vector is thrown away.
-Tensor NormLayer::gradient_of(parallel::ParameterId id) const {
-  const parallel::Gradient gradient = context_.store.gradients().of(id);
-  return gradient.values ? context_.store.gradients().to_add_to(gradient)
-                         : context_.device.zeros(DType::fp32, 1, width_, Purpose::workspace);
+Tensor NormLayer::weight() const {
+  if (weight_) return context_.store.weights().of(*weight_);
+  return context_.device.zeros(context_.store.options().compute_type, 1, width_, Purpose::workspace);
+}
+
+// Ranks that hold the same part all add it. The count of parts has them all too, so the means come out right.
+SplitNorm NormLayer::across_ranks(const Tensor& a, const Tensor& b) const {
+  if (!is_split_) return {};
+  const Tensor sums = context_.device.allocate(DType::fp32, a.rows, 1);
+  context_.device.attention_delta({a, b, sums});
+  context_.mesh.tp().all_reduce(sums).wait();
+  return {sums, context_.mesh.tp().size()};
 }
 
 void NormLayer::backward(const Record& record, const Tensor& dy, const Tensor& dx, const Tensor& addend,
                          const Rope& rope) const {
-  context_.device.norm_backward({.x = record.x,
-                                 .weight = context_.store.weights().of(weight_),
-                                 .mean = record.mean,
-                                 .rstd = record.rstd,
-                                 .dy = dy,
-                                 .addend = addend,
-                                 .dx = dx,
-                                 .dweight = gradient_of(weight_),
-                                 .dbias = bias_ ? gradient_of(*bias_) : Tensor{},
-                                 .rope = rope});
+  context_.device.norm_backward(
+      {.x = record.x,
+       .weight = weight(),
+       .mean = record.mean,
+       .rstd = record.rstd,
+       .dy = dy,
+       .addend = addend,
+       .dx = dx,
+       .dweight = weight_ ? context_.gradient_to_add_to(*weight_)
+                          : context_.device.zeros(DType::fp32, 1, width_, Purpose::workspace),
+       .dbias = bias_ ? context_.gradient_to_add_to(*bias_) : Tensor{},
+       .rope = rope,
+       .weight_offset = gain_offset_,
+       // RoPE on both leaves y·dy as it is.
+       .split = across_ranks(record.y, dy)});
 }
 
 }  // namespace weft::model

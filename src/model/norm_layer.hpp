@@ -12,9 +12,10 @@ class NormLayer {
  public:
   struct Record {
     Tensor x, mean, rstd;
+    Tensor y;  // Only if the rows are split.
   };
 
-  // `spec` has the whole name.
+  // `spec` has the whole name. If the placement splits the weight, each tensor rank has a part of every row.
   NormLayer(const parallel::ParallelContext& context, parallel::UnitId unit, const NormSpec& spec,
             int64_t width, const parallel::Placement& placement);
 
@@ -38,12 +39,15 @@ class NormLayer {
 
  private:
   void run(Norm call, Record& record) const;
-  Tensor gradient_of(parallel::ParameterId id) const;
+  Tensor weight() const;
+  // The sums of a·b over all the parts of a row.
+  SplitNorm across_ranks(const Tensor& a, const Tensor& b) const;
 
   const parallel::ParallelContext& context_;
   int64_t width_;
-  float epsilon_;
-  parallel::ParameterId weight_;
+  float epsilon_, gain_offset_;
+  bool is_split_;
+  std::optional<parallel::ParameterId> weight_;
   std::optional<parallel::ParameterId> bias_;  // LayerNorm's.
 };
 

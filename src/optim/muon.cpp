@@ -12,15 +12,11 @@ constexpr double kAdamWRms = 0.2;  // Of a typical update of AdamW, over its lea
 
 // Calls `pair(part of the shard, the same part of the whole)`. shard: [1, local.size()]
 template <class Pair>
-void pair_boxes(const parallel::ParameterSpec& spec, const parallel::LocalShape& local, const Tensor& shard,
-                const Tensor& whole, const Pair& pair) {
+void pair_boxes(const parallel::LocalShape& local, const Tensor& shard, const Tensor& whole,
+                const Pair& pair) {
   const Tensor matrix = shard.reshape(local.rows, local.cols);
-  const int64_t count = std::ssize(local.boxes);
-  for (int64_t i = 0; i < count; ++i) {
-    pair(spec.placement.axis == parallel::Axis::rows ? matrix.slice_rows(part_of(local.rows, count, i))
-                                                     : matrix.slice_cols(part_of(local.cols, count, i)),
-         whole.slice(local.boxes[i]));
-  }
+  for (size_t i = 0; i < local.boxes.size(); ++i)
+    pair(matrix.slice(local.places[i]), whole.slice(local.boxes[i]));
 }
 
 }  // namespace
@@ -158,12 +154,12 @@ void Muon::orthogonalize_shards(const std::vector<Direction>& round) const {
                              : device_.allocate(DType::fp32, spec->rows(), spec->cols(), Purpose::workspace);
     for (const auto& [shard, rank] : shards) {
       if (!is_whole)
-        pair_boxes(*spec, shape_on(rank), shard, whole,
+        pair_boxes(shape_on(rank), shard, whole,
                    [&](const Tensor& from, const Tensor& to) { device_.copy(from, to); });
     }
     const Tensor result = orthogonalized(whole);
     for (const auto& [shard, rank] : shards)
-      pair_boxes(*spec, shape_on(rank), shard, result,
+      pair_boxes(shape_on(rank), shard, result,
                  [&](const Tensor& to, const Tensor& from) { device_.copy(from, to); });
   }
   group.exchange(from_others, to_others).wait();

@@ -61,6 +61,8 @@ std::vector<Option> option_table_with_aliases(Options& options) {
        "Config values to replace, as in `model.override.rope_theta = 1e6`. They may change no tensor's shape."},
       {.key = "model.quantize", .on_resume = kKept, .value = &model.quantize,
        .help = "Keep the blocks' frozen matrices in 4 bits.", .choices = {"nf4"}},
+      {"model.router_bias_rate", kKept, &model.router_bias_rate,
+       "For pre-training DeepSeek or GLM: after each step, move each expert's `e_score_correction_bias` by this much towards an even load.", 0, 1},
 
       {"lora.rank", kKept, &lora.rank, "Train LoRA adapters of this rank, and freeze the model.", 1, hf::kMostLoraRank},
       {"lora.alpha", kKept, &lora.alpha, "An adapter's term is multiplied by alpha / rank.", kAboveZero, 1e9, {},

@@ -49,6 +49,7 @@ struct Options {
     std::string carry = "weights";
     ConfigValues override;
     std::string quantize;
+    double router_bias_rate = 0;
   } model;
 
   struct Lora {

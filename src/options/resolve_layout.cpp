@@ -89,8 +89,12 @@ void plan_tensor_split(const Options::Parallel& parallel, const model::DecoderCo
   const int heads = model.head_divisor();
   if (decoder.plan.splits_heads() && heads % parallel.tp != 0) {
     refuse("parallel.tp is {}, which does not divide the model's {}; use {} (on {}, {})", parallel.tp,
-           count_of(heads, "attention head"), list_divisors(heads), count_of(ranks, "rank"),
-           list_divisors(std::gcd(heads, ranks)));
+           count_of(heads, std::ranges::any_of(
+                               model.blocks,
+                               [](const model::BlockSpec& block) { return block.delta_net.has_value(); })
+                               ? "attention and delta net key head"
+                               : "attention head"),
+           list_divisors(heads), count_of(ranks, "rank"), list_divisors(std::gcd(heads, ranks)));
   }
 }
 

@@ -70,7 +70,8 @@ engine::TrainerConfig trainer_config(const Options& options, const engine::Layou
                    .min_lr = schedule.min_lr,
                    .decay_steps = schedule.decay_steps < 0 ? steps / 10 : schedule.decay_steps},
       .loss_scale = loss_scale_config(options, layout.store.compute_type),
-      .z_loss = options.train.z_loss};
+      .z_loss = options.train.z_loss,
+      .router_bias_rate = options.model.router_bias_rate};
   if (options.optimizer.given_momentum >= 0) config.optimizer.momentum = options.optimizer.given_momentum;
   if (options.dpo.beta > 0) config.dpo_beta = options.dpo.beta;
   return config;

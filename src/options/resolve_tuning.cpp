@@ -29,6 +29,8 @@ void check_companion_keys(const Options& options) {
     needs(is_given, key, lora.is_on(), "with lora.rank");
   }
   needs(lora.dropout >= 0, "lora.dropout", lora.is_on(), "with lora.rank or lora.from");
+  needs(options.model.router_bias_rate > 0, "model.router_bias_rate", !lora.is_on(),
+        "without LoRA, since an adapter could not hold the biases");
   needs(options.dpo.beta > 0, "dpo.beta", options.train.objective == "dpo",
         R"(with train.objective = "dpo")");
   needs(options.train.z_loss > 0, "train.z_loss", options.train.objective == "lm",
@@ -40,13 +42,15 @@ void check_companion_keys(const Options& options) {
 // The blocks' linear layers, by the shortest ends of their names that no expert has.
 std::vector<std::string> default_targets(const model::DecoderConfig& model) {
   std::set<std::string> targets;
-  for (const model::BlockSpec& block : model.blocks) {
-    std::vector<std::string> modules = block.attention.qkv;
-    modules.push_back(block.attention.out);
-    const model::MlpSpec& mlp = block.one_mlp();
-    if (block.moe() == nullptr) modules.insert(modules.end(), {mlp.up, mlp.down, mlp.gate.value_or(mlp.up)});
-    for (const std::string& module : modules)
-      targets.insert(model.experts() > 0 ? module : module.substr(module.rfind('.') + 1));
+  const parallel::ParameterRegistry parameters = model::list_parameters(model);
+  for (parallel::ParameterId id = 0; id < parameters.parameter_count(); ++id) {
+    const parallel::ParameterSpec& spec = parameters.spec(id);
+    if (spec.role != parallel::Role::hidden || spec.placement.expert_rank >= 0 ||
+        !spec.name.starts_with(model.names.blocks))
+      continue;
+    const std::string module = spec.name.substr(0, spec.name.rfind('.'));
+    targets.insert(module.substr(
+        (model.experts() > 0 ? module.find('.', model.names.blocks.size() + 1) : module.rfind('.')) + 1));
   }
   return {targets.begin(), targets.end()};
 }
@@ -175,6 +179,9 @@ void check_what_is_trained(const Options& options, const model::DecoderConfig& m
 void apply_tuning(const Options& options, hf::ModelSource& model, bool keeps_adapter) {
   check_companion_keys(options);
   model::DecoderConfig& config = model.config_file.architecture.decoder;
+  if (options.model.router_bias_rate > 0 && (config.moe() == nullptr || config.moe()->choice_bias.empty()))
+    refuse("model.router_bias_rate is given, but a {} model has no e_score_correction_bias; leave it out",
+           config.family);
   model::Tuning& tuning =
       config.tuning = {.freeze = options.train.freeze, .nf4 = options.model.quantize == "nf4"};
   const bool continues = keeps_adapter && model.checkpoint() != nullptr;

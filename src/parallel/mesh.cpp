@@ -157,6 +157,10 @@ void Mesh::connect_tensor_ranks() {
   if (!std::exchange(tensor_ranks_connected_, true)) connect_all(*tp_);
 }
 
+void Mesh::connect_context_ranks() {
+  if (!std::exchange(context_ranks_connected_, true)) connect_all(*cp_);
+}
+
 void Mesh::connect_weight_shards() {
   connect_tensor_ranks();
   connect_all(*replicas_.shard);

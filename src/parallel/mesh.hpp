@@ -83,6 +83,8 @@ class Mesh {
   Group& link_to(int pipeline_rank) const { return *links_.at(pipeline_rank); }
   // On demand: for tensor ranks that pass blocks of tokens to each other.
   void connect_tensor_ranks();
+  // On demand: for cp ranks that trade tokens for heads.
+  void connect_context_ranks();
   // Once: for the ranks that have parts of one weight, and bring them together on one of them.
   void connect_weight_shards();
 
@@ -106,7 +108,7 @@ class Mesh {
   std::unique_ptr<Group> world_, tp_, cp_, outer_ring_, ep_, pipeline_ends_;
   Replicas replicas_, expert_replicas_;
   std::map<int, std::unique_ptr<Group>> tensor_copies_, links_;
-  bool tensor_ranks_connected_ = false;
+  bool tensor_ranks_connected_ = false, context_ranks_connected_ = false;
 };
 
 }  // namespace weft::parallel

@@ -21,6 +21,10 @@ struct PassClock {
     if (kernel.kind == memory_bound) return {Spent::memory_bound, passing};
     if (kernel.kind == activation_of_gemm)
       return {Spent::memory_bound, passing * time.constants().activation_cost};
+    // An estimate: its GEMMs are as small as those of attention over one chunk, and it computes much of it
+    // twice.
+    if (kernel.kind == delta_rule)
+      return {Spent::attention, std::max(passing, time.attention(2 * flops, kDeltaChunk))};
     if (kernel.kind == attention)
       return {Spent::attention, std::max(passing, time.attention(flops * mean_keys, most_keys))};
     return {Spent::gemm,

@@ -81,9 +81,8 @@ class Run {
 
   Outcome execute() {
     const int64_t last_step = setup_.last_step();
-    if (setup_.model.config().tuning.freezes_any())
-      folder_->keep_frozen(session_.decoder().store(), session_.starting_weights(), setup_.model,
-                           setup_.resumes);
+    if (const io::TensorSource* weights = session_.starting_weights())
+      folder_->keep_frozen(session_.decoder().store(), *weights, setup_.model, setup_.resumes);
     if (is_dpo() && !keeps_reference()) prepare_reference();
     peak_tokens_per_second_ = peak_tokens_per_second();
     ProgressDisplay display(progress_.step, last_step, options_.train.steps,

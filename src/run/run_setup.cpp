@@ -7,6 +7,7 @@
 #include "base/digest.hpp"
 #include "base/log.hpp"
 #include "base/strings.hpp"
+#include "core/hopper_plan.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
 #include "plan/auto_layout.hpp"
 #include "run/inputs.hpp"
@@ -46,6 +47,30 @@ void review_best_step(RunSetup& run) {
        !fs::exists(io::CheckpointFolder(run.options.train.out).path_of(progress.best_step))))
     progress.best_step = 0;
   progress.best_by = validation.hex();
+}
+
+void note_slower_kernels(const model::DecoderConfig& model, const parallel::ParameterStore& store) {
+  if (store.device().model().architecture != hopper::kArchitecture ||
+      store.options().compute_type == DType::fp32)
+    return;
+  std::set<std::string> causes;
+  for (const model::BlockSpec& block : model.blocks) {
+    const model::AttentionSpec& attention = block.attention;
+    const int value_dim = attention.latent ? attention.latent->value_dim : attention.head_dim;
+    if (block.delta_net) {
+      causes.insert("the delta nets");
+    } else if (!hopper::has_attention_for(attention.head_dim) || value_dim != attention.head_dim) {
+      causes.insert(fmt::format("attention with heads of {}{}", attention.head_dim,
+                                value_dim != attention.head_dim ? fmt::format(" and {}", value_dim) : ""));
+    } else if (attention.soft_cap > 0 || attention.dropout > 0) {
+      causes.insert(attention.soft_cap > 0 ? "attention with a soft cap" : "attention with dropout");
+    }
+  }
+  if (!causes.empty())
+    log_line(
+        fmt::format("note: weft has no Hopper kernels for {}, so that part of the model runs on its slower "
+                    "ones for Ampere",
+                    fmt::join(causes, " or ")));
 }
 
 void branch(RunSetup& run, bool speaks) {
@@ -146,6 +171,7 @@ RunSetup::RunSetup(const options::Options& given, const engine::Machine& machine
 void RunSetup::introduce(const parallel::ParameterStore& store) const {
   int64_t parameters = 0, trained = 0, packed = 0;
   for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id) {
+    if (store.spec(id).role == parallel::Role::buffer) continue;
     const int64_t size = store.spec(id).rows() * store.spec(id).cols();
     parameters += size;
     trained += store.spec(id).frozen ? 0 : size;
@@ -160,8 +186,10 @@ void RunSetup::introduce(const parallel::ParameterStore& store) const {
         lora ? fmt::format(", with LoRA of rank {} on {}", lora->rank, fmt::join(lora->targets, ", ")) : "",
         packed > 0 ? fmt::format("; {} are in NF4", format_count(packed)) : ""));
   }
-  if (layout.decoder.takes_pairs && model.config().experts() > 0)
+  if (layout.decoder.takes_pairs && model.config().experts() > 0 && model.config().moe()->has_aux_loss)
     log_line("note: DPO's loss is the whole objective, so the routers' balance loss is only reported");
+  for (const std::string& note : model.config_file.architecture.notes) log_line("note: " + note);
+  note_slower_kernels(model.config(), store);
   const Progress at_end =
       SkipList(options.data.skip, trainer.global_batch).advanced_to(trainer.steps, state.progress);
   for (const std::string& line : describe_data(training_data, at_end.sequences_taken))

@@ -38,7 +38,10 @@ class Session {
   engine::Trainer& trainer() { return trainer_; }
   model::Decoder& decoder() { return trainer_.decoder(); }
   // It reads from the model, which must still be there.
-  const io::TensorSource& starting_weights() const { return *starting_weights_; }
+  // Null if all were drawn.
+  const io::TensorSource* starting_weights() const {
+    return starting_weights_ ? &*starting_weights_ : nullptr;
+  }
   // For DPO: makes the model as it is now the reference for these pairs. False if `halts` ended that.
   bool take_reference(const std::function<model::Sequence(int64_t)>& pair_of, int64_t count,
                       const std::function<bool()>& halts = {});

@@ -18,6 +18,7 @@ StartingWeights::StartingWeights(const hf::ModelSource& model, const parallel::P
   });
   imported_ =
       hf::import_tensors(*weights, model.path(), model.config_file.architecture.tensors, stored, checks_ties);
+  tensors_.insert(tensors_.end(), imported_.carried.begin(), imported_.carried.end());
 }
 
 void StartingWeights::read(std::string_view name, const Box& box, float* dense_out) const {

@@ -1,5 +1,5 @@
 // Every parameter's values before a launch's first step: the starting adapter's, or else the model's, or else
-// fresh ones.
+// fresh ones. After the parameters come the tensors that the model only carries.
 #pragma once
 
 #include "hf/model_source.hpp"

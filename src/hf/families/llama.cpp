@@ -6,8 +6,7 @@ namespace weft::hf {
 Architecture read_llama(ConfigReader& config) {
   Architecture result = read_llama_like(config, {.intermediate_size = 11008, .max_positions = 2048});
   read_attention_bias(config, result.decoder);
-  for (model::BlockSpec& block : result.decoder.blocks)
-    std::get<model::MlpSpec>(block.mlp).bias = config.flag("mlp_bias", false);
+  read_mlp_bias(config, result.decoder);
   return result;
 }
 

@@ -8,7 +8,7 @@ Architecture read_qwen2(ConfigReader& config) {
       config, {.vocab_size = 151936, .intermediate_size = 22016, .kv_heads = 32, .max_positions = 32768});
   for (model::BlockSpec& block : result.decoder.blocks) block.attention.qkv_bias = true;
   read_sliding_window(config, 4096, result.decoder, config.flag("use_sliding_window", false));
-  read_layer_types(config, config.integer("max_window_layers", 28), result.decoder);
+  read_layer_types(config, first_layers(config.integer("max_window_layers", 28)), result.decoder);
   return result;
 }
 

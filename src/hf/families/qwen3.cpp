@@ -12,7 +12,7 @@ Architecture read_qwen3(ConfigReader& config) {
   read_attention_bias(config, result.decoder);
   add_qk_norms(result.decoder);
   read_sliding_window(config, 4096, result.decoder, config.flag("use_sliding_window", false));
-  read_layer_types(config, config.integer("max_window_layers", 28), result.decoder);
+  read_layer_types(config, first_layers(config.integer("max_window_layers", 28)), result.decoder);
   return result;
 }
 

@@ -10,9 +10,16 @@ void KvCache::extend(int64_t count) {
   visible_.clear();
 }
 
-void KvCache::make_room(Tensor& kept, const Tensor& keys) {
+Tensor KvCache::carried(int layer, int number, DType dtype, int64_t rows, int64_t cols) {
+  Tensor& kept = carried_[{layer, number}];
+  if (fresh_.begin == 0) kept = device_->zeros(dtype, rows, cols);
+  return kept;
+}
+
+void KvCache::make_room(Tensor& kept, const AttentionInputs& in) {
   if (kept.rows >= fresh_.end) return;
-  const Tensor larger = device_->allocate(keys.dtype, std::min(2 * fresh_.end, most_tokens_), 2 * keys.cols);
+  const Tensor larger =
+      device_->allocate(in.k.dtype, std::min(2 * fresh_.end, most_tokens_), in.k.cols + in.v.cols);
   const Range earlier{0, fresh_.begin};
   if (!earlier.empty()) device_->copy(kept.slice_rows(earlier), larger.slice_rows(earlier));
   kept = larger;
@@ -20,9 +27,9 @@ void KvCache::make_room(Tensor& kept, const Tensor& keys) {
 
 void KvCache::forward(int layer, const Attention& call, int64_t sliding_window) {
   Tensor& kept = layers_[layer];
-  make_room(kept, call.in.k);
+  make_room(kept, call.in);
   const Range keys{0, call.in.k.cols};
-  const Range values = keys.shifted(keys.size());
+  const Range values{keys.end, kept.cols};
   device_->copy(call.in.k, kept.slice({fresh_, keys}));
   device_->copy(call.in.v, kept.slice({fresh_, values}));
 

@@ -23,6 +23,9 @@ class KvCache final : public parallel::AttentionBackend {
   // Begins a pass over the next `count` tokens.
   void extend(int64_t count);
   int64_t first_position() const { return fresh_.begin; }
+  // What a recurrent layer carries from one pass to the next. It is zero at the start of a text.
+  Tensor carried(int layer, int number, DType dtype, int64_t rows, int64_t cols);
+
   // Keeps the call's keys and values, and lets its queries see the earlier ones too.
   void forward(int layer, const Attention& call, int64_t sliding_window) override;
   void backward(const AttentionBackward& /*call*/, int64_t /*sliding_window*/) override {
@@ -30,13 +33,14 @@ class KvCache final : public parallel::AttentionBackend {
   }
 
  private:
-  void make_room(Tensor& kept, const Tensor& keys);
+  void make_room(Tensor& kept, const AttentionInputs& in);
 
   Device* device_;
   int64_t most_tokens_;
   std::vector<Tensor> layers_;         // [room, keys | values]
   Range fresh_;                        // The positions of this pass.
   std::map<int64_t, Tensor> visible_;  // For this pass, by sliding window.
+  std::map<std::pair<int, int>, Tensor> carried_;
 };
 
 }  // namespace weft::model

@@ -6,7 +6,7 @@
 
 namespace weft::model {
 
-// fp32 [positions, head_dim], as the `Rope` op takes it.
+// fp32 [positions, rotated features], as the `Rope` op takes it.
 Tensor rope_table(Device& device, const RopeConfig& rope, int64_t positions, bool fills = true);
 
 }  // namespace weft::model

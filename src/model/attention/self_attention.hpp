@@ -1,21 +1,9 @@
-// A block's attention, with GQA: projections, QK norms, RoPE, and attention itself.
+// A block's attention, with GQA: projections, norms, RoPE, attention itself, and a gate on its output.
 #pragma once
 
-#include <optional>
-
-#include "model/norm_layer.hpp"
-#include "model/sublayer.hpp"
+#include "model/attention/attention_core.hpp"
 
 namespace weft::model {
-
-// The heads that a tensor rank computes. KV heads are cut into as many shards as both they and the ranks
-// allow. Ranks that share a shard each compute all of it, and read the heads that their queries need.
-struct HeadShare {
-  int kv_shards = 1;
-  Range queries, keys;
-
-  HeadShare(const AttentionSpec& spec, const parallel::TensorPlan& plan, int tp_size, int tp_rank);
-};
 
 class SelfAttention final : public Sublayer {
  public:
@@ -28,21 +16,25 @@ class SelfAttention final : public Sublayer {
  private:
   struct Record;
 
-  // Column ranges of the joined projection.
-  Range query_columns() const { return {0, heads_.queries.size() * spec_.head_dim}; }
-  Range key_columns() const {
-    return Range{0, heads_.keys.size() * spec_.head_dim}.shifted(query_columns().end);
-  }
-  Range value_columns() const { return key_columns().shifted(key_columns().size()); }
-  Rope rope_of(ForwardContext& forward, const Tensor& heads, bool inverse) const;
-  AttentionInputs inputs(const ForwardContext& forward, const Record& record) const;
+  // Of the joined projection. Those of a projection that is missing are empty.
+  struct Columns {
+    Range queries, keys, values;
+  };
+
+  Columns find_columns() const;
+  SideChannel channel(SideChannel::Kind kind) const { return {kind, spec_.kv_lender.value_or(layer_)}; }
+  bool keys_are_values() const { return spec_.qkv.size() == 2; }
+  // Between the queries or the gates, and their halves of each head of the projection.
+  void copy_half(const Tensor& projected, const Tensor& half, bool of_gates, bool is_backward) const;
+  void make_heads(ForwardContext& forward, const Tensor& projected, Record& record) const;
 
   const parallel::ParallelContext& context_;
   const AttentionSpec& spec_;
   int layer_;
-  HeadShare heads_;
+  AttentionCore core_;
   Linear qkv_, out_;
-  std::optional<NormLayer> query_norm_, key_norm_;
+  Columns columns_;
+  std::optional<NormLayer> query_norm_, key_norm_, value_norm_;
 };
 
 }  // namespace weft::model

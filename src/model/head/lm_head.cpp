@@ -36,6 +36,8 @@ LmHead::LmHead(const parallel::ParallelContext& context, const DecoderConfig& co
       context_(context),
       micro_batches_(micro_batches),
       vocab_size_(config.vocab_size),
+      scale_(config.logit_scale),
+      cap_(config.logit_cap),
       defers_wgrad_(defers_wgrad),
       norm_(context, unit, config.final_norm, config.hidden_size, context.between_layers()),
       weight_(context, {head_matrix(context.store, config, unit, token_table)}) {}
@@ -56,7 +58,7 @@ std::vector<Range> LmHead::slices_of(Range tokens, DType type) const {
   return slices;
 }
 
-Logits LmHead::logits_of(const Tensor& x, Range rows, DType type) const {
+Logits LmHead::logits_of(const Tensor& x, Range rows, DType type, bool with_gradient) const {
   Device& device = context_.device;
   const Range ids = weight_.own_box().rows;
   // Vocabularies have odd sizes, and kernels are fastest on aligned rows.
@@ -70,10 +72,15 @@ Logits LmHead::logits_of(const Tensor& x, Range rows, DType type) const {
     const Tensor sums = std::exchange(values, aligned());
     device.copy(sums, values);
   }
+  if (cap_ > 0) device.soft_cap({values, values, cap_});
   return {.values = values,
           .rows = rows,
           .first_id = ids.begin,
-          .shards = splits_vocabulary() ? &context_.mesh.tp() : nullptr};
+          .shards = splits_vocabulary() ? &context_.mesh.tp() : nullptr,
+          // The cap's backward pass still needs the values.
+          .gradient = !with_gradient ? Tensor{}
+                      : cap_ > 0     ? aligned()
+                                     : values};
 }
 
 parallel::LayerOutput LmHead::forward(int micro_batch, const Tensor& x, parallel::Mode /*mode*/) {
@@ -81,7 +88,8 @@ parallel::LayerOutput LmHead::forward(int micro_batch, const Tensor& x, parallel
   Objective& objective = *forward.pass.objective;
   WEFT_ASSERT(!forward.trains() || objective.first_token() == 0);
   NormLayer::Record norm_record;
-  const Tensor normed = context_.gather_tokens(norm_.forward(x, norm_record), forward.batch.tokens());
+  const Tensor normed =
+      context_.gather_tokens(forward.scaled(scale_, norm_.forward(x, norm_record)), forward.batch.tokens());
   const Tensor input = normed.slice_cols(weight_.own_box().cols);
   // They outlive the logits, and uploaded behind those would split the largest free block.
   forward.batch.targets();
@@ -90,14 +98,16 @@ parallel::LayerOutput LmHead::forward(int micro_batch, const Tensor& x, parallel
   const std::vector<Range> slices = slices_of({objective.first_token(), input.rows}, type);
   if (objective.previews()) {
     for (const Range rows : slices)
-      objective.preview(context_, forward, logits_of(input.slice_rows(rows), rows, type));
+      objective.preview(context_, forward, logits_of(input.slice_rows(rows), rows, type, false));
     objective.end_preview(context_, forward);
     if (!forward.trains()) return {};
   }
   for (const Range rows : slices) {
     const Tensor slice = input.slice_rows(rows);
-    const Tensor dlogits = objective.consume(context_, forward, logits_of(slice, rows, type));
+    const Logits logits = logits_of(slice, rows, type, forward.trains());
+    const Tensor dlogits = objective.consume(context_, forward, logits);
     if (!forward.trains()) continue;
+    if (cap_ > 0) context_.device.soft_cap_backward({logits.values, dlogits, cap_});
     // In a zero-bubble schedule the backward pass comes next, and the other stages are waiting for it.
     if (rows.end == input.rows && defers_wgrad_) {
       record->last_x = context_.device.allocate_like(slice);
@@ -112,7 +122,7 @@ parallel::LayerOutput LmHead::forward(int micro_batch, const Tensor& x, parallel
   if (!forward.trains()) return {};
 
   if (splits_features()) context_.gather_columns(input, normed);
-  record->dx = splits_vocabulary() ? context_.reduce_tokens(normed) : normed;
+  record->dx = forward.scaled(scale_, splits_vocabulary() ? context_.reduce_tokens(normed) : normed);
   norm_.backward(norm_record, record->dx, record->dx);
   return {.saved = std::move(record)};
 }

@@ -27,11 +27,12 @@ class LmHead final : public parallel::Layer {
   bool splits_features() const { return weight_.split_axis() == parallel::Axis::cols; }
   std::vector<Range> slices_of(Range tokens, DType type) const;
   // x: [rows, own features]
-  Logits logits_of(const Tensor& x, Range rows, DType type) const;
+  Logits logits_of(const Tensor& x, Range rows, DType type, bool with_gradient) const;
 
   const parallel::ParallelContext& context_;
   ForwardContexts& micro_batches_;
   int64_t vocab_size_;
+  float scale_, cap_;  // Of the logits.
   bool defers_wgrad_;
   NormLayer norm_;
   Weight weight_;

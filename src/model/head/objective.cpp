@@ -20,7 +20,7 @@ Tensor NextTokenLoss::consume(const parallel::ParallelContext& context, ForwardC
   Device& device = context.device;
   const Tensor& values = logits.values;
   const Tensor targets = forward.batch.targets().slice_rows(logits.rows);
-  Tensor dlogits = forward.trains() ? values : Tensor{};
+  Tensor dlogits = logits.gradient;
   // Every tensor rank arrives at the same loss, and the first one reports it.
   const auto total = [&](std::string_view name) {
     return context.mesh.place().tp == 0 ? forward.pass.metrics->on_device(name)

@@ -11,6 +11,7 @@ struct Logits {
   Range rows;     // Among the micro-batch's tokens.
   int64_t first_id = 0;
   Group* shards = nullptr;  // The ranks that have the other ids, unless the rows are whole.
+  Tensor gradient{};        // In training, room for their gradient. It may be `values`.
 };
 
 class Objective {
@@ -28,7 +29,7 @@ class Objective {
   virtual void preview(const parallel::ParallelContext& /*context*/, ForwardContext& /*forward*/,
                        const Logits& /*logits*/) {}
   virtual void end_preview(const parallel::ParallelContext& /*context*/, ForwardContext& /*forward*/) {}
-  // In training, returns the gradient of the logits in the compute type. It may overwrite them.
+  // In training, fills and returns `logits.gradient`.
   virtual Tensor consume(const parallel::ParallelContext& context, ForwardContext& forward,
                          const Logits& logits) = 0;
 };

@@ -125,9 +125,9 @@ Tensor PreferenceLoss::consume(const parallel::ParallelContext& context, Forward
                         .first_id = logits.first_id,
                         .stats = stats,
                         .loss = device.zeros(DType::fp64, 1, 1),
-                        .dlogits = logits.values,
+                        .dlogits = logits.gradient,
                         .row_scales = row_scales});
-  return logits.values;
+  return logits.gradient;
 }
 
 }  // namespace weft::model

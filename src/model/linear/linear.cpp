@@ -19,9 +19,12 @@ Epilogue for_rows(Epilogue epilogue, Range rows) {
 }  // namespace
 
 Linear::Linear(const parallel::ParallelContext& context, parallel::UnitId unit, const LinearSpec& spec)
-    : context_(context),
+    : rank_(context),
       split_(context.mesh.tp().size() > 1 ? spec.split : Split::none),
-      weight_(context, declare(unit, spec), {.input_major = spec.input_major, .takes_fp8 = true}),
+      context_{context.device, context.mesh, context.store,
+               context.sequence_parallel && split_ != Split::none, context.plan},
+      weight_(context, declare(unit, spec),
+              {.input_major = spec.input_major, .takes_fp8 = spec.role == parallel::Role::hidden}),
       lora_(spec.lora ? Lora::declare(context, unit, *spec.lora, weight_.ids()) : std::nullopt) {}
 
 // Returns the matrices.
@@ -31,8 +34,10 @@ std::vector<parallel::ParameterId> Linear::declare(parallel::UnitId unit, const 
   const bool by_output = split_ == Split::column || split_ == Split::gathered;
   const auto along_output = [&](const LinearSpec::Projection& projection, Axis axis) {
     const int shards = projection.shards > 0 ? projection.shards : ranks;
-    return Placement{
-        .axis = axis, .shards = shards, .fused = projection.sections, .partial_gradient = shards < ranks};
+    return Placement{.axis = axis,
+                     .shards = shards,
+                     .sections = split_ == Split::column ? projection.sections : std::vector<int64_t>{},
+                     .partial_gradient = shards < ranks};
   };
   const auto append = [](std::vector<Range>& ranges, int64_t size) {
     ranges.push_back(Range{0, size}.shifted(ranges.empty() ? 0 : ranges.back().end));
@@ -42,7 +47,9 @@ std::vector<parallel::ParameterId> Linear::declare(parallel::UnitId unit, const 
   for (const LinearSpec::Projection& projection : spec.projections) {
     parallel::ParameterSpec weight{.name = projection.name + ".weight",
                                    .shape = {projection.features, spec.in_features},
+                                   .role = spec.role,
                                    .initializer = {.init_std = spec.init_std},
+                                   .placement = rank_.between_layers(),
                                    .input_major = spec.input_major};
     if (spec.input_major) std::swap(weight.shape[0], weight.shape[1]);
     const Axis axis = by_output == spec.input_major ? Axis::cols : Axis::rows;
@@ -58,10 +65,15 @@ std::vector<parallel::ParameterId> Linear::declare(parallel::UnitId unit, const 
         unit, {.name = projection.name + ".bias",
                .shape = {projection.features},
                .role = parallel::Role::bias,
-               .placement = by_output ? along_output(projection, Axis::cols) : context_.between_layers()}));
+               .placement = by_output ? along_output(projection, Axis::cols) : rank_.between_layers()}));
   }
   store.join(biases_);
   return matrices;
+}
+
+Lora::Mask Linear::mask_in(ForwardContext* context) const {
+  const Lora::Mask mask = lora_ ? lora_->mask_in(context) : Lora::Mask{};
+  return split_ == Split::none ? mask.of_rows(rank_.own_tokens(mask.places.rows)) : mask;
 }
 
 GemmOperand Linear::prepare(const Tensor& x, Uses uses) const {

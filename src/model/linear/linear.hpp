@@ -17,15 +17,17 @@ struct LinearSpec {
     int64_t features = 0;
     // For a column layer, as in `Placement`. No count of shards means one for each tensor rank.
     int shards = 0;
-    int sections = 1;
+    std::vector<int64_t> sections{};
   };
   std::vector<Projection> projections;
   int64_t in_features = 0;
   bool has_bias = false;
   bool input_major = false;
   float init_std = 0;
-  parallel::Split split = parallel::Split::none;
+  parallel::Split split =
+      parallel::Split::none;  // With none, it goes from one tensor between layers to another.
   std::optional<LoraSpec> lora{};
+  parallel::Role role = parallel::Role::hidden;
 };
 
 // An output, y + bias, whose last additions are left to a kernel that has to pass over it anyway.
@@ -66,7 +68,7 @@ class Linear {
  private:
   std::vector<parallel::ParameterId> declare(parallel::UnitId unit, const LinearSpec& spec);
   OpenSum project(const GemmOperand& x, int64_t tokens, Epilogue epilogue, const Lora::Mask& mask) const;
-  Lora::Mask mask_in(ForwardContext* context) const { return lora_ ? lora_->mask_in(context) : Lora::Mask{}; }
+  Lora::Mask mask_in(ForwardContext* context) const;
   // The adapter's term comes first, so that the weight's GEMM can still end in an activation.
   void fprop(const GemmOperand& x, const Tensor& y, Epilogue epilogue, const Lora::Mask& mask) const;
   void dgrad(const GemmOperand& dy, const Tensor& dx, Epilogue epilogue, const Lora::Mask& mask) const;
@@ -88,8 +90,10 @@ class Linear {
                    const Tensor& dy_of_bias, const Lora::Mask& mask) const;
   Tensor joined_bias() const;
 
-  const parallel::ParallelContext& context_;
+  const parallel::ParallelContext& rank_;
   parallel::Split split_;
+  parallel::ParallelContext
+      context_;  // The rank's, except that a layer which is not split gathers no tokens.
   // Each projection's columns in the whole output, and in this rank's.
   std::vector<Range> whole_features_, own_features_;
   std::vector<parallel::ParameterId> biases_;

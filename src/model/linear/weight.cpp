@@ -14,7 +14,10 @@ namespace {
 bool fits_fp8(const parallel::ParameterSpec& spec) {
   const parallel::Placement& placement = spec.placement;
   const auto fits = [&](parallel::Axis axis, int64_t size) {
-    return size % (kFp8Unit * (placement.axis == axis ? placement.shards * placement.fused : 1)) == 0;
+    const auto is_cut_evenly = [&](int64_t section) { return section % (kFp8Unit * placement.shards) == 0; };
+    return placement.axis == axis
+               ? is_cut_evenly(size) && std::ranges::all_of(placement.sections, is_cut_evenly)
+               : size % kFp8Unit == 0;
   };
   return fits(parallel::Axis::rows, spec.rows()) && fits(parallel::Axis::cols, spec.cols());
 }

@@ -38,15 +38,31 @@ GroupedExperts::Held GroupedExperts::declare(const BlockPlace& place, const MoES
     const parallel::ParameterId gate = matrix(spec.expert.gate.value(), parallel::Axis::rows);
     const parallel::ParameterId up = matrix(spec.expert.up, parallel::Axis::rows);
     const parallel::ParameterId down = matrix(spec.expert.down, parallel::Axis::cols);
-    all.gates_and_ups.insert(all.gates_and_ups.end(), {gate, up});
-    all.downs.push_back(down);
-    if (holder != mesh.ep().rank()) continue;
-    held.gates_and_ups.insert(held.gates_and_ups.end(), {gate, up});
-    held.downs.push_back(down);
+    const auto add = [&](std::vector<parallel::ParameterId> Held::* stack,
+                         std::initializer_list<parallel::ParameterId> ids) {
+      (all.*stack).insert((all.*stack).end(), ids);
+      if (holder == mesh.ep().rank()) (held.*stack).insert((held.*stack).end(), ids);
+    };
+    add(&Held::gates_and_ups, {gate, up});
+    add(&Held::downs, {down});
+    if (!spec.expert.bias) continue;
+    const auto bias = [&](const std::string& name, bool is_inner) {
+      parallel::Placement placement{.partial_gradient = mesh.tp().size() > 1, .expert_rank = holder};
+      if (is_inner)
+        placement = {.axis = parallel::Axis::cols, .shards = mesh.tp().size(), .expert_rank = holder};
+      return place.context.store.declare(
+          place.unit, {.name = fmt::format("{}.{}.{}.bias", prefix, number, name),
+                       .shape = {is_inner ? spec.expert.intermediate_size : place.config.hidden_size},
+                       .role = parallel::Role::other,
+                       .placement = placement});
+    };
+    add(&Held::inner_biases, {bias(spec.expert.gate.value(), true), bias(spec.expert.up, true)});
+    add(&Held::outer_biases, {bias(spec.expert.down, false)});
   }
   // A grouped GEMM takes a stack that lies end to end.
   parallel::ParameterStore& store = place.context.store;
-  for (const std::vector<parallel::ParameterId>& stack : {all.gates_and_ups, all.downs}) {
+  for (const std::vector<parallel::ParameterId>& stack :
+       {all.gates_and_ups, all.downs, all.inner_biases, all.outer_biases}) {
     if (std::ranges::all_of(stack, [&](parallel::ParameterId id) { return store.spec(id).frozen; })) continue;
     for (const parallel::ParameterId id : stack) store.keep_with_trained(id);
   }
@@ -57,7 +73,7 @@ GroupedExperts::Pool GroupedExperts::new_pool(parallel::TokenDispatcher::Round r
                                               const Tensor& input) const {
   const int64_t width = context_.own_part(expert_.intermediate_size).size();
   return {std::move(round), input, context_.activation(input.rows, 2 * width),
-          context_.activation(input.rows, width)};
+          context_.activation(input.rows, width), inner_bias_.ones(input.rows)};
 }
 
 void GroupedExperts::forward(Pool& pool, const parallel::PoolPart& part, const Tensor& output,
@@ -66,12 +82,16 @@ void GroupedExperts::forward(Pool& pool, const parallel::PoolPart& part, const T
     return operand_of(x, pool, part,
                       [&] { return weight.prepare(x.values, {.wgrad = keeps}, part.offsets); });
   };
+  const Activate activation{expert_.activation, pool.preactivation.slice_rows(part.rows),
+                            pool.activated.values.slice_rows(part.rows)};
   gates_and_ups_.fprop(
-      input(gates_and_ups_, pool.input), pool.preactivation.slice_rows(part.rows),
-      {.activated = pool.activated.values.slice_rows(part.rows), .activation = expert_.activation},
-      part.offsets);
+      input(gates_and_ups_, pool.input), activation.x,
+      {.activated = expert_.bias ? Tensor{} : activation.y, .activation = expert_.activation}, part.offsets);
+  inner_bias_.add(activation.x, pool.ones, part.offsets);
+  if (expert_.bias) context_.device.activate(activation);
   if (!output) return;
   downs_.fprop(input(downs_, pool.activated), output.slice_rows(part.rows), {}, part.offsets);
+  outer_bias_.add(output.slice_rows(part.rows), pool.ones, part.offsets);
 }
 
 void GroupedExperts::restore(Pool& pool) const {
@@ -101,6 +121,8 @@ void GroupedExperts::dgrad(const Pool& pool, const parallel::PoolPart& part, Gra
 void GroupedExperts::queue_wgrad(const Pool& pool, const Gradients& gradients,
                                  parallel::WgradQueue& queue) const {
   const parallel::PoolPart& whole = pool.round.whole;
+  inner_bias_.add_gradient(pool.preactivation.slice_rows(whole.rows), pool.ones, whole.offsets);
+  outer_bias_.add_gradient(gradients.pool_doutput.slice_rows(whole.rows), pool.ones, whole.offsets);
   queue.add([this, offsets = whole.offsets, input = pool.input.slice_rows(whole.rows),
              activated = pool.activated.slice_rows(whole.rows),
              doutput = gradients.doutput.slice_rows(whole.rows),

@@ -2,6 +2,7 @@
 // column and then a row layer, so outputs and input gradients are only this rank's terms.
 #pragma once
 
+#include "model/moe/expert_bias.hpp"
 #include "model/sublayer.hpp"
 #include "parallel/expert/token_dispatcher.hpp"
 
@@ -15,10 +16,12 @@ class GroupedExperts {
     GemmOperand input;  // [pool rows, hidden]
     Tensor preactivation;
     GemmOperand activated;
+    Tensor ones;  // For the biases, if there are any.
   };
   // What the backward pass of a pool's parts leaves for its wgrad.
   struct Gradients {
     GemmOperand doutput, dpreactivation;
+    Tensor pool_doutput;  // In FP8, `doutput` loses its values.
   };
 
   GroupedExperts(const BlockPlace& place, const MoESpec& spec)
@@ -37,7 +40,7 @@ class GroupedExperts {
 
  private:
   struct Held {
-    std::vector<parallel::ParameterId> gates_and_ups, downs;
+    std::vector<parallel::ParameterId> gates_and_ups, downs, inner_biases, outer_biases;
 
     WeightOptions options() const { return {.experts = static_cast<int>(downs.size()), .takes_fp8 = true}; }
   };
@@ -47,12 +50,16 @@ class GroupedExperts {
       : context_(place.context),
         expert_(spec.expert),
         gates_and_ups_(context_, held.gates_and_ups, held.options()),
-        downs_(context_, held.downs, held.options()) {}
+        downs_(context_, held.downs, held.options()),
+        inner_bias_(context_, held.inner_biases, true),
+        outer_bias_(context_, held.outer_biases, context_.mesh.place().tp == 0) {}
 
   const parallel::ParallelContext& context_;
   const MlpSpec& expert_;
   // Expert below expert: [experts·2·intermediate, hidden] and [experts·hidden, intermediate].
   Weight gates_and_ups_, downs_;
+  ExpertBias inner_bias_,
+      outer_bias_;  // The tensor ranks' outputs are summed, so only the first adds the outer one.
 };
 
 }  // namespace weft::model

@@ -37,7 +37,8 @@ Sublayer::Output MoE::forward(ForwardContext& forward, const Input& input) const
   Tensor sorted;
   const auto work_without_counts = [&] {
     router_.add_aux_loss(forward, routing, input.mode);
-    sorted = sorted_rows(all_x, routing);
+    NormLayer::Record unused;
+    sorted = sorted_rows(norm_ ? norm_->forward(all_x, unused) : all_x, routing);
   };
   std::vector<int32_t>& shared = forward.expert_offsets[layer_];
   if (input.mode == parallel::Mode::replay) {
@@ -85,15 +86,17 @@ Tensor MoE::backward(ForwardContext& forward, const GemmOperand& x, std::unique_
 
   const parallel::TokenDispatcher dispatcher(context_, routing.offsets, doutputs.rows,
                                              forward.expert_offsets.extract(layer_).mapped());
+  NormLayer::Record normed;
+  const Tensor input = norm_ ? norm_->forward(all_x, normed) : all_x;
   const Tensor dsorted = device.allocate_like(doutputs);
   parallel::WgradQueue at_once(false);  // Further rounds must not pile up.
   for (int round = 0; round < dispatcher.rounds(); ++round) {
     GroupedExperts::Pool pool = round == 0
                                     ? std::move(record.first_pool)
-                                    : run_round(dispatcher, round, sorted_rows(all_x, routing), {}, false);
+                                    : run_round(dispatcher, round, sorted_rows(input, routing), {}, false);
     experts_.restore(pool);
     const auto back = dispatcher.with_pool(dsorted), out = dispatcher.with_pool(doutputs);
-    GroupedExperts::Gradients gradients{out.pool, pool.preactivation};
+    GroupedExperts::Gradients gradients{out.pool, pool.preactivation, out.pool};
     dispatcher.round_trip(
         pool.round, out, back,
         [&](const parallel::PoolPart& part) { experts_.dgrad(pool, part, gradients, back.pool); },
@@ -102,6 +105,7 @@ Tensor MoE::backward(ForwardContext& forward, const GemmOperand& x, std::unique_
 
   const Tensor dx = device.allocate_like(all_x);
   device.unpermute({.rows = dsorted, .slots = routing.slots, .y = dx});
+  if (norm_) norm_->backward(normed, dx, dx);
   router_.backward(forward, all_x, routing, dweights, dx, queue);
   return context_.reduce_tokens(dx);
 }

@@ -10,7 +10,12 @@ namespace weft::model {
 class MoE final : public Sublayer {
  public:
   MoE(const BlockPlace& place, const MoESpec& spec)
-      : context_(place.context), layer_(place.layer), router_(place, spec), experts_(place, spec) {}
+      : context_(place.context),
+        layer_(place.layer),
+        router_(place, spec),
+        experts_(place, spec),
+        norm_(place.norm(spec.before_experts, place.config.hidden_size,
+                         {.partial_gradient = context_.mesh.tp().size() > 1})) {}
 
   Output forward(ForwardContext& forward, const Input& input) const override;
   Tensor backward(ForwardContext& forward, const GemmOperand& x, std::unique_ptr<parallel::Saved> saved,
@@ -27,6 +32,7 @@ class MoE final : public Sublayer {
   int layer_;
   Router router_;
   GroupedExperts experts_;
+  std::optional<NormLayer> norm_;  // Of the experts' input. The backward pass runs it again.
 };
 
 }  // namespace weft::model

@@ -27,12 +27,16 @@ class Router {
                 const Tensor& dx, parallel::WgradQueue& queue) const;
 
  private:
+  Scoring scoring() const;
   void choose(ForwardContext& forward, const Tensor& x, Routing& routing) const;
+  void review(ForwardContext& forward, Route call) const;
 
   const parallel::ParallelContext& context_;
   const MoESpec& spec_;
   int layer_;
   Weight weight_;
+  std::optional<parallel::ParameterId> bias_, choice_bias_, expert_scales_;
+  std::optional<NormLayer> norm_;
   AuxLoss aux_loss_;
 };
 

@@ -10,7 +10,15 @@ namespace weft::model {
 
 struct TracedKernel {
   // The bytes of a pass `on_weights` do not grow with the tokens.
-  enum class Kind : uint8_t { memory_bound, on_weights, activation_of_gemm, gemm, fp8_gemm, attention };
+  enum class Kind : uint8_t {
+    memory_bound,
+    on_weights,
+    activation_of_gemm,
+    gemm,
+    fp8_gemm,
+    attention,
+    delta_rule
+  };
   Kind kind = Kind::memory_bound;
   double flops = 0;  // Attention's are for each key that a query sees.
   double bytes = 0;

@@ -49,6 +49,10 @@ TracedKernel kernel_of(const Op& call) {
   return {};
 }
 TracedKernel kernel_of(const DequantizeNf4& /*call*/) { return {TracedKernel::Kind::on_weights}; }
+TracedKernel kernel_of(const DeltaRule& call) { return {TracedKernel::Kind::delta_rule, call.flops()}; }
+TracedKernel kernel_of(const DeltaRuleBackward& call) {
+  return {TracedKernel::Kind::delta_rule, call.flops()};
+}
 TracedKernel kernel_of(const Matmul& call) { return gemm_kernel(call, call.flops(), 1); }
 TracedKernel kernel_of(const GroupedMatmul& call) {
   return gemm_kernel(call.all, call.flops(), call.experts());

@@ -8,6 +8,7 @@
 #include "model/embedding.hpp"
 #include "model/head/lm_head.hpp"
 #include "model/moe/aux_loss.hpp"
+#include "model/stage_edge.hpp"
 #include "model/trace/counting_device.hpp"
 #include "model/trace/counting_group.hpp"
 #include "parallel/pipeline/stage.hpp"
@@ -97,9 +98,16 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const std::vec
     parallel::Stage stage(store, {layer}, options.recompute == Recompute::full);
     parallel::Stage::Record record;
     parallel::WgradQueue queue(options.pipeline.splits_backward());
+    SideChannels& side = batches.front().side = {};
+    if (layer->unit() > LayerTraces::kHead) {
+      const BlockBoundary boundary(context, config, examples[layer->unit() - LayerTraces::kHead - 1]);
+      const std::vector<Tensor> parts = boundary.parts_of(boundary.allocate(tokens), tokens);
+      for (size_t i = 1; i < parts.size(); ++i) side.values[boundary.crossings()[i - 1].channel] = parts[i];
+    }
     stage.forward(0, stream(), &record);
     const double after_forward = end_pass(trace.forward);
     stage.backward(0, std::move(record), stream(), queue);
+    side.gradients.clear();
     const double after_backward = end_pass(trace.input_backward);
     queue.run();
     const double at_rest = end_pass(trace.weight_backward);

@@ -15,12 +15,14 @@ struct DoubleRing {
   bool ends_a_lap(int hop) const { return (hop + 1) % inner == 0; }
 };
 
-Tensor keys_of(const Tensor& block) { return block.slice_cols({0, block.cols / 2}); }
-Tensor values_of(const Tensor& block) { return block.slice_cols({block.cols / 2, block.cols}); }
+Tensor keys_of(const Tensor& block, const AttentionInputs& in) { return block.slice_cols({0, in.k.cols}); }
+Tensor values_of(const Tensor& block, const AttentionInputs& in) {
+  return block.slice_cols({in.k.cols, block.cols});
+}
 
 AttentionInputs with_block(AttentionInputs in, const Tensor& block) {
-  in.k = keys_of(block);
-  in.v = values_of(block);
+  in.k = keys_of(block, in);
+  in.v = values_of(block, in);
   return in;
 }
 
@@ -30,11 +32,12 @@ void RingAttention::go_round(const AttentionInputs& own,
                              const std::function<void(int, int, const Tensor&)>& visit) {
   const DoubleRing ring{context_.mesh};
   const auto room_for = [&](int hop) {
-    return context_.device.allocate(own.k.dtype, layout_.zigzag().tokens(ring.source(hop)), 2 * own.k.cols);
+    return context_.device.allocate(own.k.dtype, layout_.zigzag().tokens(ring.source(hop)),
+                                    own.k.cols + own.v.cols);
   };
   Tensor block = room_for(0);
-  context_.device.copy(own.k, keys_of(block));
-  context_.device.copy(own.v, values_of(block));
+  context_.device.copy(own.k, keys_of(block, own));
+  context_.device.copy(own.v, values_of(block, own));
 
   struct Incoming {
     Tensor block;
@@ -79,8 +82,8 @@ void RingAttention::backward(const AttentionBackward& call, int64_t sliding_wind
   go_round(call.in, [&](int hop, int source, const Tensor& block) {
     const Tensor sum = context_.device.zeros(DType::fp32, block.rows, block.cols);
     part.in = layout_.against(with_block(call.in, block), source, sliding_window);
-    part.dk = keys_of(sum);
-    part.dv = values_of(sum);
+    part.dk = keys_of(sum, call.in);
+    part.dv = values_of(sum, call.in);
     if (part.in.visible) context_.device.attention_backward(part);
     travelling.wait();
     if (incoming) context_.device.bias_dropout_add({.x = sum, .y = sum, .addend = incoming});
@@ -94,8 +97,8 @@ void RingAttention::backward(const AttentionBackward& call, int64_t sliding_wind
   });
   context_.device.copy(part.dq, call.dq);
   travelling.wait();
-  context_.device.copy(keys_of(incoming), call.dk);
-  context_.device.copy(values_of(incoming), call.dv);
+  context_.device.copy(keys_of(incoming, call.in), call.dk);
+  context_.device.copy(values_of(incoming, call.in), call.dv);
 }
 
 std::unique_ptr<AttentionBackend> make_attention(const ParallelContext& context, TokenLayout& layout) {

@@ -18,6 +18,26 @@ const Tensor& TokenLayout::places_of(int source) {
   return places;
 }
 
+const TokenLayout::TextOrder& TokenLayout::text_order() {
+  if (text_order_.positions) return text_order_;
+  std::vector<int32_t> positions, text_rows;
+  std::vector<int64_t> shifts;  // From an offset in a sequence to a row of the text.
+  for (const Document& document : zigzag_.documents()) {
+    shifts.push_back(std::ssize(positions) - document.offsets.begin);
+    for (int32_t position = 0; position < document.offsets.size(); ++position) positions.push_back(position);
+  }
+  std::vector<int32_t> rank_rows(positions.size());
+  for (int rank = 0; rank < zigzag_.ranks(); ++rank) {
+    for (const auto& [document, offsets] : zigzag_.chunks(rank)) {
+      for (int64_t row = offsets.begin + shifts[document]; row < offsets.end + shifts[document]; ++row) {
+        rank_rows[row] = static_cast<int32_t>(text_rows.size());
+        text_rows.push_back(static_cast<int32_t>(row));
+      }
+    }
+  }
+  return text_order_ = {device_.indices(rank_rows), device_.indices(text_rows), device_.indices(positions)};
+}
+
 AttentionInputs TokenLayout::against(AttentionInputs in, int source, int64_t sliding_window) {
   const auto [entry, is_new] = visible_.try_emplace({source, sliding_window});
   if (is_new) {

@@ -21,12 +21,22 @@ class TokenLayout {
   // The inputs against the keys of the cp rank `source`. `visible` is absent if no query sees any of them.
   AttentionInputs against(AttentionInputs in, int source, int64_t sliding_window);
 
+  // Of all the cp ranks' tokens, which come either rank after rank or in the order of their text. Each is i32
+  // [tokens, 1].
+  struct TextOrder {
+    Tensor rank_rows;  // For each token of the text, its row among the ranks'.
+    Tensor text_rows;  // The reverse.
+    Tensor positions;  // Of the text's tokens in their documents.
+  };
+  const TextOrder& text_order();
+
  private:
   const Tensor& places_of(int source);
 
   Device& device_;
   int rank_;
   Zigzag zigzag_;
+  TextOrder text_order_;
   std::map<int, Tensor> places_;
   std::map<std::pair<int, int64_t>, Tensor> visible_;
 };

@@ -31,6 +31,8 @@ class Zigzag {
   const Document& document(const Chunk& chunk) const { return documents_[chunk.document]; }
   // Two for each document, either of which may be empty.
   std::vector<Chunk> chunks(int rank) const;
+  int ranks() const { return ranks_; }
+  const std::vector<Document>& documents() const { return documents_; }
   int64_t tokens(int rank) const { return tokens_[rank]; }
   // [tokens, 2]: sample and offset in the sequence.
   std::vector<int32_t> places(int rank) const;

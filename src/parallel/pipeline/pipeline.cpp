@@ -43,7 +43,8 @@ std::vector<Tensor> Pipeline::run(int micro_batches, bool trains) {
 
   for (const auto& [action, receives_to_post, sends_to_await] : instructions(micro_batches, trains)) {
     for (const Message& message : receives_to_post) {
-      const Tensor tensor = boundary_(message.micro_batch);
+      const Tensor tensor = boundary_(std::max(sending_stage(message.link), receiving_stage(message.link)),
+                                      message.micro_batch);
       Group& link = mesh_.link_to(shape_.rank_of(sending_stage(message.link)));
       arrivals[message] = {tensor, link.exchange({}, {{tensor, 1 - link.rank()}})};
     }

@@ -13,8 +13,8 @@ namespace weft::parallel {
 
 class Pipeline {
  public:
-  // Room for a micro-batch's tensor between two stages.
-  using Boundary = std::function<Tensor(int micro_batch)>;
+  // Room for a micro-batch's tensor between a stage and the one before it.
+  using Boundary = std::function<Tensor(int stage, int micro_batch)>;
 
   // Collective. `stages` has all of the model's, of which this rank runs its own.
   Pipeline(Mesh& mesh, ParameterStore& store, const PipelineShape& shape, std::vector<Stage> stages,

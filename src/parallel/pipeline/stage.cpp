@@ -28,7 +28,7 @@ Tensor Stage::backward(int micro_batch, Record record, Tensor dy, WgradQueue& qu
   // An earlier stage still waits for a gradient. Its layers are inert too, so any will do.
   for (size_t i = layers_.size(); i-- > 0;) {
     Layer& layer = *layers_[i];
-    if (layer.is_inert) break;
+    if (layer.is_inert) continue;
     if (i > 0) fetch(i - 1);
     Kept kept = std::move(record[i]);
     if (recomputes_ && layer.is_block()) kept.saved = layer.forward(micro_batch, kept.x, Mode::replay).saved;

@@ -19,6 +19,13 @@ struct Ring {
 
 }  // namespace
 
+Tensor ParallelContext::gradient_to_add_to(ParameterId id) const {
+  const Gradient gradient = store.gradients().of(id);
+  return gradient.values
+             ? store.gradients().to_add_to(gradient)
+             : device.zeros(DType::fp32, gradient.values.rows, gradient.values.cols, Purpose::workspace);
+}
+
 Tensor ParallelContext::gather_tokens(const Tensor& own, int64_t tokens, const BlockWork& use) const {
   if (!sequence_parallel) {
     if (use) use({0, tokens}, own);

@@ -28,6 +28,9 @@ struct ParallelContext {
   Tensor own_rows(const Tensor& all) const { return all.slice_rows(own_tokens(all.rows)); }
   // For a parameter that is whole on every tensor rank and used between layers.
   Placement between_layers() const { return {.partial_gradient = sequence_parallel}; }
+  // For a kernel that always adds to a gradient. That of a frozen parameter is thrown away.
+  Tensor gradient_to_add_to(ParameterId id) const;
+
   Handle overlapped(Handle handle) const { return store.options().overlapped(std::move(handle)); }
 
   // From a rank's own tokens to all of them, [tokens, width]. `use` gets each block while the next travels.

@@ -79,6 +79,7 @@ void Buckets::fill(int64_t most_bytes) {
       open = size();
       buckets_.push_back({.frozen = first.is_stateless(),
                           .packed = first.is_packed(),
+                          .holds_buffers = first.spec.role == Role::buffer,
                           .users = static_cast<int>(users.size())});
       for (const UnitId unit : users) by_unit_[unit].push_back(open);
     }
@@ -116,7 +117,7 @@ void Buckets::assign_groups(Bucket& bucket, int zero) {
 
   const Group& group = *bucket.replicas->shard;
   bucket.size = round_up(bucket.size, kAlignment * group.size());
-  bucket.zero = group.size() > 1 && (zero == 3 || !bucket.frozen) ? zero : 0;
+  bucket.zero = group.size() > 1 && !bucket.holds_buffers && (zero == 3 || !bucket.frozen) ? zero : 0;
   bucket.shard = part_of(bucket.size, group.size(), group.rank());
   bucket.held = bucket.zero > 0 ? bucket.shard : Range{0, bucket.size};
 }
@@ -145,14 +146,13 @@ std::vector<Piece> Buckets::pieces(bool owned, int64_t most) const {
     if (bucket.packed || (owned && !bucket.is_owner)) continue;
     for (const ParameterId id : bucket.parameters) {
       const LocalShape& local = parameters_.local_shape(id);
-      const bool by_rows = parameters_.spec(id).placement.axis == Axis::rows;
       const Range place = place_of(id), flat = place.overlap(owned ? bucket.shard : bucket.held);
       for (const Box& own : boxes_of(flat.shifted(-place.begin), local.cols)) {
         for (int i = 0; i < std::ssize(local.boxes); ++i) {
           // From the local matrix to the global tensor, inside fused matrix i.
           const Box& fused = local.boxes[i];
-          const int64_t down = fused.rows.begin - (by_rows ? i * fused.rows.size() : 0);
-          const int64_t right = fused.cols.begin - (by_rows ? 0 : i * fused.cols.size());
+          const int64_t down = fused.rows.begin - local.places[i].rows.begin;
+          const int64_t right = fused.cols.begin - local.places[i].cols.begin;
           for (const Box& box :
                cut_into_pieces(fused.overlap({own.rows.shifted(down), own.cols.shifted(right)}), most)) {
             const int64_t at = place.begin + (box.rows.begin - down) * local.cols + box.cols.begin - right;

@@ -49,7 +49,8 @@ struct Bucket {
   int64_t size = 0;
   bool frozen = false;
   bool packed = false;  // Its elements are words of NF4, of which there are no pieces.
-  int users = 0;        // Units on this rank.
+  bool holds_buffers = false;
+  int users = 0;  // Units on this rank.
   int zero = 0;
   const Replicas* replicas = nullptr;
   std::vector<Group*> partners;  // Each holds partial gradients, to be added after the replicas' reduction.

@@ -7,17 +7,24 @@
 namespace weft::parallel {
 
 LocalShape::LocalShape(const ParameterSpec& spec, int tp_rank, int tp_size)
-    : rows(spec.rows()), cols(spec.cols()), boxes{Box{{0, rows}, {0, cols}}} {
+    : rows(spec.rows()), cols(spec.cols()), boxes{Box{{0, rows}, {0, cols}}}, places(boxes) {
   const Placement& placement = spec.placement;
   if (placement.axis == Axis::none) return;
   WEFT_ASSERT(tp_size % placement.shards == 0);
   const auto along = placement.axis == Axis::rows ? &Box::rows : &Box::cols;
   int64_t& extent = placement.axis == Axis::rows ? rows : cols;
-  const int64_t each = extent / placement.fused;
-  const Range shard = part_of(each, placement.shards, tp_rank / (tp_size / placement.shards));
-  boxes.resize(placement.fused, Box(boxes.front()));
-  for (int i = 0; i < placement.fused; ++i) boxes[i].*along = shard.shifted(i * each);
-  extent = placement.fused * shard.size();
+  boxes.clear();
+  places.clear();
+  const Box whole{{0, rows}, {0, cols}};
+  int64_t first = 0, held = 0;
+  for (const int64_t size : placement.sections.empty() ? std::vector{extent} : placement.sections) {
+    const Range shard = part_of(size, placement.shards, tp_rank / (tp_size / placement.shards));
+    boxes.emplace_back(whole).*along = shard.shifted(first);
+    places.emplace_back(whole).*along = {held, held + shard.size()};
+    first += size;
+    held += shard.size();
+  }
+  extent = held;
 }
 
 UnitId ParameterRegistry::add_unit(int pipeline_rank) {

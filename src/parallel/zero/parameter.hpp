@@ -24,8 +24,8 @@ struct Placement {
   Axis axis = Axis::none;
   // The distinct shards along the axis. Each is held by tp / shards consecutive ranks.
   int shards = 1;
-  // The axis holds this many equal matrices, as GPT-2's Q, K and V, and each is cut on its own.
-  int fused = 1;
+  // If the axis holds several matrices, as a fused Q, K and V, their sizes. Each is cut on its own.
+  std::vector<int64_t> sections{};
   // Each holder of a shard computes only part of its gradient, so the holders must add theirs up.
   bool partial_gradient = false;
   // For an expert's weight, the one rank of each expert group that has it.
@@ -40,7 +40,17 @@ struct Initializer {
 };
 
 // What a parameter is to the model, for rules that treat kinds differently. A tied head is an embedding.
-enum class Role : uint8_t { embedding, hidden, norm, bias, router, head, adapter };
+enum class Role : uint8_t {
+  embedding,
+  hidden,
+  norm,
+  bias,  // Or any other vector.
+  router,
+  head,
+  adapter,
+  other,   // It decays as a matrix does, but is none of the above: a convolution, or an expert's bias.
+  buffer,  // No gradient moves it. Every rank that uses it has all of it, in fp32.
+};
 
 constexpr int kMuonIterations = 5;
 
@@ -56,6 +66,7 @@ struct ParameterSpec {
   bool nf4 = false;     // Its values have been through NF4.
   bool takes_muon = false;
 
+  bool never_changes() const { return frozen && role != Role::buffer; }
   bool is_matrix() const { return shape.size() == 2; }
   int64_t rows() const { return is_matrix() ? shape[0] : 1; }
   int64_t cols() const { return shape.back(); }
@@ -70,7 +81,8 @@ struct ParameterSpec {
 struct LocalShape {
   int64_t rows = 0;
   int64_t cols = 0;
-  std::vector<Box> boxes;  // Those shards, in the global tensor.
+  std::vector<Box> boxes;   // Those shards, in the global tensor,
+  std::vector<Box> places;  // and in the local matrix.
 
   LocalShape(const ParameterSpec& spec, int tp_rank, int tp_size);
   int64_t size() const { return rows * cols; }
@@ -109,9 +121,9 @@ class ParameterRegistry {
     // Parameters can lie together only if this is the same: who holds them, and who sums their gradients.
     auto treatment() const {
       const Placement& placement = spec.placement;
-      return std::tuple{placement.shards,      placement.partial_gradient,
-                        placement.expert_rank, is_stateless(),
-                        is_packed(),           spec.takes_muon};
+      return std::tuple{
+          placement.shards, placement.partial_gradient, placement.expert_rank, is_stateless(), is_packed(),
+          spec.takes_muon,  spec.role == Role::buffer};
     }
   };
 

@@ -20,7 +20,7 @@ class ParameterStore : public ParameterRegistry {
   }
 
   ParameterId declare(UnitId unit, ParameterSpec spec) {
-    spec.frozen |= options_.freezes && options_.freezes(spec);
+    spec.frozen |= spec.role == Role::buffer || (options_.freezes && options_.freezes(spec));
     spec.nf4 = options_.nf4 && spec.frozen && spec.role == Role::hidden;
     spec.takes_muon = options_.muon && (spec.role == Role::hidden || spec.role == Role::adapter);
     spec.frozen |= !options_.trains;

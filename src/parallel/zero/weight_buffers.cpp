@@ -14,7 +14,7 @@ WeightBuffers::WeightBuffers(Device& device, Device* host, const ParameterRegist
       wholes_(buckets.size()) {
   for (int i = 0; i < buckets.size(); ++i) {
     const Bucket& bucket = buckets[i];
-    const DType type = bucket.packed ? DType::i32 : options.compute_type;
+    const DType type = bucket.packed ? DType::i32 : bucket.holds_buffers ? DType::fp32 : options.compute_type;
     if (bucket.zero < 3) wholes_[i].weights = device.zeros(type, 1, bucket.size, Purpose::weights);
     held_.push_back(bucket.zero < 3 ? wholes_[i].weights.slice_cols(bucket.held)
                                     : device.zeros(type, 1, bucket.held.size(), Purpose::weights));

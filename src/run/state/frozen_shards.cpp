@@ -21,8 +21,12 @@ std::string write_own_part(const job::HostGroup& job, const fs::path& folder,
   const Range own = part_of(std::ssize(pieces), job.size(), job.rank());
   for (const io::PiecePlace& place : std::span(pieces).subspan(own.begin, own.size())) {
     values.resize(place.box.size());
-    engine::read_as_used(weights, store.spec(static_cast<parallel::ParameterId>(place.tensor)), place.box,
-                         origin, values.data());
+    if (place.tensor < store.parameter_count()) {
+      engine::read_as_used(weights, store.spec(static_cast<parallel::ParameterId>(place.tensor)), place.box,
+                           origin, values.data());
+    } else {
+      weights.read(weights.tensors()[place.tensor].name, place.box, values.data());
+    }
     shard.write(place, values.data());
   }
   return shard.finish();
@@ -36,8 +40,10 @@ FrozenShards::FrozenShards(job::HostGroup& job, const io::CheckpointFolder& chec
     : folder_(checkpoints.root() / ".frozen") {
   std::vector<int64_t> frozen;
   for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id) {
-    if (store.spec(id).frozen) frozen.push_back(id);
+    if (store.spec(id).never_changes()) frozen.push_back(id);
   }
+  carried_.assign(weights.tensors().begin() + store.parameter_count(), weights.tensors().end());
+  for (int64_t i = 0; i < std::ssize(carried_); ++i) frozen.push_back(store.parameter_count() + i);
   if (job.leads()) remove();
   if (frozen.empty()) return;
   if (job.leads()) {
@@ -52,6 +58,14 @@ FrozenShards::FrozenShards(job::HostGroup& job, const io::CheckpointFolder& chec
   count_ = job.size();
   tables_ = job.gather(write_own_part(job, folder_, store, frozen, weights, model.path()));
   if (model.checkpoint() != nullptr) model.checkpoint()->close_shards();
+}
+
+io::Contents FrozenShards::with_carried(io::Contents contents) const {
+  for (const io::TensorInfo& tensor : carried_) {
+    contents.sections.front().tensors.push_back(std::ssize(contents.tensors));
+    contents.tensors.push_back(tensor);
+  }
+  return contents;
 }
 
 // Some file systems have no hard links.

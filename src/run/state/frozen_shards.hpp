@@ -1,5 +1,5 @@
-// A run's frozen weights on disk. They are written once, from their source and so with its bits, and are then
-// the first shards of every checkpoint, as hard links.
+// A run's frozen weights on disk, with the tensors that its model only carries. They are written once, from
+// their source and so with its bits, and are then the first shards of every checkpoint, as hard links.
 #pragma once
 
 #include "engine/state_transfer.hpp"
@@ -19,6 +19,7 @@ class FrozenShards {
                const hf::ModelSource& model, bool resumes);
 
   int64_t count() const { return count_; }
+  io::Contents with_carried(io::Contents contents) const;
   // On rank 0: links them into a checkpoint's folder, and returns their tables followed by `others`.
   std::vector<std::string> put_before(const std::vector<std::string>& others, const fs::path& folder) const;
   // On rank 0, after the last save.
@@ -29,6 +30,7 @@ class FrozenShards {
 
   fs::path folder_;
   int64_t count_ = 0;
+  std::vector<io::TensorInfo> carried_;
   std::vector<std::string> tables_;  // On rank 0.
 };
 

@@ -133,7 +133,7 @@ std::vector<Change> accept_changes(const options::Options& options, const Settin
     hf::ModelSource named = hf::ModelSource::from_config(options.model.config);
     if (!options.data.special_tokens.empty())
       named.config_file =
-          hf::ModelConfig(named.config_file.json.set("vocab_size", saved.config().vocab_size));
+          hf::ModelConfig(hf::with_vocab_size(named.config_file.json, saved.config().vocab_size));
     check_shape(saved, named);
     add_config_changes(saved.config_file.base, named.config_file.json, changes);
     const model::Tuning tuning = saved.config().tuning;

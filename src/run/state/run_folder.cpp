@@ -104,7 +104,7 @@ void RunFolder::save(const engine::ModelState& model, io::Documents documents, c
   documents["run.toml"] = options::format_run_file(options_);
   documents[kStateDocument] = format_run_state(state);
   auto commit = [this, step, pinned, unmarked = state.progress.last_unmarked_step,
-                 best = state.progress.best_step, contents = model.contents(),
+                 best = state.progress.best_step, contents = frozen_.with_carried(model.contents()),
                  documents = std::move(documents)](const std::vector<std::string>& tables) {
     io::write_checkpoint_index(checkpoints_.staging_of(step), contents,
                                frozen_.put_before(tables, checkpoints_.staging_of(step)), step, documents);

@@ -35,7 +35,9 @@ void add_squares(Device& device, const Tensor& values, const Tensor& total, Devi
 }
 
 // A sum over the layers can look even while one layer has collapsed, so the worst layer has its own figure.
-void add_expert_metrics(const engine::StepResult& result, int64_t experts, int64_t sequences, Json& row) {
+void add_expert_metrics(const engine::StepResult& result, const model::MoESpec& moe, int64_t sequences,
+                        Json& row) {
+  const int64_t experts = moe.count;
   const std::vector<double>& load = result.sums.at("expert_load");
   const double total = std::max(1.0, std::reduce(load.begin(), load.end()));
   std::vector<double> shares(experts);
@@ -46,9 +48,8 @@ void add_expert_metrics(const engine::StepResult& result, int64_t experts, int64
     for (int64_t expert = 0; expert < experts; ++expert) shares[expert] += layer[expert];
   }
   for (double& share : shares) share /= total;
-  row.set("aux_loss", result.sums.at("aux_loss")[0] / static_cast<double>(sequences))
-      .set("expert_load", Json::array_of(shares))
-      .set("expert_imbalance", imbalance);
+  if (moe.has_aux_loss) row.set("aux_loss", result.sums.at("aux_loss")[0] / static_cast<double>(sequences));
+  row.set("expert_load", Json::array_of(shares)).set("expert_imbalance", imbalance);
 }
 
 }  // namespace
@@ -64,8 +65,8 @@ Json step_metrics(engine::Trainer& trainer, int64_t step, const engine::StepResu
   };
   add_mean("z_loss", result.loss_tokens);
   for (const char* name : {"reward_margin", "reward_accuracy"}) add_mean(name, trainer.config().global_batch);
-  if (const int64_t experts = trainer.decoder().config().experts(); experts > 0)
-    add_expert_metrics(result, experts, trainer.config().global_batch, row);
+  if (const model::MoESpec* moe = trainer.decoder().config().moe())
+    add_expert_metrics(result, *moe, trainer.config().global_batch, row);
   if (trainer.config().loss_scale) row.set("loss_scale", result.loss_scale);
   if (result.overflows > 0) row.set("overflows", result.overflows);
   if (result.skipped) row.set("skipped", true);

@@ -18,8 +18,9 @@ namespace weft::tools {
 namespace {
 
 void write_adapter(const fs::path& to, const hf::ModelSource& model, DType dtype) {
-  const auto tensors = hf::adapter_tensors_of(
-      model.checkpoint()->source(), hf::read_adapter_config(model.stored_adapter()), model.config());
+  const auto tensors =
+      hf::adapter_tensors_of(model.checkpoint()->source(), hf::read_adapter_config(model.stored_adapter()),
+                             model.config_file.architecture);
   const fs::path staging = to / ".adapter";
   io::make_folders(staging);
   io::rename_durably(io::write_safetensors(staging, *tensors, tensors->tensors(), dtype, INT64_MAX).front(),
@@ -69,7 +70,15 @@ void export_model(const std::filesystem::path& from, const std::filesystem::path
   } else {
     const std::unique_ptr<io::TensorSource> tensors =
         hf::export_tensors(*model.weights(), architecture.tensors);
-    io::write_safetensors(to, *tensors, tensors->tensors(), *dtype);
+    io::write_safetensors(to, *tensors, tensors->tensors(), *dtype, io::kSafetensorsShardBytes,
+                          [&](std::string_view name) { return architecture.tensors.stays_fp32(name); });
+    if (model.config().names.is_wrapped &&
+        std::ranges::none_of(tensors->tensors(), [&](const io::TensorInfo& tensor) {
+          return architecture.tensors.carries(tensor.name);
+        }))
+      log_line(
+          "warning: the run began without the model's other towers, so transformers will start those from "
+          "random weights");
   }
   run::mark_export(to, *checkpoint, as_adapter);
   const hf::ServedFiles served = hf::served_files(model);

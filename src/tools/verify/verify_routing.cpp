@@ -15,6 +15,22 @@ double logit_range(std::span<const float> probabilities) {
   return std::log(double{std::max(most, FLT_MIN)} / std::max(least, FLT_MIN));
 }
 
+// How far the first group that was left out lies behind the last that was kept. Nearer than that, two sides
+// may choose from other groups.
+double group_margin(std::span<const float> probabilities, const model::MoESpec& moe) {
+  if (moe.top_groups >= moe.groups) return DBL_MAX;
+  std::vector<double> ratings;
+  for (int group = 0; group < moe.groups; ++group) {
+    const auto members =
+        probabilities.subspan(int64_t{group} * (moe.count / moe.groups), moe.count / moe.groups);
+    std::vector<float> best(members.begin(), members.end());
+    std::ranges::sort(best, std::greater());
+    ratings.push_back(std::log(double{best.at(0)} * best.at(1)));
+  }
+  std::ranges::sort(ratings, std::greater());
+  return ratings[moe.top_groups - 1] - ratings[moe.top_groups];
+}
+
 // The probabilities of the experts that only one side chose.
 std::vector<float> disputed(std::span<const int32_t> a, std::span<const int32_t> b,
                             std::span<const float> probabilities) {
@@ -74,7 +90,8 @@ model::RoutingReview RoutingTape::replayer() {
       if (const std::vector<float> between = disputed(own, recorded, all); !between.empty()) {
         flipped_[at] = true;
         // The rounding of a logit grows with the size of the logits.
-        const double margin = logit_range(between) / std::max(1.0, logit_range(all));
+        const double margin =
+            std::min(logit_range(between), group_margin(all, experts_)) / std::max(1.0, logit_range(all));
         layer_margins_[layer] = std::max(layer_margins_[layer], margin);
       }
       std::ranges::copy(recorded, own.begin());
