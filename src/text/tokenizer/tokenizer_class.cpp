@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/tokenizer/listed_tokens.hpp"
 #include "text/tokenizer/step.hpp"
 #include "text/tokenizer/tokenizer_files.hpp"
@@ -13,22 +14,36 @@ namespace weft::text {
 namespace {
 
 // `literal` takes tokenizer.json as it is.
-enum class TokenizerClass : uint8_t { literal, llama, gpt2, qwen2, other };
+enum class TokenizerClass : uint8_t { literal, llama, gpt2, qwen2, qwen3_5, other };
 
 constexpr std::string_view kQwenWords =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|)"
     R"(\s+(?!\S)|\s+)";
+// Combining marks stay with their letters.
+constexpr std::string_view kQwen35Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)"
+    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+bool is_qwen_class(TokenizerClass kind) {
+  return kind == TokenizerClass::qwen2 || kind == TokenizerClass::qwen3_5;
+}
+
+bool is_byte_level_class(TokenizerClass kind) { return kind == TokenizerClass::gpt2 || is_qwen_class(kind); }
 
 TokenizerClass class_of(const Json& settings, std::string_view model_type) {
   // These types overrule the name.
-  if (model_type == "mistral" || model_type == "mixtral") return TokenizerClass::literal;
+  if (is_among(model_type,
+               {"deepseek_v3", "glm4_moe", "granite", "mistral", "mixtral", "olmo2", "olmo3", "phi3"}))
+    return TokenizerClass::literal;
   if (model_type == "qwen2") return TokenizerClass::qwen2;
+  if (model_type.starts_with("qwen3_5")) return TokenizerClass::qwen3_5;
   std::string name = settings.get_string("tokenizer_class", "");
   if (name.ends_with("Fast")) name.resize(name.size() - std::string_view("Fast").size());
   if (name == "LlamaTokenizer") return TokenizerClass::llama;
   if (name == "GPT2Tokenizer" || (name.empty() && model_type == "gpt2")) return TokenizerClass::gpt2;
   if (name == "Qwen2Tokenizer" || (name.empty() && model_type.starts_with("qwen")))
     return TokenizerClass::qwen2;
+  if (name == "Qwen3_5Tokenizer") return TokenizerClass::qwen3_5;
   const bool is_literal = name.empty() || name == "PreTrainedTokenizer" || name == "TokenizersBackend";
   return is_literal ? TokenizerClass::literal : TokenizerClass::other;
 }
@@ -38,7 +53,7 @@ std::vector<std::pair<std::string, std::string>> default_tokens(TokenizerClass k
   if (kind == TokenizerClass::llama)
     return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   if (kind == TokenizerClass::gpt2) return {{"bos_token", kEnd}, {"eos_token", kEnd}, {"unk_token", kEnd}};
-  if (kind == TokenizerClass::qwen2) return {{"eos_token", kEnd}, {"unk_token", kEnd}, {"pad_token", kEnd}};
+  if (is_qwen_class(kind)) return {{"eos_token", kEnd}, {"unk_token", kEnd}, {"pad_token", kEnd}};
   return {};
 }
 
@@ -51,7 +66,7 @@ Json byte_level_step(bool adds_space, bool cuts_words) {
       .set("use_regex", cuts_words);
 }
 
-// The normalizer, pre-tokenizer and decoder that one of the three known classes builds.
+// The normalizer, pre-tokenizer and decoder that one of the known classes builds.
 Json class_steps(TokenizerClass kind, const Json& settings) {
   const bool adds_space = settings.get_bool("add_prefix_space", kind == TokenizerClass::llama);
   Json steps = Json::object().set("normalizer", Json());
@@ -69,7 +84,8 @@ Json class_steps(TokenizerClass kind, const Json& settings) {
   }
   steps.set("decoder", byte_level_step(true, true));
   if (kind == TokenizerClass::gpt2) return steps.set("pre_tokenizer", byte_level_step(adds_space, true));
-  Json split = step_of_type("Split").set("pattern", Json::object().set("Regex", kQwenWords));
+  const std::string_view words = kind == TokenizerClass::qwen2 ? kQwenWords : kQwen35Words;
+  Json split = step_of_type("Split").set("pattern", Json::object().set("Regex", words));
   split.set("behavior", "Isolated").set("invert", false);
   const Json both = Json::array().push(split).push(byte_level_step(adds_space, false));
   return steps.set("normalizer", step_of_type("NFC"))
@@ -100,7 +116,7 @@ bool is_of_class(const Json& rules, TokenizerClass kind) {
   const auto matches = [&](bool adds_space) {
     return steps == cutting_steps(class_steps(kind, Json::object().set("add_prefix_space", adds_space)));
   };
-  return (kind == TokenizerClass::gpt2 || kind == TokenizerClass::qwen2) && (matches(false) || matches(true));
+  return is_byte_level_class(kind) && (matches(false) || matches(true));
 }
 
 // Whether `add_prefix_space` says otherwise than a file whose vocabulary suits the class.
@@ -108,7 +124,7 @@ bool overrules_prefix(const Json& settings, const Json& rules, TokenizerClass ki
   const bool is_byte_level = has_byte_level(rules["pre_tokenizer"]);
   const bool suits = kind == TokenizerClass::llama
                          ? !is_byte_level && rules["model"].get_bool("byte_fallback", false)
-                         : is_byte_level && (kind == TokenizerClass::gpt2 || kind == TokenizerClass::qwen2);
+                         : is_byte_level && is_byte_level_class(kind);
   if (!suits || !settings.has("add_prefix_space")) return false;
   const auto adds_space = [](const Json& step) {
     if (step["type"] == Json("Metaspace")) return Metaspace(step).prefix.has_value();
@@ -186,11 +202,13 @@ void name_default_tokens(TokenizerClass kind, const Json& rules, bool gets_all, 
 Json rules_from_vocabulary(TokenizerFiles& files, const fs::path& folder, std::string_view model_type) {
   const Json settings = token_settings(files, folder);
   TokenizerClass kind = class_of(settings, model_type);
-  if (!settings.has("tokenizer_class") && kind == TokenizerClass::literal) kind = TokenizerClass::gpt2;
-  if (kind != TokenizerClass::gpt2 && kind != TokenizerClass::qwen2) {
+  // There is no tokenizer.json to take as it is, so the name counts after all.
+  if (kind == TokenizerClass::literal) kind = class_of(settings, "gpt2");
+  if (!is_byte_level_class(kind)) {
     refuse(
-        "{} has no tokenizer.json, and weft reads vocab.json and merges.txt only for GPT2Tokenizer and "
-        "Qwen2Tokenizer; write one with AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+        "{} has no tokenizer.json, and weft reads vocab.json and merges.txt only for GPT2Tokenizer, "
+        "Qwen2Tokenizer and Qwen3_5Tokenizer; write one with "
+        "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
         folder.string());
   }
   Json merges = Json::array();
@@ -229,7 +247,9 @@ std::string make_class_agree(TokenizerFiles& files, std::string_view model_type)
   Json config = before;
   const TokenizerClass kind = class_of(settings, model_type);
   const bool agrees = class_gives_same_ids(kind, rules, settings);
-  if (!agrees) config.set("tokenizer_class", "PreTrainedTokenizerFast").erase("auto_map");
+  // Qwen3.5's folders name Qwen2's class, which `AutoTokenizer` believes beside a qwen3_5_text model.
+  if (!agrees || kind == TokenizerClass::qwen3_5)
+    config.set("tokenizer_class", "PreTrainedTokenizerFast").erase("auto_map");
   if (config["split_special_tokens"] == Json(true)) config.set("split_special_tokens", false);
 
   // llama.cpp reads these from this file alone, and would by default begin a SentencePiece text with <s>.
@@ -244,10 +264,13 @@ std::string make_class_agree(TokenizerFiles& files, std::string_view model_type)
   if (config.has("add_eos_token")) config.set("add_eos_token", adds_end);
   if (config != before) files[kTokenizerConfigFile] = config.dump(2) + "\n";
 
+  const bool forces_class = is_among(model_type, {"qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text"});
   // With no merges, it does not matter where text is cut.
-  if (agrees || model_type != "qwen2" || rules["model"]["merges"].size() == 0) return {};
-  return "AutoTokenizer cuts the text of any qwen2 model by Qwen's rules, which are not this tokenizer's; "
-         "load it with PreTrainedTokenizerFast.from_pretrained";
+  if (agrees || !forces_class || rules["model"]["merges"].size() == 0) return {};
+  return fmt::format(
+      "AutoTokenizer cuts the text of any {} model by Qwen's rules, which are not this tokenizer's; "
+      "load it with PreTrainedTokenizerFast.from_pretrained",
+      model_type);
 }
 
 }  // namespace weft::text
