@@ -62,6 +62,47 @@ TEST(ChatTurns, AResultInsideAnAnswerIsNotScored) {
       "<u>q<a>«fg»<r>\"4\"</r><r>\"f\"</r>«<e>»<a>«y<e>»");
 }
 
+// Results follow the calls, and the text follows them. Without results, a call ends with their opening
+// marker.
+constexpr std::string_view kResultsBeforeText =
+    "{% for m in messages %}{% if m.role == 'user' %}<u>{{ m.content }}{% elif m.role == 'assistant' %}"
+    "{% set later = messages[loop.index:] | selectattr('role', 'eq', 'tool') | map(attribute='content') | "
+    "list %}"
+    "{% set results = m.tool_responses | map(attribute='response') | list or later %}"
+    "{{ '<a>' if loop.previtem.role == 'user' }}{% for c in m.tool_calls %}{{ c.name }}{% endfor %}"
+    "{% for r in results %}<r>is {{ r }}</r>{% endfor %}{{ m.content }}"
+    "{% if not later %}{{ '<r>' if m.tool_calls and not results else '<e>' }}{% endif %}{% endif %}{% endfor "
+    "%}";
+
+TEST(ChatTurns, ResultsBetweenCallsAndTextAreNotScored) {
+  const ToyChat chat = marked_chat(kResultsBeforeText);
+  const std::string_view record = R"({"messages": [{"role": "user", "content": "q"},
+      {"role": "assistant", "content": "x", "tool_calls": [{"name": "f"}, {"name": "g"}]},
+      {"role": "tool", "content": "4"}, {"role": "tool", "content": "5"}, {"role": "assistant", "content": "y"}]})";
+  EXPECT_EQ(chat.show(record), "<u>q<a>«fg<r>»is 4</r><r>is 5</r>«xy<e>»");
+  EXPECT_EQ(chat.remarks(record), std::vector<std::string>());
+}
+
+TEST(ChatTurns, ResultsThatAnAnswerHoldsAreNotScored) {
+  EXPECT_EQ(marked_chat(kResultsBeforeText).show(R"({"messages": [{"role": "user", "content": "q"},
+      {"role": "assistant", "content": "x", "tool_calls": [{"name": "f"}],
+       "tool_responses": [{"name": "f", "response": {"n": 4}}]}]})"),
+            "<u>q<a>«f<r>»is {'n': 4}</r>«x<e>»");
+}
+
+TEST(ChatTurns, AMarkerThatClosesReasoningDoesNotStopTheModel) {
+  const auto chat = [](const std::string& after_reasoning) {
+    return marked_chat(
+        "{% for m in messages %}{{ '<u>' if m.role == 'user' else '<a>' }}{% if m.thinking and loop.last %}"
+        "{{ m.thinking }}" +
+        after_reasoning + "{% endif %}{{ m.content }}{{ '<e>' if loop.last else '</r>' }}{% endfor %}");
+  };
+  EXPECT_EQ(chat("</r><a>").encoder.end_of_turn(), kEnd);
+  EXPECT_EQ(chat("</r><a>").show(kTwoAnswers), "<u>q</r><a>«x</r>»<u>r</r><a>«y<e>»");
+  const ToyChat plain = chat(":");
+  EXPECT_EQ(plain.encoder.end_of_turn(), plain.tokenizer->id_of("</r>"));
+}
+
 TEST(ChatTurns, TheMarkerThatClosesResultsIsNotScored) {
   const ToyChat chat = marked_chat(
       "{% for m in messages %}{% if m.role == 'assistant' %}{{ '</r>' if loop.previtem.role == 'tool' else "

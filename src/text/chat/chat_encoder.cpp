@@ -15,7 +15,7 @@ namespace weft::text {
 namespace {
 
 // Raise it when the same record would give other ids or marks, so that cached tokens are made again.
-constexpr const char* kChatRulesVersion = "2";
+constexpr const char* kChatRulesVersion = "3";
 constexpr int64_t kIgnoredLabel = -100;
 
 MaskedIds read_ready_ids(const Json& record, int64_t vocab_size) {

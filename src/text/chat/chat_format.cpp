@@ -177,6 +177,12 @@ MaskedIds ChatFormat::encode(Conversation conversation, RecordRemarks remarks) c
 
   const Rendering& whole = fitted.whole;
   TokenMarks marks(whole.text, *tokenizer_);
+  const std::vector<Span> results = results_inside_answers(chat_, shape, fitted);
+  // The model has stopped for such a result, and its turn may run on into the next answer.
+  const auto holds_result = [&](Span answer) {
+    return std::ranges::any_of(
+        results, [&](Span result) { return answer.begin <= result.begin && result.begin < answer.end; });
+  };
   std::optional<size_t> last_begin;
   for (const size_t message : fitted.conversation.answers) {
     Span answer = turn_of(chat_, fitted, message);
@@ -188,14 +194,14 @@ MaskedIds ChatFormat::encode(Conversation conversation, RecordRemarks remarks) c
                  "an answer lies outside the chat template's generation blocks, so it is not trained on");
     } else if (const auto stop = stop_of(scored_end(whole.text, answer, shape), shape, marks)) {
       marks.set(*stop, true);
-    } else {
+    } else if (!holds_result(answer)) {
       add_remark(
           remarks,
           "the chat template puts no end-of-turn token after an answer, so the model does not learn to stop "
           "there; set data.chat_template to one that does");
     }
   }
-  for (const Span& result : results_inside_answers(chat_, shape, fitted)) marks.set(result, false);
+  for (const Span& result : results) marks.set(result, false);
   return std::move(marks).finish(std::move(remarks));
 }
 

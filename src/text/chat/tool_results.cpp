@@ -10,6 +10,8 @@ namespace weft::text {
 namespace {
 
 constexpr std::string_view kStandIn = "46170395826";
+// Gemma 4 also takes results as a list of {"name", "response"} in the message that asked for them.
+constexpr const char* kHeldResultsKey = "tool_responses";
 
 // With a stand-in that the template writes as it would the result, but for the words.
 Value stand_in_for(const Value& content) {
@@ -17,6 +19,40 @@ Value stand_in_for(const Value& content) {
   Dict part = *content.list()->items.front().dict();
   part.set("text", kStandIn);
   return std::vector<Value>{std::move(part)};
+}
+
+Conversation with_stand_ins(const Conversation& conversation) {
+  return conversation.with_messages([](Dict& message) {
+    if (is_tool_result(message) && message.has("content"))
+      message.set("content", stand_in_for(*message.find("content")));
+    const Value* held = message.find(kHeldResultsKey);
+    if (held == nullptr || held->list() == nullptr) return;
+    std::vector<Value> results = held->elements();
+    for (Value& result : results) {
+      if (result.dict() == nullptr) continue;
+      Dict fields = *result.dict();
+      fields.set("response", kStandIn);
+      result = std::move(fields);
+    }
+    message.set(kHeldResultsKey, std::move(results));
+  });
+}
+
+Conversation without_results(const Conversation& conversation) {
+  Conversation bare = conversation.with_messages([](Dict& message) {
+    message = without_entries(message, [](auto& key) { return key == kHeldResultsKey; });
+  });
+  std::erase_if(bare.messages, [](const Value& message) { return is_tool_result(*message.dict()); });
+  return bare;
+}
+
+Conversation without_text_beside_calls(const Conversation& conversation) {
+  return conversation.with_messages([](Dict& message) {
+    if (!message.has("tool_calls") && !message.has(kHeldResultsKey)) return;
+    const Value* content = message.find("content");
+    if (content != nullptr)
+      message.set("content", is_text_parts(*content) ? Value(std::vector{text_part("")}) : Value(""));
+  });
 }
 
 // Where `turn` has something else for each stand-in of `pattern`. If the rest differs too, more is taken.
@@ -53,6 +89,17 @@ std::optional<Span> appended_part(std::string_view bare, std::string_view turn, 
   return Span{head.size(), turn.size() - (turn.substr(head.size()).ends_with(tail) ? tail.size() : 0)};
 }
 
+// For a turn in which the assistant's text follows the results. `silent` is that turn with no text, and
+// `silent_bare` with no results either.
+std::optional<Span> part_before_text(std::string_view silent_bare, std::string_view silent,
+                                     std::string_view turn, const TurnShape& shape) {
+  std::optional<Span> part = appended_part(silent_bare, silent, shape);
+  if (!part) return std::nullopt;
+  const std::string_view written = jinja::strip_right(text_of(silent, *part));
+  if (written.ends_with(shape.ending)) part->end = part->begin + written.size() - shape.ending.size();
+  return turn.starts_with(silent.substr(0, part->end)) ? part : std::nullopt;
+}
+
 // The usual case, in which each result has a turn to itself.
 bool results_stand_apart(const FittedConversation& fitted) {
   size_t answer_end = 0;
@@ -60,6 +107,7 @@ bool results_stand_apart(const FittedConversation& fitted) {
     const Dict& message = fitted.conversation.message(index);
     const std::optional<Span> turn = looped_turn(fitted.whole, index);
     if (turn && role_of(message) == "assistant") answer_end = turn->end;
+    if (message.has(kHeldResultsKey)) return false;
     if (!is_tool_result(message)) continue;
     const Value* content = message.find("content");
     if (!turn || turn->begin < answer_end || content == nullptr || content->text() == nullptr ||
@@ -76,14 +124,12 @@ std::vector<Span> results_inside_answers(const ChatTemplate& chat, const TurnSha
                                          const FittedConversation& fitted) {
   if (results_stand_apart(fitted)) return {};
   const auto& [conversation, whole] = fitted;
-  const std::optional<Rendering> patterns = chat.probe(conversation.with_messages([](Dict& message) {
-    if (is_tool_result(message) && message.has("content"))
-      message.set("content", stand_in_for(*message.find("content")));
-  }));
-  Conversation without = conversation;
-  std::erase_if(without.messages, [](const Value& message) { return is_tool_result(*message.dict()); });
-  const std::optional<Rendering> bare = chat.probe(without);
+  const std::optional<Rendering> patterns = chat.probe(with_stand_ins(conversation));
+  const std::optional<Rendering> bare = chat.probe(without_results(conversation));
   if (!patterns && !bare) chat.refuse_because("it does not show where it writes the results of tools");
+  const Conversation only_calls = without_text_beside_calls(conversation);
+  const std::optional<Rendering> silent = chat.probe(only_calls),
+                                 silent_bare = chat.probe(without_results(only_calls));
 
   std::vector<Span> results;
   for (const size_t answer : conversation.answers) {
@@ -95,8 +141,10 @@ std::vector<Span> results_inside_answers(const ChatTemplate& chat, const TurnSha
     const std::string_view turn = text_of(whole.text, *span);
     std::vector<Span> inside = filled_in(turn_in(patterns), turn);
     if ((!patterns || !inside.empty()) && !turn_in(bare).empty()) {
-      if (const std::optional<Span> appended = appended_part(turn_in(bare), turn, shape))
-        inside.push_back(*appended);
+      std::optional<Span> appended = appended_part(turn_in(bare), turn, shape);
+      if (!appended && !turn_in(silent_bare).empty())
+        appended = part_before_text(turn_in(silent_bare), turn_in(silent), turn, shape);
+      if (appended) inside.push_back(*appended);
     }
     for (const Span& part : inside) results.push_back({span->begin + part.begin, span->begin + part.end});
   }

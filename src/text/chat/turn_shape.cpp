@@ -12,6 +12,7 @@ namespace {
 // Digits come through `upper`, `title` and `tojson` unchanged.
 constexpr std::string_view kTrialQuestion = "58120467039";
 constexpr std::string_view kTrialAnswer = "73019465280";
+constexpr std::string_view kTrialReasoning = "92604817351";
 constexpr const char* kTrialTools = R"([{"type": "function", "function": {"name": "f", "description": "d",
     "parameters": {"type": "object", "properties": {}, "required": []}}}])";
 
@@ -87,6 +88,24 @@ void learn_ending(std::string_view after, std::string_view rest, bool within_tur
   shape.ending = std::move(closing.text);
 }
 
+// gpt-oss closes its reasoning as it does earlier turns, so a model that stopped there would never answer.
+// Gives the marker that closes the last answer instead, and nothing for other templates.
+std::optional<int32_t> end_beyond_reasoning(const ChatTemplate& chat, const Tokenizer& tokenizer,
+                                            const Conversation& trial, const TurnShape& shape) {
+  const std::optional<Rendering> written = chat.probe(trial.with_messages([](Dict& message) {
+    if (role_of(message) != "assistant") return;
+    for (const char* key : kReasoningKeys) message.set(key, kTrialReasoning);
+  }));
+  if (!written) return std::nullopt;
+  const std::string_view text = written->text;
+  const size_t answer = text.rfind(kTrialAnswer), reasoning = text.rfind(kTrialReasoning, answer);
+  if (answer == std::string_view::npos || reasoning == std::string_view::npos) return std::nullopt;
+  const std::string_view between = text_of(text, {reasoning, answer});
+  if (contains(between, kTrialAnswer) || !contains(between, shape.ending)) return std::nullopt;
+  const std::vector<Marker> markers = markers_in(text.substr(answer), tokenizer);
+  return markers.empty() ? std::nullopt : std::optional(markers.front().id);
+}
+
 // The content of each of the trial's answers is kTrialAnswer.
 std::optional<TurnShape> shape_in(const ChatTemplate& chat, const Tokenizer& tokenizer,
                                   const Conversation& trial) {
@@ -112,6 +131,9 @@ std::optional<TurnShape> shape_in(const ChatTemplate& chat, const Tokenizer& tok
       learn_ending(after, text.substr(span->end), !is_last, after_question, tokenizer, *shape);
     if (const size_t ending = after.find(shape->ending); ending != std::string_view::npos)
       shape->trailer_bytes = std::max(shape->trailer_bytes, after.size() - ending - shape->ending.size());
+  }
+  if (shape && shape->end_of_turn && !shape->ends_at_next_header) {
+    if (const auto end = end_beyond_reasoning(chat, tokenizer, trial, *shape)) shape->end_of_turn = end;
   }
   return shape;
 }
