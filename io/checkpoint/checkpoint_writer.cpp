@@ -35,14 +35,16 @@ void select_box(hid_t space, bool is_matrix, const Box& box) {
 }
 
 void write_view(hid_t group, const TensorInfo& tensor, std::span<const Piece> pieces) {
-  WEFT_ASSERT(tensor.shape.size() == 1 || tensor.shape.size() == 2);
+  // A tensor of any other rank is shown as the matrix that boxes address.
+  const bool is_matrix = tensor.shape.size() != 1;
   const Object properties = hdf5::dataset_properties();
   // HDF5 reads a missing shard as the fill value, silently. Zeros would look like weights.
   const float fill = std::numeric_limits<float>::quiet_NaN();
   hdf5::check(H5Pset_fill_value(properties, H5T_NATIVE_FLOAT, &fill));
-  const Object space = hdf5::create_space(tensor.shape);
+  const Object space =
+      hdf5::create_space(is_matrix ? std::vector{tensor.rows(), tensor.cols()} : tensor.shape);
   for (const Piece& piece : pieces) {
-    select_box(space, tensor.shape.size() == 2, piece.box);
+    select_box(space, is_matrix, piece.box);
     const Object source = hdf5::create_space({piece.box.rows.size(), piece.box.cols.size()});
     hdf5::check(H5Pset_virtual(properties, space, checkpoint::shard_name(piece.shard).c_str(),
                                std::to_string(piece.number).c_str(), source));

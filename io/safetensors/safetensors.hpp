@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -25,8 +26,11 @@ struct SafetensorsFloat {
 constexpr std::array<SafetensorsFloat, 3> kSafetensorsFloats{
     {{"F32", DType::fp32}, {"BF16", DType::bf16}, {"F16", DType::fp16}}};
 
-// `path` is a model folder or one .safetensors file. Every header is read and checked now.
-std::unique_ptr<TensorSource> open_safetensors(const fs::path& path);
+// `path` is a model folder or one .safetensors file. Every header is read and checked now. With
+// `reads_codes`, tensors of these two types can be read as the numbers that they hold, for a caller that
+// decodes them.
+constexpr std::string_view kSafetensorsBytes = "U8", kSafetensorsE4m3 = "F8_E4M3";
+std::unique_ptr<TensorSource> open_safetensors(const fs::path& path, bool reads_codes = false);
 
 constexpr int64_t kSafetensorsShardBytes = 5'000'000'000;
 
@@ -35,6 +39,7 @@ constexpr int64_t kSafetensorsShardBytes = 5'000'000'000;
 // earlier export stays whole until all the new data is on disk, and then none of its weight files remain.
 std::vector<fs::path> write_safetensors(const fs::path& folder, const TensorSource& source,
                                         const std::vector<TensorInfo>& tensors, DType dtype,
-                                        int64_t shard_bytes = kSafetensorsShardBytes);
+                                        int64_t shard_bytes = kSafetensorsShardBytes,
+                                        const std::function<bool(std::string_view name)>& stays_fp32 = {});
 
 }  // namespace weft::io

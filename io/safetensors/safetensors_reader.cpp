@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 #include "base/strings.hpp"
+#include "core/e4m3.hpp"
 #include "io/files.hpp"
 #include "io/safetensors/safetensors.hpp"
 
@@ -21,6 +22,23 @@ struct StoredTensor {
   fs::path file;
   Range bytes;  // In the file.
 };
+
+bool holds_codes(const TensorInfo& info) {
+  return info.unreadable_type == kSafetensorsBytes || info.unreadable_type == kSafetensorsE4m3;
+}
+
+int64_t element_bytes_of(const TensorInfo& info) { return holds_codes(info) ? 1 : size_of(info.dtype); }
+
+void widen_stored(const char* from, const TensorInfo& info, float* to, int64_t count) {
+  const auto* codes = reinterpret_cast<const uint8_t*>(from);
+  if (info.readable()) {
+    widen(from, info.dtype, to, count);
+  } else if (info.unreadable_type == kSafetensorsE4m3) {
+    std::transform(codes, codes + count, to, from_e4m3);
+  } else {
+    std::copy_n(codes, count, to);
+  }
+}
 
 void refuse_impostor(const InputFile& file) {
   const std::string start = file.read_up_to(0, 64);
@@ -80,9 +98,9 @@ StoredTensor parse_tensor(const std::string& name, const Json& entry, const Inpu
     refuse("{}.data_offsets must be a start and an end, in that order", entry.where());
   }
   const Range bytes{offsets[0].as_int(), offsets[1].as_int()};
-  if (info.readable() && bytes.size() != info.size() * size_of(info.dtype)) {
+  if ((info.readable() || holds_codes(info)) && bytes.size() != info.size() * element_bytes_of(info)) {
     refuse("{} has {} bytes, but shape {} in {} needs {}", entry.where(), bytes.size(), entry["shape"].dump(),
-           type, info.size() * size_of(info.dtype));
+           type, info.size() * element_bytes_of(info));
   }
   if (bytes.end > file.size() - data_start) {
     refuse("{} is truncated: {} ends {} past the end of the file; download it again", file.path().string(),
@@ -162,7 +180,8 @@ std::vector<StoredTensor> find_weights(const fs::path& path) {
 
 class SafetensorsSource final : public TensorSource {
  public:
-  explicit SafetensorsSource(std::vector<StoredTensor> stored) : stored_(std::move(stored)) {
+  SafetensorsSource(std::vector<StoredTensor> stored, bool reads_codes)
+      : stored_(std::move(stored)), reads_codes_(reads_codes) {
     for (const StoredTensor& tensor : stored_) tensors_.push_back(tensor.info);
   }
 
@@ -171,14 +190,14 @@ class SafetensorsSource final : public TensorSource {
   void read(std::string_view name, const Box& box, float* dense_out) const override {
     const TensorInfo& info = locate(name, box);
     const StoredTensor& stored = stored_[&info - tensors_.data()];
-    if (!info.readable()) {
+    if (!info.readable() && !(reads_codes_ && holds_codes(info))) {
       refuse("{}: {} is stored as {}; weft reads F32, BF16 and F16", stored.file.string(), name,
              info.unreadable_type);
     }
     if (box.size() == 0) return;
     if (!file_ || file_->path() != stored.file) file_ = std::make_unique<InputFile>(stored.file);
 
-    const int64_t element_bytes = size_of(info.dtype);
+    const int64_t element_bytes = element_bytes_of(info);
     const int64_t row_bytes = info.cols() * element_bytes;
     const bool small_gaps = row_bytes - box.cols.size() * element_bytes <= kLargestGapBytes;
     const int64_t rows_per_read = small_gaps ? std::max<int64_t>(1, kPieceElements / info.cols()) : 1;
@@ -189,21 +208,22 @@ class SafetensorsSource final : public TensorSource {
       file_->read(stored.bytes.begin + piece.rows.begin * row_bytes + piece.cols.begin * element_bytes,
                   buffer.data(), std::ssize(buffer));
       for (int64_t row = 0; row < piece.rows.size(); ++row, dense_out += width) {
-        widen(buffer.data() + row * row_bytes, info.dtype, dense_out, width);
+        widen_stored(buffer.data() + row * row_bytes, info, dense_out, width);
       }
     }
   }
 
  private:
   std::vector<StoredTensor> stored_;
+  bool reads_codes_;
   std::vector<TensorInfo> tensors_;
   mutable std::unique_ptr<InputFile> file_;  // The one last read.
 };
 
 }  // namespace
 
-std::unique_ptr<TensorSource> open_safetensors(const fs::path& path) {
-  return std::make_unique<SafetensorsSource>(find_weights(path));
+std::unique_ptr<TensorSource> open_safetensors(const fs::path& path, bool reads_codes) {
+  return std::make_unique<SafetensorsSource>(find_weights(path), reads_codes);
 }
 
 }  // namespace weft::io

@@ -12,14 +12,13 @@
 namespace weft::io {
 namespace {
 
-using Shard = std::vector<TensorInfo>;
+using Shard = std::vector<TensorInfo>;  // With the types to write.
 
-std::vector<Shard> group_into_shards(const std::vector<TensorInfo>& tensors, DType dtype,
-                                     int64_t shard_bytes) {
+std::vector<Shard> group_into_shards(const std::vector<TensorInfo>& tensors, int64_t shard_bytes) {
   std::vector<Shard> shards(1);
   int64_t filled = 0;
   for (const TensorInfo& tensor : tensors) {
-    const int64_t bytes = tensor.size() * size_of(dtype);
+    const int64_t bytes = tensor.size() * size_of(tensor.dtype);
     if (!shards.back().empty() && filled + bytes > shard_bytes) {
       shards.emplace_back();
       filled = 0;
@@ -30,14 +29,14 @@ std::vector<Shard> group_into_shards(const std::vector<TensorInfo>& tensors, DTy
   return shards;
 }
 
-void write_header(AtomicFile& file, const Shard& shard, DType dtype) {
-  const auto* type = std::ranges::find(kSafetensorsFloats, dtype, &SafetensorsFloat::dtype);
-  WEFT_ASSERT(type != kSafetensorsFloats.end());
+void write_header(AtomicFile& file, const Shard& shard) {
   Json header = Json::object().set("__metadata__", Json::object().set("format", "pt"));
   int64_t offset = 0;
   for (const TensorInfo& tensor : shard) {
+    const auto* type = std::ranges::find(kSafetensorsFloats, tensor.dtype, &SafetensorsFloat::dtype);
+    WEFT_ASSERT(type != kSafetensorsFloats.end());
     WEFT_ASSERT(!header.has(tensor.name));
-    const int64_t end = offset + tensor.size() * size_of(dtype);
+    const int64_t end = offset + tensor.size() * size_of(tensor.dtype);
     header.set(tensor.name, Json::object()
                                 .set("dtype", type->name)
                                 .set("shape", Json::array_of(tensor.shape))
@@ -60,32 +59,32 @@ void refuse_fp16_overflow(std::span<const float> values, const std::string& name
   }
 }
 
-void write_data(AtomicFile& file, const Shard& shard, const TensorSource& source, DType dtype) {
+void write_data(AtomicFile& file, const Shard& shard, const TensorSource& source) {
   std::vector<float> values;
   std::vector<char> bytes;
   for (const TensorInfo& tensor : shard) {
     for (const Box& piece : cut_into_pieces(tensor.whole())) {
       values.resize(piece.size());
-      bytes.resize(piece.size() * size_of(dtype));
+      bytes.resize(piece.size() * size_of(tensor.dtype));
       source.read(tensor.name, piece, values.data());
-      if (dtype == DType::fp16) refuse_fp16_overflow(values, tensor.name);
-      narrow(values.data(), bytes.data(), dtype, piece.size());
+      if (tensor.dtype == DType::fp16) refuse_fp16_overflow(values, tensor.name);
+      narrow(values.data(), bytes.data(), tensor.dtype, piece.size());
       file.write(bytes.data(), std::ssize(bytes));
     }
   }
 }
 
-std::string index_text(const std::vector<Shard>& shards, const std::vector<fs::path>& paths, DType dtype) {
+std::string index_text(const std::vector<Shard>& shards, const std::vector<fs::path>& paths) {
   Json weight_map = Json::object();
-  int64_t elements = 0;
+  int64_t elements = 0, bytes = 0;
   for (size_t number = 0; number < shards.size(); ++number) {
     for (const TensorInfo& tensor : shards[number]) {
       weight_map.set(tensor.name, paths[number].filename().string());
       elements += tensor.size();
+      bytes += tensor.size() * size_of(tensor.dtype);
     }
   }
-  const Json metadata =
-      Json::object().set("total_parameters", elements).set("total_size", elements * size_of(dtype));
+  const Json metadata = Json::object().set("total_parameters", elements).set("total_size", bytes);
   return Json::object().set("metadata", metadata).set("weight_map", weight_map).dump(2) + '\n';
 }
 
@@ -113,9 +112,12 @@ void remove_other_weights(const fs::path& folder, const std::vector<fs::path>& w
 
 std::vector<fs::path> write_safetensors(const fs::path& folder, const TensorSource& source,
                                         const std::vector<TensorInfo>& tensors, DType dtype,
-                                        int64_t shard_bytes) {
+                                        int64_t shard_bytes,
+                                        const std::function<bool(std::string_view name)>& stays_fp32) {
   make_folders(folder);
-  const std::vector<Shard> shards = group_into_shards(tensors, dtype, shard_bytes);
+  Shard typed = tensors;
+  for (TensorInfo& tensor : typed) tensor.dtype = stays_fp32 && stays_fp32(tensor.name) ? DType::fp32 : dtype;
+  const std::vector<Shard> shards = group_into_shards(typed, shard_bytes);
   const bool sharded = shards.size() > 1;
   std::vector<fs::path> paths;
   std::deque<AtomicFile> files;
@@ -124,13 +126,13 @@ std::vector<fs::path> write_safetensors(const fs::path& folder, const TensorSour
         fmt::format("model-{:05}-of-{:05}.safetensors", paths.size() + 1, shards.size());
     paths.push_back(folder / (sharded ? numbered : kSafetensorsFile));
     AtomicFile& file = files.emplace_back(paths.back());
-    write_header(file, shard, dtype);
-    write_data(file, shard, source, dtype);
+    write_header(file, shard);
+    write_data(file, shard, source);
     file.close();
   }
   if (sharded) {
     paths.push_back(folder / kSafetensorsIndex);
-    files.emplace_back(paths.back()).write(index_text(shards, paths, dtype));
+    files.emplace_back(paths.back()).write(index_text(shards, paths));
     files.back().close();
     // The old index goes first and the new one comes last, so no reader meets a mix of old and new shards.
     fs::remove(folder / kSafetensorsIndex);

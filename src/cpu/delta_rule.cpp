@@ -156,7 +156,9 @@ class Chunk {
       const Floats row = splat(static_cast<float>(i)), first = splat(static_cast<float>(i - position(i)));
       for_vectors(count, [&](int64_t j) WEFT_INLINE {
         const Floats col = hn::Iota(kF32, static_cast<float>(j));
-        const Floats power = exponential(hn::Min(hn::Sub(splat(g_[i]), load(&g_[j])), splat(0)));
+        const Floats span =
+            hn::Add(hn::Sub(splat(g_[i]), load(&g_[j])), hn::Sub(splat(g_low_[i]), load(&g_low_[j])));
+        const Floats power = exponential(hn::Min(span, splat(0)));
         const Floats own = hn::IfThenElseZero(hn::And(hn::Le(first, col), hn::Le(col, row)), power);
         store(own, decay[i] + j);
         store(hn::Mul(own, load(qk[i] + j)), p[i] + j);
@@ -181,13 +183,15 @@ class Chunk {
  private:
   void fill_gates(int64_t head) {
     const float rate = -std::exp(scalar_at(in.a_log, 0, head)), bias = scalar_at(in.dt_bias, 0, head);
-    float sum = 0;
+    double sum = 0;
     for (int64_t i = 0; i < count; ++i) {
       const float step = scalar_at(in.a, tokens.begin + i, head) + bias;
       log_alpha[i] = rate * (std::max(step, 0.0F) + std::log1p(std::exp(-std::abs(step))));
       slope[i] = rate * logistic(step);
-      g_[i] = sum = position(i) == 0 ? 0 : sum + log_alpha[i];
-      gamma[i] = position(i) > i ? std::exp(sum) : 0;
+      sum = position(i) == 0 ? 0 : sum + log_alpha[i];
+      g_[i] = static_cast<float>(sum);
+      g_low_[i] = static_cast<float>(sum - g_[i]);
+      gamma[i] = position(i) > i ? std::exp(g_[i]) : 0;
       beta[i] = logistic(scalar_at(in.b, tokens.begin + i, head));
     }
   }
@@ -195,7 +199,8 @@ class Chunk {
   float* memory_;
   int64_t used_ = 0;
   Matrix k_columns_ = carve(dk, kChunk);
-  std::array<float, kChunk> g_{};
+  // g reaches thousands, and a decay needs its differences to full precision, so it has a low part.
+  std::array<float, kChunk> g_{}, g_low_{};
 
  protected:
   Range tokens, all;

@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 import transformers
-from inputs import ADAMW, ANSWERS, BATCH, CASES, SEQ_LEN, STEPS, Config, config_of, token_ids, write_model
+from inputs import ADAMW, ANSWERS, BATCH, CASES, SEQ_LEN, STEPS, Config, config_of, text_of, token_ids, write_model
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
 # Router probabilities in fp32 are off by about 1e-7. A nearer tie than this might be decided either way.
@@ -35,7 +35,7 @@ class KeepFloat64(torch.overrides.TorchFunctionMode):
             return result
         if getattr(args[0], "dtype", None) != torch.float64:
             return result
-        if function in (torch.Tensor.float, torch.Tensor.to):
+        if function in (torch.Tensor.float, torch.Tensor.to, torch.Tensor.type):
             return args[0]
         return function(*args, **{**kwargs, "dtype": torch.float64})
 
@@ -43,16 +43,18 @@ class KeepFloat64(torch.overrides.TorchFunctionMode):
 def published_tensors(model: Any) -> dict[str, torch.Tensor]:
     """Under their names in a model folder. In memory, transformers stacks and renames the experts."""
     with tempfile.TemporaryDirectory() as folder:
-        model.save_pretrained(folder)
+        # Qwen3.5's are published stacked, but would be saved one by one.
+        model.save_pretrained(folder, save_original_format="qwen3_5_moe" not in model.config.model_type)
         return {name: tensor.clone() for name, tensor in load_file(Path(folder, "model.safetensors")).items()}
 
 
 def first_model(config: Config, dtype: torch.dtype) -> Any:
-    blank = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(json.dumps(config))))
+    loader = AutoModelForImageTextToText if "text_config" in config else AutoModelForCausalLM
+    blank = loader.from_config(AutoConfig.for_model(**json.loads(json.dumps(config))))
     shapes = {name: list(tensor.shape) for name, tensor in published_tensors(blank).items()}
     with tempfile.TemporaryDirectory() as folder:
         write_model(Path(folder, "model"), config, shapes)
-        model, trouble = AutoModelForCausalLM.from_pretrained(
+        model, trouble = loader.from_pretrained(
             Path(folder, "model"),
             dtype=dtype,
             attn_implementation="eager",
@@ -60,7 +62,7 @@ def first_model(config: Config, dtype: torch.dtype) -> Any:
             output_loading_info=True,
         )
     assert not any(trouble.values()), trouble
-    return model.train()
+    return model.to(dtype).train()  # Loading leaves some routers in fp32.
 
 
 def balance_loss(router_logits: tuple[torch.Tensor, ...], top_k: int) -> torch.Tensor:
@@ -75,13 +77,14 @@ def balance_loss(router_logits: tuple[torch.Tensor, ...], top_k: int) -> torch.T
 
 
 def backward(model: Any, sequences: torch.Tensor) -> dict[str, float]:
-    top_k = getattr(model.config, "num_experts_per_tok", 0)
+    config = model.config.get_text_config()
+    top_k = config.num_experts_per_tok if hasattr(config, "router_aux_loss_coef") else 0
     output = model(sequences[:, :-1], use_cache=False, **({"output_router_logits": True} if top_k else {}))
     losses = {"loss": torch.nn.functional.cross_entropy(output.logits.transpose(1, 2), sequences[:, 1:])}
     objective = losses["loss"]
     if top_k:
         losses["aux_loss"] = balance_loss(output.router_logits, top_k)
-        objective = objective + model.config.router_aux_loss_coef * losses["aux_loss"]
+        objective = objective + config.router_aux_loss_coef * losses["aux_loss"]
     objective.backward()
     return {name: loss.item() for name, loss in losses.items()}
 
@@ -95,7 +98,7 @@ def train(config: Config, dtype: torch.dtype) -> dict[str, Any]:
         betas=(ADAMW["beta1"], ADAMW["beta2"]),
         eps=ADAMW["eps"],
     )
-    batches = torch.tensor(token_ids(config["vocab_size"])).unfold(0, SEQ_LEN + 1, SEQ_LEN)
+    batches = torch.tensor(token_ids(text_of(config)["vocab_size"])).unfold(0, SEQ_LEN + 1, SEQ_LEN)
     steps = []
     for sequences in batches.reshape(STEPS, BATCH, -1):
         optimizer.zero_grad()
@@ -116,7 +119,7 @@ def fp32_errors(exact: dict[str, Any], rounded: dict[str, Any]) -> dict[str, flo
     worst: dict[str, float] = {}
     for want, got in zip(*rows, strict=True):
         for key in sorted(want.keys() - {"shape"}):
-            worst[key] = max(worst.get(key, 0), abs(got[key] / want[key] - 1))
+            worst[key] = max(worst.get(key, 0), abs(got[key] - want[key]) / (want[key] or 1))
     return worst
 
 

@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 import struct
+import sys
 from pathlib import Path
 
 import inputs
@@ -45,7 +46,7 @@ class Golden(WeftTest):
             shutil.rmtree(self.folder / leftover, ignore_errors=True)
         shapes = {name: tensor["shape"] for name, tensor in answer["tensors"].items()}
         inputs.write_model(self.folder / "model", config, shapes)
-        self.write_tokens("tokens", inputs.token_ids(config["vocab_size"]))
+        self.write_tokens("tokens", inputs.token_ids(inputs.text_of(config)["vocab_size"]))
         self.write("run.toml", "".join(f"{key} = {json.dumps(value)}\n" for key, value in RUN.items()))
         self.train()
         self.weft("export", "out", "exported", "--dtype=fp32")
@@ -57,7 +58,9 @@ class Golden(WeftTest):
         self.assertCountEqual(last, shapes)
         for name, tensor in answer["tensors"].items():
             update_norm = math.dist(last[name], first[name])
-            errors.append(("update_norm", abs(update_norm / tensor["update_norm"] - 1), name))
+            # A tensor that is not trained must not move at all.
+            error = abs(update_norm - tensor["update_norm"]) / (tensor["update_norm"] or sys.float_info.min)
+            errors.append(("update_norm", error, name))
         return errors
 
     def test_every_case_trains_as_in_transformers(self) -> None:

@@ -28,16 +28,23 @@ def config_of(case: str) -> Config:
     return dict(json.loads(CASES[case].read_text()), **NO_DROPOUT)
 
 
+def text_of(config: Config) -> Config:
+    """The language model's part of a config that may have other towers."""
+    return dict(config.get("text_config", config))
+
+
 def token_ids(vocab_size: int) -> list[int]:
     """One document. Each sequence's last label is the first input of the next."""
     random = Random("tokens")  # Of its methods, only random() is the same in every Python.
     return [int(random.random() * vocab_size) for _ in range(STEPS * BATCH * SEQ_LEN + 1)]
 
 
-def first_weights(name: str, shape: list[int]) -> list[float]:
+def first_weights(family: str, name: str, shape: list[int]) -> list[float]:
     """Norm gains and biases are random too, so that a dropped one shows."""
     random = Random(name)
-    mean = 1 if len(shape) == 1 and name.endswith(".weight") else 0
+    is_gain = len(shape) == 1 and name.endswith((".weight", "scale", "scalar"))
+    is_added_to_one = family.startswith(("gemma2", "gemma3", "qwen3_5")) and "linear_attn" not in name
+    mean = 1 if is_gain and not is_added_to_one else 0
     return [mean + LARGEST_WEIGHT * (2 * random.random() - 1) for _ in range(math.prod(shape))]
 
 
@@ -45,7 +52,7 @@ def write_model(folder: Path, config: Config, shapes: Shapes) -> None:
     header, data = {}, b""
     for name, shape in shapes.items():
         begin = len(data)
-        data += struct.pack(f"<{math.prod(shape)}f", *first_weights(name, shape))
+        data += struct.pack(f"<{math.prod(shape)}f", *first_weights(config["model_type"], name, shape))
         header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [begin, len(data)]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)

@@ -70,7 +70,7 @@ Counted matrices_of(const model::DecoderConfig& config) {
     if (moe != nullptr) add(moe->router, moe->count, hidden);
     for (int expert = 0; expert < (moe != nullptr ? moe->count : 1); ++expert) {
       const std::string prefix = moe != nullptr ? moe->experts + "." + std::to_string(expert) + "." : "";
-      if (mlp.gate) add(prefix + *mlp.gate, mlp.intermediate_size, hidden);
+      if (mlp.gate && *mlp.gate != mlp.up) add(prefix + *mlp.gate, mlp.intermediate_size, hidden);
       add(prefix + mlp.up, mlp.intermediate_size, hidden);
       add(prefix + mlp.down, hidden, mlp.intermediate_size);
     }
@@ -82,18 +82,19 @@ TEST(TensorMap, every_way_to_store_every_family_goes_there_and_back) {
   for (const std::string& family : test::tiny_families()) {
     SCOPED_TRACE(family);
     const hf::Architecture architecture = hf::read_architecture(test::tiny_config(family));
+    const std::vector<hf::StoredForm>& forms = architecture.tensors.forms;
     const Counted parameters = matrices_of(architecture.decoder);
     std::vector<hf::TensorRules> ways = architecture.tensors.also_imported;
     ways.push_back(architecture.tensors.exported);
     ways.emplace_back();
     for (const hf::TensorRules& rules : ways) {
-      const auto stored = hf::export_tensors(parameters, {.exported = rules});
+      const auto stored = hf::export_tensors(parameters, {.exported = rules, .forms = forms});
       EXPECT_EQ(stored->tensors() == parameters.tensors(), rules.empty());
-      const auto [back, unused] =
+      const auto [back, unused, carried] =
           hf::import_tensors(*stored, "model", architecture.tensors, parameters.tensors(), true);
       expect_same_tensors(*back, parameters);
       EXPECT_EQ(unused, Names());
-      expect_same_tensors(*hf::export_tensors(*back, {.exported = rules}), *stored);
+      expect_same_tensors(*hf::export_tensors(*back, {.exported = rules, .forms = forms}), *stored);
     }
   }
 }
@@ -127,7 +128,8 @@ TEST(TensorMap, finds_a_tied_embedding_under_any_of_its_names) {
   const hf::TensorMap map = hf::read_architecture(test::tiny_config("gpt2")).tensors;
   const Counted parameters = Counted().add("transformer.wte.weight", {3, 4});
   const auto unused_of = [&](const Counted& stored) {
-    const auto [found, unused] = hf::import_tensors(stored, "model", map, parameters.tensors(), true);
+    const auto [found, unused, carried] =
+        hf::import_tensors(stored, "model", map, parameters.tensors(), true);
     expect_same_tensors(*found, parameters);
     return unused;
   };

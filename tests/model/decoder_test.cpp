@@ -63,6 +63,7 @@ TEST(Decoder, every_gradient_matches_a_finite_difference) {
              (moe != nullptr ? 30 * moe->aux_loss_coefficient * metrics["aux_loss"][0] : 0);
     };
     for (const parallel::Piece& piece : decoder.store().buckets().held_pieces()) {
+      if (decoder.store().spec(piece.id).role == parallel::Role::buffer) continue;
       loss();
       const Tensor master = piece.in(decoder.store().weights().masters());
       const std::vector<float> weights = values_of(*device, master);

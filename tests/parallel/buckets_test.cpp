@@ -14,8 +14,11 @@ struct Declared : ParameterRegistry {
 
 TEST(Buckets, the_owned_pieces_of_all_ranks_cover_each_element_once) {
   const MeshShape shape{.dp = 3, .tp = 4};
-  for (const Placement& placement :
-       std::vector<Placement>{{Axis::rows, 4}, {Axis::cols, 4}, {Axis::cols, 4, 3}, {Axis::rows, 2, 3}}) {
+  for (const Placement& placement : std::vector<Placement>{{Axis::rows, 4},
+                                                           {Axis::cols, 4},
+                                                           {Axis::cols, 4, {5, 5, 5}},
+                                                           {Axis::rows, 2, {7, 7, 7}},
+                                                           {Axis::rows, 2, {13, 4, 4}}}) {
     std::vector<int> hits(21 * 15);
     for (int rank = 0; rank < shape.ranks(); ++rank) {
       model::CallLog log;

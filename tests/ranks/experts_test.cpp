@@ -80,8 +80,9 @@ HeadlessStep headless_step(const parallel::MeshShape& shape, const parallel::Sto
   const std::vector<parallel::Stage> whole{{store, {&embedding, &first, &second, &mean}, false}};
   const std::vector<parallel::Stage> halves{{store, {&embedding, &first}, false},
                                             {store, {&second, &mean}, false}};
-  parallel::Pipeline pipeline(mesh, store, {.ranks = shape.pp}, shape.pp == 1 ? whole : halves,
-                              [&](int /*micro_batch*/) { return context.activation(kTokens, kWidth); });
+  parallel::Pipeline pipeline(
+      mesh, store, {.ranks = shape.pp}, shape.pp == 1 ? whole : halves,
+      [&](int /*stage*/, int /*micro_batch*/) { return context.activation(kTokens, kWidth); });
 
   const model::Sequence sequence{.ids = {5, 999, 17, 0, 412, 17, 640, 3},
                                  .targets = std::vector<int32_t>(kTokens)};

@@ -42,6 +42,8 @@ void compare_piece(const Outcome::Values& got, const std::vector<Outcome::Values
     if (want.name != got.name || shared.size() == 0) continue;
     compared += shared.size();
     for (const auto& [title, section] : kSections) {
+      ASSERT_EQ((got.*section).empty(), (want.*section).empty()) << title << " of " << got.name;
+      if ((want.*section).empty()) continue;  // A buffer has only its values.
       const double limit = closeness.absolute + closeness.of_largest * largest_magnitude(want.*section);
       const auto at = [member = section](const Outcome::Values& piece, int64_t row, int64_t col) {
         return (piece.*

@@ -113,8 +113,9 @@ ToyModel::ToyModel(const parallel::MeshShape& shape, const parallel::StoreOption
   optimizer_ = std::make_unique<optim::Optimizer>(store, spec.optimizer);
   engine::draw_fresh_weights(context.device, store, 1);
   pipeline_ = std::make_unique<parallel::Pipeline>(
-      mesh, store, spec.pipeline, std::move(stages),
-      [this](int /*micro_batch*/) { return context.activation(spec.rows, spec.layers.back().in_features); });
+      mesh, store, spec.pipeline, std::move(stages), [this](int /*stage*/, int /*micro_batch*/) {
+        return context.activation(spec.rows, spec.layers.back().in_features);
+      });
 }
 
 std::vector<float> ToyModel::train(int micro_batches) {

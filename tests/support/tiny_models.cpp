@@ -40,8 +40,10 @@ std::vector<std::string> tiny_families() {
 Json tiny_config(const std::string& family, const std::string& changes) {
   Json config = Json::parse(family_configs().at(family), "test config");
   const Json changed = Json::parse(changes, "test config");
-  for (const std::string& key : changed.keys()) config.set(key, changed[key]);
-  return config;
+  const bool is_wrapped = config.has("text_config");
+  Json text = is_wrapped ? config["text_config"] : config;
+  for (const std::string& key : changed.keys()) text.set(key, changed[key]);
+  return is_wrapped ? config.set("text_config", text) : text;
 }
 
 Json fp8_config(const std::string& family) {

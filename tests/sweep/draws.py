@@ -7,13 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from random import Random
-from typing import Any
 
-Settings = dict[str, Any]
+from models import SIGMOID_ROUTED, Model, Settings, chance, divisors, draw_config, draw_model, tuned_modules, widened_for_fp8
 
-FAMILY_FILES = sorted(Path(__file__).resolve().parents[1].glob("golden/families/*.json"))
-MOE_FAMILIES = tuple(path.stem for path in FAMILY_FILES if "num_experts_per_tok" in path.read_text())
-FAMILIES = (*(path.stem for path in FAMILY_FILES if path.stem not in MOE_FAMILIES), *MOE_FAMILIES)
 PLANS = ("megatron", "column", "row", "mixed")
 SCHEDULES = ("1f1b", "afab", "zb1p", "zbv")
 RECOMPUTATIONS = ("none", "selective", "full")
@@ -22,23 +18,6 @@ STEPS = 3
 BYTE_IDS = 257
 # The chance that rounding flips a router's near-tie grows with the number of tokens that are routed.
 MOST_ROUTED_TOKENS_PER_STEP = 48
-
-
-@dataclass(frozen=True)
-class Model:
-    family: str
-    vocabulary: int
-    width: int
-    mlp_width: int
-    layers: int
-    heads: int
-    kv_heads: int
-    head_dim: int
-    window: int  # 0: no sliding window.
-    tied: bool
-    biases: bool
-    dropout: float
-    experts: int  # 0: a dense model.
 
 
 @dataclass(frozen=True)
@@ -108,119 +87,6 @@ def write_token_file(prefix: Path, documents: list[list[int]]) -> None:
     prefix.with_suffix(".idx").write_bytes(header + tables)
 
 
-def divisors(number: int) -> list[int]:
-    return [factor for factor in range(1, number + 1) if number % factor == 0]
-
-
-def chance(random: Random, probability: float) -> bool:
-    return random.random() < probability
-
-
-def draw_model(random: Random) -> Model:
-    family = random.choice(FAMILIES + MOE_FAMILIES)  # An MoE has one more axis to cover.
-    heads = random.choice((1, 2, 3, 4, 4, 6, 6, 8, 12))
-    # A norm over very few features magnifies rounding, so the width stays above 5.
-    if family == "gpt2":
-        kv_heads, head_dim = (
-            heads,
-            random.choice([size for size in (1, 2, 3, 5, 8) if 6 <= heads * size <= 36]),
-        )
-        width = heads * head_dim
-    else:
-        kv_heads, head_dim = random.choice(divisors(heads)), random.choice((4, 4, 6, 8))
-        width = random.choice((7, 10, 13, 16, 21))
-    may_have_biases = family in ("llama", "qwen3", "qwen3_moe")
-    may_slide = family not in ("gpt2", "llama")
-    return Model(
-        family=family,
-        vocabulary=random.choice((1, 2, 3, 5, 7, 11, 13, 17, 23, 31, 37, 43, 53, 67, 97)),
-        width=width,
-        mlp_width=random.choice((1, 2, 3, 5, 7, 13, 19)),
-        layers=random.choice((1, 2, 2, 3, 4, 4, 5, 6, 8)),
-        heads=heads,
-        kv_heads=kv_heads,
-        head_dim=head_dim,
-        window=random.choice((1, 2, 3, 5, 9)) if may_slide and chance(random, 0.5) else 0,
-        tied=chance(random, 0.5),
-        biases=family in ("gpt2", "qwen2") or (may_have_biases and chance(random, 0.5)),
-        dropout=random.choice((0, 0, 0.1, 0.3)),
-        experts=random.choice((1, 2, 3, 4, 4, 6, 6, 8)) if family in MOE_FAMILIES else 0,
-    )
-
-
-def widened_for_fp8(random: Random, model: Model) -> Model:
-    """FP8 takes multiples of 16 on each tensor rank. Some layouts still leave a few layers in bf16."""
-    width = 16 * model.heads if model.family == "gpt2" else random.choice((32, 48, 64))
-    mlp_width = random.choice((32, 64, 96))
-    return replace(
-        model,
-        vocabulary=max(model.vocabulary, 23),
-        width=width,
-        mlp_width=mlp_width,
-        layers=min(model.layers, 4),
-        head_dim=16,
-    )
-
-
-def draw_expert_config(random: Random, model: Model, fp8: bool) -> Settings:
-    # FP8's rounding would flip many choices, so there each token takes every expert.
-    chosen = model.experts if fp8 else random.randint(1, min(3, model.experts))
-    config: Settings = {
-        "num_experts_per_tok": chosen,
-        # If every expert is chosen the balance loss is constant, and its gradient is nothing but rounding.
-        "router_aux_loss_coef": random.choice((0, 0.02, 0.5)) if chosen < model.experts else 0,
-    }
-    if model.family == "mixtral":
-        return config | {"num_local_experts": model.experts}
-    return config | {
-        "num_experts": model.experts,
-        "moe_intermediate_size": random.choice((32, 64) if fp8 else (1, 3, 5, 11)),
-        "norm_topk_prob": chance(random, 0.5),
-        "decoder_sparse_step": random.choice((1, 1, 1, 2)),
-        "mlp_only_layers": [layer for layer in range(model.layers) if chance(random, 0.25)],
-    }
-
-
-def draw_config(random: Random, model: Model, seq_len: int, fp8: bool) -> Settings:
-    config: Settings = {
-        "model_type": model.family,
-        "vocab_size": model.vocabulary,
-        "tie_word_embeddings": model.tied,
-        # Each product keeps the size of its input, so that every layer shows in the loss.
-        "initializer_range": round(model.width**-0.5, 3),
-    }
-    if model.family == "gpt2":
-        return config | {
-            "n_embd": model.width,
-            "n_inner": model.mlp_width,
-            "n_layer": model.layers,
-            "n_head": model.heads,
-            "n_positions": seq_len + random.choice((0, 3)),
-            "scale_attn_by_inverse_layer_idx": chance(random, 0.3),
-            **dict.fromkeys(("embd_pdrop", "attn_pdrop", "resid_pdrop"), model.dropout),
-        }
-    config |= {
-        "hidden_size": model.width,
-        "intermediate_size": model.mlp_width,
-        "num_hidden_layers": model.layers,
-        "num_attention_heads": model.heads,
-        "num_key_value_heads": model.kv_heads,
-        "head_dim": model.head_dim,
-        "max_position_embeddings": 64,
-        "attention_dropout": model.dropout,
-        "attention_bias": model.biases,
-        "sliding_window": model.window or None,
-        "pad_token_id": random.randrange(model.vocabulary) if chance(random, 0.2) else None,
-    }
-    if model.family == "llama":
-        config["mlp_bias"] = model.biases
-    if model.family.startswith("qwen"):
-        config["use_sliding_window"] = model.window > 0
-    if model.family in ("qwen2", "qwen3"):
-        config["max_window_layers"] = random.randrange(model.layers)
-    return config | draw_expert_config(random, model, fp8) if model.experts else config
-
-
 def draw_axes(random: Random, model: Model, ranks: int) -> dict[str, int]:
     """Deals the prime factors of the rank count to the axes."""
     axes = dict.fromkeys(("dp", "tp", "sp", "pp"), 1)
@@ -288,7 +154,7 @@ def draw_documents(random: Random, vocabulary: int, least_tokens: int) -> list[l
 def draw_tuning(random: Random, model: Model, seq_len: int) -> tuple[Settings, list[Settings]]:
     """Some of the ways to train a part of a model, or to train it otherwise; and DPO's pairs."""
     run: Settings = {"optimizer.offload": chance(random, 0.5)}
-    attention, mlp = ("c_attn", "c_proj") if model.family == "gpt2" else ("v_proj", "o_proj")
+    attention, mlp = tuned_modules(model.family)
     if chance(random, 0.5):
         run |= {
             "lora.rank": random.choice((1, 3, 8)),
@@ -351,6 +217,8 @@ def make_draw(seed: int, number: int, precision: str, tunes: bool = False) -> Dr
         "optimizer.eps": 0.01,
         "optimizer.clip_grad_norm": random.choice((0, 1)),
     }
+    if model.family in SIGMOID_ROUTED and not tunes:
+        run["model.router_bias_rate"] = random.choice((0, 0.05))
     # Some runs pass the end of an epoch.
     documents = draw_documents(random, model.vocabulary, seq_len * batch * random.randint(1, 4) + 1)
     config = draw_config(random, model, seq_len, fp8)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from itertools import combinations
 
-from draws import FAMILIES, MOE_FAMILIES, PLANS, RECOMPUTATIONS, SCHEDULES, Draw, Layout
+from draws import PLANS, RECOMPUTATIONS, SCHEDULES, Draw, Layout
+from models import FAMILIES, MAY_HAVE_BIASES, MAY_SLIDE, MOE_FAMILIES, UNGROUPED
 
 Pair = tuple[str, str]
 
@@ -22,10 +23,10 @@ NEEDS: dict[str, dict[str, set[str]]] = {
     "ep": {"family": set(MOE_FAMILIES)},
     "expert_replicas": {"family": set(MOE_FAMILIES)},
     "mlp_only_layers": {"family": {"qwen3_moe"}},
-    "sliding_window": {"family": set(FAMILIES) - {"gpt2", "llama"}},
-    "biases": {"family": set(FAMILIES) - {"mistral", "mixtral"}},
+    "sliding_window": {"family": MAY_SLIDE},
+    "biases": {"family": MAY_HAVE_BIASES},
     "reduce_scatter": {"tp_plan": {"megatron"}},
-    "shared_kv_heads": {"tp_plan": {"megatron"}, "family": set(FAMILIES) - {"gpt2"}},
+    "shared_kv_heads": {"tp_plan": {"megatron"}, "family": set(FAMILIES) - UNGROUPED},
 }
 
 

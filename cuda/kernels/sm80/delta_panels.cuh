@@ -177,10 +177,11 @@ WEFT_DEVICE void multiply(Sums& sums, const Window<T>& a, const Window<T>& b) {
 // decays, and β is 0.
 struct Gates {
   float g[kSide], beta[kSide], gamma[kSide], delta[kSide];
-  int first[kSide];  // The row at which the document began, which may be negative.
+  float g_low[kSide];  // What g lost in rounding. It reaches thousands, and a decay is a difference of two.
+  int first[kSide];    // The row at which the document began, which may be negative.
 
   WEFT_DEVICE float decay(int row, int col) const {
-    return first[row] <= col && col <= row ? expf(g[row] - g[col]) : 0;
+    return first[row] <= col && col <= row ? expf(g[row] - g[col] + (g_low[row] - g_low[col])) : 0;
   }
 
   WEFT_DEVICE void copy(const Gates& from) {

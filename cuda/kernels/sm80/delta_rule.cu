@@ -23,9 +23,14 @@ WEFT_DEVICE void fill_gates(Gates& gates, const Rule<T>& rule, int chunk, int he
   }
   __syncthreads();
   if (i < kSide) {
-    float sum = 0;
-    for (int j = max(gates.first[i], 0); j <= i; ++j) sum += gates.delta[j];
+    float sum = 0, low = 0;
+    for (int j = max(gates.first[i], 0); j <= i; ++j) {  // Knuth's TwoSum.
+      const float term = gates.delta[j], next = sum + term, taken = next - sum;
+      low += (sum - (next - taken)) + (term - taken);
+      sum = next;
+    }
     gates.g[i] = sum;
+    gates.g_low[i] = low;
     gates.gamma[i] = gates.first[i] < 0 ? expf(sum) : 0;
   }
   __syncthreads();

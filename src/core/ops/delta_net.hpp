@@ -59,7 +59,7 @@ struct DeltaRuleInputs {
            static_cast<double>(k.size()) * 2 * kDeltaChunk;
   }
   // A GPU's for either pass: each chunk's decays and inverse, and U.
-  static constexpr int kGpuGateWords = 5 * kDeltaChunk;
+  static constexpr int kGpuGateWords = 6 * kDeltaChunk;
   int64_t gpu_workspace() const {
     return chunks() * heads() * (4 * kGpuGateWords + kDeltaChunk * kDeltaChunk * size_of(v.dtype)) +
            v.bytes();
