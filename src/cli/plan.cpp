@@ -75,7 +75,8 @@ int run_plan(const Arguments& arguments, Runtime& runtime) {
   model::LayerTraces traces(model.config());
   const plan::PlanRequest request{options, model.config(), traces, cluster, ranks};
   const std::vector<plan::Plan> plans = plan::find_plans(request, count);
-  const Outline outline{arguments, request, count_steps(options)};
+  const Outline outline{arguments, request, count_steps(options),
+                        model::count_parameters(model::list_parameters(model.config()))};
   if (arguments.has("json")) {
     Json list = Json::array();
     for (const plan::Plan& plan : plans) list.push(plan_as_json(outline, plan));

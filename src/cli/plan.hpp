@@ -16,6 +16,7 @@ struct Outline {
   const Arguments& arguments;
   const plan::PlanRequest& request;
   int64_t steps = 0;  // Zero is unknown.
+  int64_t parameters = 0;
 };
 
 Json plan_as_json(const Outline& outline, const plan::Plan& plan);

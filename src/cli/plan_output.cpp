@@ -140,6 +140,7 @@ Json plan_as_json(const Outline& outline, const plan::Plan& plan) {
   Json entry = Json::object();
   entry.set("format_version", 1)
       .set("settings", plan::plan_settings(plan, outline.request.options))
+      .set("parameters", outline.parameters)
       .set("peak_memory_mib", in_mib(plan.memory.peak_bytes))
       .set("worst_case_memory_mib", in_mib(plan.memory.worst_case_bytes))
       .set("reserve_mib", in_mib(plan.reserve_bytes))
@@ -169,11 +170,12 @@ std::string plans_as_text(const Outline& outline, const std::vector<plan::Plan>&
   const plan::Plan& best = plans.front();
   std::string text = fmt::format(
       "{}, {}, {} x {} tokens a step in {}, on {} x {} with {} each, {} to a node.\n"
-      "Every figure is a prediction.\n\n{}\nPredictions for the first:\n{}{}\n",
+      "The model has {} parameters. Every figure is a prediction.\n\n{}\nPredictions for the first:\n{}{}\n",
       request.model.family, count_of(request.model.layers(), "layer"), request.options.train.global_batch,
       request.options.data.seq_len, request.options.train.precision, format_count(request.ranks),
-      cluster.name, format_bytes(cluster.memory_bytes), cluster.ranks_per_node, format_columns(rows),
-      memory_lines(request, best), time_lines(outline, best) + disk_line(outline, best));
+      cluster.name, format_bytes(cluster.memory_bytes), cluster.ranks_per_node,
+      format_count(outline.parameters), format_columns(rows), memory_lines(request, best),
+      time_lines(outline, best) + disk_line(outline, best));
   if (plan::is_held(request.options, "monitor.webhook"))
     text += "Add your --monitor.webhook, which is not shown, to:\n";
   if (cluster.is_cpu() && request.ranks <= cluster.ranks_per_node) text += mpiexec_line(outline, best) + "\n";

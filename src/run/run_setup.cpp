@@ -9,6 +9,7 @@
 #include "base/strings.hpp"
 #include "core/hopper_plan.hpp"
 #include "io/checkpoint/checkpoint_folder.hpp"
+#include "model/trace/layer_traces.hpp"
 #include "plan/auto_layout.hpp"
 #include "run/inputs.hpp"
 
@@ -169,11 +170,10 @@ RunSetup::RunSetup(const options::Options& given, const engine::Machine& machine
 }
 
 void RunSetup::introduce(const parallel::ParameterStore& store) const {
-  int64_t parameters = 0, trained = 0, packed = 0;
+  const int64_t parameters = model::count_parameters(store);
+  int64_t trained = 0, packed = 0;
   for (parallel::ParameterId id = 0; id < store.parameter_count(); ++id) {
-    if (store.spec(id).role == parallel::Role::buffer) continue;
     const int64_t size = store.spec(id).rows() * store.spec(id).cols();
-    parameters += size;
     trained += store.spec(id).frozen ? 0 : size;
     packed += store.spec(id).nf4 ? size : 0;
   }

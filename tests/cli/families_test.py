@@ -93,6 +93,20 @@ class EveryFamily(FamilyTest):
                 self.use(family, **{key: value})
                 self.assert_one_message(self.train(status=2), key)
 
+    def test_the_plan_counts_the_published_models_as_transformers_does(self):
+        gemma = {"hidden_size": 5376, "intermediate_size": 21504, "num_hidden_layers": 62, "head_dim": 128}
+        gemma |= {"num_attention_heads": 32, "num_key_value_heads": 16}
+        for config, ranks, parameters in (
+            ({"model_type": "deepseek_v3"}, 512, 671_026_404_352),
+            ({"model_type": "gpt_oss"}, 64, 116_829_156_672),
+            ({"model_type": "gemma3", "text_config": gemma}, 16, 27_009_346_304),
+        ):
+            with self.subTest(config["model_type"]):
+                self.write("config.json", json.dumps(config))
+                flags = f"--ranks={ranks} --gpu=h100 --json --top=1 --train.global_batch={ranks}".split()
+                plans = json.loads(self.weft("plan", "run.toml", *flags).stdout)
+                self.assertEqual(plans[0]["parameters"], parameters)
+
     def test_the_start_says_which_balance_coefficient_gpt_oss_gets(self):
         self.use("gpt_oss", router_aux_loss_coef=0.9)
         self.assertRegex(self.train("train.steps=1"), r"0\.9.*model\.override\.router_aux_loss_coef")
@@ -178,12 +192,17 @@ class Quantized(FamilyTest):
         codes = bytes(list(values)[i % 5] for i in range(rows * cols))
         grid = [math.ceil(rows / 16), math.ceil(cols / 10)]
         scales = [(1 + i) / 1024 for i in range(math.prod(grid))]
-        stored = plain | {name: ("F8_E4M3", [rows, cols], codes), f"{name}_scale_inv": ("F32", grid, floats(scales))}
+        stored = plain | {
+            name: ("F8_E4M3", [rows, cols], codes),
+            f"{name}_scale_inv": ("F32", grid, floats(scales)),
+        }
 
         self.save("model", stored, quantization_config={"quant_method": "fp8"})
         self.assert_one_message(self.train("model.from=model", status=2), name, "weight_block_size")
         self.save("model", stored, quantization_config={"quant_method": "fp8", "weight_block_size": [16, 10]})
-        wanted = [values[code] * scales[i // cols // 16 * grid[1] + i % cols // 10] for i, code in enumerate(codes)]
+        wanted = [
+            values[code] * scales[i // cols // 16 * grid[1] + i % cols // 10] for i, code in enumerate(codes)
+        ]
         self.assertEqual(self.decoded(), plain | {name: ("F32", [rows, cols], floats(wanted))})
 
     def test_mxfp4_is_transposed_and_has_the_low_half_first(self):

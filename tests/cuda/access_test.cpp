@@ -37,7 +37,7 @@ class AlignedShapes : public testing::TestWithParam<DType> {
   }
 
   // Two query heads share a key/value head, and all are columns of one matrix, as in a model.
-  void attend(int tokens, int head_dim, float dropout_rate) {
+  void attend(int tokens, int head_dim, float dropout_rate, float soft_cap = 0) {
     const DType dtype = GetParam();
     const int64_t d = head_dim;
     const Tensor qkv = zeros(dtype, tokens, 4 * d), dqkv = zeros(dtype, tokens, 4 * d);
@@ -51,7 +51,8 @@ class AlignedShapes : public testing::TestWithParam<DType> {
                        .head_dim = head_dim,
                        .group = 2,
                        .query_places = places,
-                       .key_places = places};
+                       .key_places = places,
+                       .soft_cap = soft_cap};
     in.dropout.rate = dropout_rate;
     gpu->attention({in, out, lse});
     gpu->attention_delta({out, out, delta});
@@ -83,6 +84,7 @@ TEST_P(AlignedShapes, attention) {
     attend(head_dim == 256 ? tokens / 2 : tokens, head_dim, 0);
     attend(tokens / 2, head_dim, 0.1F);
   }
+  attend(tokens, 128, 0, 50);
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, AlignedShapes, testing::Values(DType::fp32, DType::bf16, DType::fp16));

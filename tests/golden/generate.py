@@ -15,7 +15,19 @@ from typing import Any
 
 import torch
 import transformers
-from inputs import ADAMW, ANSWERS, BATCH, CASES, SEQ_LEN, STEPS, Config, config_of, text_of, token_ids, write_model
+from inputs import (
+    ADAMW,
+    ANSWERS,
+    BATCH,
+    CASES,
+    SEQ_LEN,
+    STEPS,
+    Config,
+    config_of,
+    text_of,
+    token_ids,
+    write_model,
+)
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func

@@ -11,7 +11,7 @@ from pathlib import Path
 import inputs
 from harness import WeftTest
 
-# Relative errors: ten times the most by which PyTorch's own fp32 run is off, as generate.py prints it.
+# Relative errors: about ten times what PyTorch's own fp32 run is off by, as generate.py prints it.
 LIMITS = {"loss": 2e-6, "aux_loss": 7e-7, "grad_norm": 1e-5, "update_norm": 6e-5}
 
 RUN = {

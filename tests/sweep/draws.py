@@ -8,7 +8,17 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from random import Random
 
-from models import SIGMOID_ROUTED, Model, Settings, chance, divisors, draw_config, draw_model, tuned_modules, widened_for_fp8
+from models import (
+    SIGMOID_ROUTED,
+    Model,
+    Settings,
+    chance,
+    divisors,
+    draw_config,
+    draw_model,
+    tuned_modules,
+    widened_for_fp8,
+)
 
 PLANS = ("megatron", "column", "row", "mixed")
 SCHEDULES = ("1f1b", "afab", "zb1p", "zbv")

@@ -132,7 +132,9 @@ def draw_partial_rope(random: Random, model: Model, seq_len: int) -> Settings:
     pairs = random.randint(1, model.head_dim // 2)
     config: Settings = {"partial_rotary_factor": min(1, (2 * pairs + 0.5) / model.head_dim)}
     if model.family == "phi3" and chance(random, 0.5):
-        factors = {f"{kind}_factor": [1 + random.random() for _ in range(pairs)] for kind in ("short", "long")}
+        factors = {
+            f"{kind}_factor": [1 + random.random() for _ in range(pairs)] for kind in ("short", "long")
+        }
         config["original_max_position_embeddings"] = max(2, seq_len - random.randrange(2))
         config["rope_scaling"] = {"type": "longrope", **factors}
     return config
@@ -152,6 +154,8 @@ def draw_gemma4(random: Random, model: Model, fp8: bool) -> Settings:
         "hidden_size_per_layer_input": random.choice((0, 6, 9)),
         "vocab_size_per_layer_input": model.vocabulary,
         "final_logit_softcapping": random.choice((None, 2.0)),
+        # Its scores are unscaled. With q and k of full length, each softmax would magnify the last's rounding.
+        "rms_norm_eps": 0.9,
     }
 
 
@@ -187,7 +191,11 @@ def draw_family_options(random: Random, model: Model, seq_len: int, fp8: bool) -
         }
     caps = dict.fromkeys(("attn_logit_softcapping", "final_logit_softcapping"), 1.5)
     own: dict[str, Settings] = {
-        "smollm3": {"no_rope_layer_interval": 2, "use_sliding_window": model.window > 0, "mlp_bias": model.biases},
+        "smollm3": {
+            "no_rope_layer_interval": 2,
+            "use_sliding_window": model.window > 0,
+            "mlp_bias": model.biases,
+        },
         "granite": {
             "embedding_multiplier": 3,
             "residual_multiplier": 0.4,

@@ -27,6 +27,7 @@ struct Sweep {
   View<T> dout;
   float* lse;
   const float* delta;
+  NotesByHead by_head;
   Output<T> output;
   // For each tile a block takes the panels of the scores, then those of dP, then those of the result.
   int score_panels, dp_panels, result_panels;
@@ -116,9 +117,9 @@ class Stream {
                             : (dp_step >= 0 ? dp_step : step_) * kSide);
       if (result_step < 0 && !sweep_.rows_stay()) load_rows(step_, kStages + stage);
       if (const int i = static_cast<int>(threadIdx.x); kRowsAreKeys && step_ == 0 && i < kSide) {
-        const int64_t index = sweep_.in.statistic_index(col_ + i, head_);
-        load_async(notes_[parity_].lse[i], sweep_.lse[index]);
-        load_async(notes_[parity_].delta[i], sweep_.delta[index]);
+        const int64_t index = sweep_.by_head.index(col_ + i, head_);
+        load_async(notes_[parity_].lse[i], sweep_.by_head.lse[index]);
+        load_async(notes_[parity_].delta[i], sweep_.by_head.delta[index]);
       }
       ++step_;
       if (result_step + 1 == sweep_.result_panels) step_ = 0, col_ += kSide, parity_ ^= 1;
@@ -143,8 +144,10 @@ __global__ void __launch_bounds__(kThreads) attention_general_kernel(const __gri
   const Inputs<T>& in = sweep.in;
   const Share share = kRowsAreKeys ? share_of_keys(kSide, in.kv_heads) : share_of_queries(kSide, in.heads);
   if (const int i = static_cast<int>(threadIdx.x); Kind == Result::dq && i < kSide) {
-    notes[0].lse[i] = sweep.lse[in.statistic_index(share.first_row + i, share.head)];
-    notes[0].delta[i] = sweep.delta[in.statistic_index(share.first_row + i, share.head)];
+    const QueryNote note = read_note(in, sweep.lse, sweep.delta, share.first_row + i, share.head);
+    sweep.by_head.write(note, share.first_row + i, share.head);
+    notes[0].lse[i] = note.lse;
+    notes[0].delta[i] = note.delta;
   }
   const Span cols = visibility.fill([&](int row) {
     return kRowsAreKeys ? in.queries_of(share.first_row + row) : in.keys_of(share.first_row + row);
@@ -230,7 +233,8 @@ __global__ void __launch_bounds__(kThreads) attention_general_kernel(const __gri
 
 // For the forward pass, `call` has only the inputs, lse and `accumulate`.
 template <Result Kind>
-void sweep_for(const Queue& queue, const AttentionBackward& call, const Tensor& result) {
+void sweep_for(const Queue& queue, const AttentionBackward& call, const Tensor& result,
+               const Tensor& notes = {}) {
   with_16_bit_type(call.in.q.dtype, [&]<class T>(T) {
     const Inputs<T> in(call.in);
     const bool takes_dp = Kind == Result::dq || Kind == Result::dk;
@@ -240,6 +244,7 @@ void sweep_for(const Queue& queue, const AttentionBackward& call, const Tensor& 
                            .dout = View<T>(call.dout),
                            .lse = call.lse.as<float>(),
                            .delta = call.delta.as<float>(),
+                           .by_head = NotesByHead(notes, call.in),
                            .output = Output<T>(result, call.accumulate),
                            .score_panels = ceil_div(in.head_dim, kSide),
                            .dp_panels = takes_dp ? ceil_div(in.value_dim, kSide) : 0,
@@ -266,9 +271,10 @@ void attention_general(const Queue& queue, const Attention& call) {
 
 void attention_backward_general(const Queue& queue, const AttentionBackward& call) {
   using namespace flash::general;
-  sweep_for<Result::dq>(queue, call, call.dq);
-  sweep_for<Result::dk>(queue, call, call.dk);
-  sweep_for<Result::dv>(queue, call, call.dv);
+  const Tensor notes = flash::NotesByHead::allocate(queue, call);
+  sweep_for<Result::dq>(queue, call, call.dq, notes);
+  sweep_for<Result::dk>(queue, call, call.dk, notes);
+  sweep_for<Result::dv>(queue, call, call.dv, notes);
 }
 
 }  // namespace weft::cuda::sm80

@@ -54,7 +54,7 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const std::vec
       (holder < 0 ? trace.size.dense : trace.size.experts) += size;
       if (parameter.units.size() > 1) traces[parameter.units.back()].shared_parameters += size;
     } else if (size > 0) {
-      trace.size.frozen += size;
+      if (parameter.spec.role != parallel::Role::buffer) trace.size.frozen += size;
       (holder < 0 ? trace.size.frozen_bytes : trace.size.frozen_expert_bytes) += static_cast<double>(
           parameter.stored_size() * size_of(parameter.is_packed() ? DType::i32 : store_options.compute_type));
     }
@@ -158,6 +158,15 @@ parallel::ParameterRegistry list_parameters(const DecoderConfig& config) {
     const Block block({context, config, store.add_unit(0), i}, batches);
   const LmHead head(context, config, store.add_unit(0), batches, embedding.token_table(), false);
   return static_cast<const parallel::ParameterRegistry&>(store);
+}
+
+int64_t count_parameters(const parallel::ParameterRegistry& parameters) {
+  int64_t count = 0;
+  for (parallel::ParameterId id = 0; id < parameters.parameter_count(); ++id) {
+    if (parameters.spec(id).role != parallel::Role::buffer)
+      count += parameters.spec(id).rows() * parameters.spec(id).cols();
+  }
+  return count;
 }
 
 LayerTraces::LayerTraces(const DecoderConfig& config) : sample_(config) {

@@ -46,6 +46,8 @@ struct ModelFlops {
 
 // The whole model's parameters. Each layer is a unit, from the embedding to the head.
 parallel::ParameterRegistry list_parameters(const DecoderConfig& config);
+// Their elements, as transformers counts them: without buffers.
+int64_t count_parameters(const parallel::ParameterRegistry& parameters);
 
 // Serves one model, and remembers its traces. Blocks that cost the same are of one kind, which is traced
 // once.
