@@ -42,7 +42,9 @@ def print_lengths(weft: Path, rounds: int) -> None:
         Path(folder, "config.json").write_text(json.dumps(hybrid.config | layers))
         shutil.copy(hybrid.folder / "run.toml", folder)
         rows.append(length_rows(weft, "Delta nets alone", Workload(folder), rounds))
-    headings = [[f"{unit}, {length:,} tokens" for length in LENGTHS] + ["Ratio"] for unit in ("Seconds", "MiB")]
+    headings = [
+        [f"{unit}, {length:,} tokens" for length in LENGTHS] + ["Ratio"] for unit in ("Seconds", "MiB")
+    ]
     measure.print_markdown([f"`{hybrid.name}`", *headings[0], *headings[1]], rows)
 
 
