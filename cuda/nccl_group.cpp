@@ -48,7 +48,8 @@ void check_nccl(ncclResult_t status, const char* what) {
 
 ncclDataType_t type_of(const Tensor& tensor) {
   WEFT_ASSERT(tensor.dense());
-  constexpr std::array types{ncclFloat32, ncclBfloat16, ncclFloat16, ncclFloat64, ncclInt32};
+  constexpr std::array types{ncclFloat32, ncclBfloat16, ncclFloat16, ncclFloat64,
+                             ncclInt32,   ncclUint8,    ncclInt64};
   return types.at(static_cast<size_t>(tensor.dtype));
 }
 

@@ -12,6 +12,7 @@
 #include <cctype>
 #include <cerrno>
 #include <random>
+#include <sstream>
 #include <system_error>
 
 #include "base/activity.hpp"
@@ -109,6 +110,18 @@ std::string read_text(const fs::path& path, int64_t limit_bytes) {
   if (const char* encoding = wide_encoding(bytes)) return WideTextDecoder(encoding, path).decode(bytes, true);
   if (bytes.starts_with(kUtf8Mark)) bytes.erase(0, kUtf8Mark.size());
   return bytes;
+}
+
+std::vector<Json> read_json_lines(const fs::path& path) {
+  if (std::error_code absent; !fs::exists(path, absent)) return {};
+  std::istringstream lines(read_text(path));
+  std::vector<Json> rows;
+  int64_t number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    if (line.find_first_not_of(" \t\r") != std::string::npos)
+      rows.push_back(Json::parse(line, path.string(), number));
+  }
+  return rows;
 }
 
 Json read_json(const fs::path& path) { return Json::parse(read_text(path), path.string()); }

@@ -35,6 +35,8 @@ std::string read_file(const fs::path& path, int64_t limit_bytes = kDefaultReadLi
 // Line ends are kept, and other bytes are not validated.
 std::string read_text(const fs::path& path, int64_t limit_bytes = kDefaultReadLimitBytes);
 Json read_json(const fs::path& path);
+// One of weft's own logs, with a value on each line. None if it does not exist.
+std::vector<Json> read_json_lines(const fs::path& path);
 
 // Owns a file descriptor, which is negative if the file could not be opened.
 class Descriptor {

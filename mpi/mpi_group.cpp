@@ -52,6 +52,7 @@ void add(const Buffer& sum, const std::byte* term) {
   if (sum.dtype == DType::fp32) return add_all(float{});
   if (sum.dtype == DType::fp64) return add_all(double{});
   if (sum.dtype == DType::i32) return add_all(int32_t{});
+  if (sum.dtype == DType::i64) return add_all(uint64_t{});  // Which may wrap.
   std::array<float, 1024> left{};
   std::array<float, 1024> right{};
   for (int64_t at = 0; at < sum.count; at += std::ssize(left)) {

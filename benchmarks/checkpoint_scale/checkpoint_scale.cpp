@@ -22,7 +22,7 @@ void measure(const options::Options& options, int ranks, const std::filesystem::
   std::vector<int> nodes(ranks);
   for (int rank = 0; rank < ranks; ++rank) nodes[rank] = rank / 8;
   engine::Layout layout = options::plan_layout(options, config, nodes, hints_of(DeviceKind::cuda));
-  layout.decoder.is_dry_run = true;
+  layout.decoder.seq_len = 1;  // Or each rank would compute a long RoPE table.
 
   io::Contents contents;
   std::vector<std::string> tables;

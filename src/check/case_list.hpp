@@ -82,6 +82,7 @@ void add_loss_cases(CaseList& list);
 void add_expert_cases(CaseList& list);
 void add_scoring_cases(CaseList& list);
 void add_delta_net_cases(CaseList& list);
+void add_fixed_point_cases(CaseList& list);
 void add_optimizer_cases(CaseList& list);
 
 }  // namespace weft::check

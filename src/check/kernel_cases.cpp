@@ -47,6 +47,7 @@ std::vector<KernelCase> kernel_cases() {
   check::add_expert_cases(list);
   check::add_scoring_cases(list);
   check::add_delta_net_cases(list);
+  check::add_fixed_point_cases(list);
   check::add_optimizer_cases(list);
   return list.cases();
 }

@@ -28,7 +28,7 @@ void store_guard(DType dtype, std::byte* to) {
   if (dtype == DType::e4m3) return store<uint8_t>(0xff, to);
   if (dtype == DType::bf16) return store<uint16_t>(0x7fa5, to);
   if (dtype == DType::fp16) return store<uint16_t>(0x7d5a, to);
-  if (dtype == DType::fp64) return store<uint64_t>(0x7ff5a5a5a5a5a5a5, to);
+  if (size_of(dtype) == 8) return store<uint64_t>(0x7ff5a5a5a5a5a5a5, to);
   store<uint32_t>(0x7fa5a5a5, to);
 }
 
@@ -43,6 +43,7 @@ bool agrees(double found, Estimate expected) {
 void encode(double value, DType dtype, std::byte* to) {
   if (dtype == DType::fp64) return store(value, to);
   if (dtype == DType::i32) return store(static_cast<int32_t>(value), to);
+  if (dtype == DType::i64) return store(static_cast<int64_t>(value), to);
   const auto single = static_cast<float>(value);
   if (dtype == DType::e4m3) return store(static_cast<uint8_t>(to_e4m3(single)), to);
   narrow(&single, to, dtype, 1);
@@ -51,6 +52,7 @@ void encode(double value, DType dtype, std::byte* to) {
 double decode(const std::byte* from, DType dtype) {
   if (dtype == DType::fp64) return load<double>(from);
   if (dtype == DType::i32) return load<int32_t>(from);
+  if (dtype == DType::i64) return static_cast<double>(load<int64_t>(from));
   if (dtype == DType::e4m3) return from_e4m3(load<uint8_t>(from));
   float single = 0;
   widen(from, dtype, &single, 1);

@@ -15,6 +15,7 @@ namespace {
 options::Options for_any_machine(options::Options options) {
   const options::Options fresh;
   options.parallel = fresh.parallel;
+  options.train.exact = false;
   if (options.train.device == "cuda") options.train.device = fresh.train.device;
   options.train.threads = fresh.train.threads;
   return options;

@@ -52,10 +52,17 @@ std::vector<std::pair<std::string, std::string>> shards_of(const plan::PlanReque
   const auto add_part = [&](const char* heading, int64_t count, int parts, int index) {
     cells.emplace_back(heading, format_span(part_of(count, parts, index)));
   };
-  add_part("sequences", request.options.train.global_batch, mesh.dp, place.dp);
-  if (mesh.cp > 1)
+  if (layout.store.exact) {
+    cells.emplace_back("micro-batches", fmt::format("{} of every {}", place.dp, mesh.dp));
+  } else {
+    add_part("sequences", request.options.train.global_batch, mesh.dp, place.dp);
+  }
+  if (const int in_ring = place.cp / mesh.ulysses; mesh.cp > 1) {
     cells.emplace_back("sequence chunks",
-                       fmt::format("{},{} of {}", place.cp, 2 * mesh.cp - 1 - place.cp, 2 * mesh.cp));
+                       fmt::format("{},{} of {}", in_ring, 2 * mesh.ring() - 1 - in_ring, 2 * mesh.ring()));
+  }
+  if (mesh.ulysses > 1)
+    cells.emplace_back("ulysses part", fmt::format("{} of {}", place.cp % mesh.ulysses, mesh.ulysses));
   if (layout.decoder.plan.splits_heads()) {
     const model::BlockSpec& block = model.blocks.back();
     const model::HeadShare heads(block.attention, layout.decoder.plan, mesh.tp, place.tp);

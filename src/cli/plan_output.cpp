@@ -35,7 +35,7 @@ std::vector<std::string> table_row(const Outline& outline, const plan::Plan& pla
   const std::string chunks = parallel.chunks > 1 ? fmt::format(" x{}", parallel.chunks) : "";
   return {size(mesh.dp),
           size(mesh.tp),
-          size(mesh.cp),
+          mesh.ulysses > 1 ? fmt::format("{} (ulysses {})", mesh.cp, mesh.ulysses) : size(mesh.cp),
           size(mesh.pp),
           size(mesh.ep),
           mesh.zero_size < mesh.replicas() ? fmt::format("{} over {}", parallel.zero, mesh.zero_size)

@@ -10,7 +10,7 @@
 namespace weft::inline core {
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array<std::string_view, 6> names{"fp32", "bf16", "fp16", "fp64", "i32", "e4m3"};
+  constexpr std::array<std::string_view, 7> names{"fp32", "bf16", "fp16", "fp64", "i32", "e4m3", "i64"};
   return names.at(static_cast<size_t>(dtype));
 }
 

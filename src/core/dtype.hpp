@@ -7,9 +7,9 @@
 
 namespace weft::inline core {
 
-// Weights and activations are fp32, bf16 or fp16. i32 holds indices, fp64 a step's few totals, and e4m3 the
-// operands of FP8 GEMMs.
-enum class DType : uint8_t { fp32, bf16, fp16, fp64, i32, e4m3 };
+// Weights and activations are fp32, bf16 or fp16. i32 holds indices, fp64 a step's few totals, e4m3 the
+// operands of FP8 GEMMs, and i64 gradients in fixed point.
+enum class DType : uint8_t { fp32, bf16, fp16, fp64, i32, e4m3, i64 };
 
 // As `train.precision` names it.
 struct Precision {
@@ -28,6 +28,7 @@ constexpr int64_t size_of(DType dtype) {
     case DType::i32:
       return 4;
     case DType::fp64:
+    case DType::i64:
       return 8;
   }
   __builtin_unreachable();

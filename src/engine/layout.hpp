@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "model/config.hpp"
 #include "model/decoder_options.hpp"
 #include "parallel/zero/parameter_store.hpp"
 
@@ -18,6 +19,9 @@ struct Layout {
 
 // Validation holds this many micro-batches on the host at once.
 constexpr int64_t kValidationMicroBatches = 64;
+
+// Collective. Makes and connects all the groups that a trainer will ask the mesh for.
+void open_groups(parallel::Mesh& mesh, const model::DecoderConfig& model, const Layout& layout);
 
 // "dp=4 tp=2", leaving out the axes of size 1.
 std::string describe(const Layout& layout);

@@ -5,6 +5,7 @@
 
 #include "engine/router_balance.hpp"
 #include "optim/schedules.hpp"
+#include "parallel/ordered_group.hpp"
 
 namespace weft::engine {
 namespace {
@@ -13,9 +14,15 @@ double mean_over(double total, int64_t count) { return count > 0 ? total / stati
 
 parallel::Mesh connect_mesh(const RankResources& resources, const model::DecoderConfig& model,
                             const Layout& layout, Timeline& timeline) {
-  parallel::Mesh mesh(resources.make_group, layout.mesh, resources.rank, layout.traces ? &timeline : nullptr);
-  model::Decoder::open_groups(mesh, model, layout.decoder);
-  if (layout.store.muon) mesh.connect_weight_shards();
+  const auto make_ordered = [make = resources.make_group, &device = resources.device](
+                                int color, int rank, int size, const parallel::GroupRole& role) {
+    std::unique_ptr<Group> group = make(color, rank, size, role);
+    if (role.cargo != parallel::Cargo::activations) return group;
+    return parallel::with_ordered_sums(device, std::move(group));
+  };
+  parallel::Mesh mesh(layout.store.exact ? make_ordered : resources.make_group, layout.mesh, resources.rank,
+                      layout.traces ? &timeline : nullptr);
+  open_groups(mesh, model, layout);
   if (resources.on_connected) resources.on_connected();
   return mesh;
 }
@@ -41,6 +48,7 @@ std::unique_ptr<model::Objective> Trainer::objective_for(int64_t loss_tokens, do
 }
 
 StepResult Trainer::attempt(const Batch& batch, const TrainerState& state) {
+  parallel::FixedPoint* fixed_point = decoder_.store().gradients().fixed_point();
   const int64_t step = state.step + 1;
   const optim::Update update{
       .number = state.updates + 1,
@@ -51,9 +59,15 @@ StepResult Trainer::attempt(const Batch& batch, const TrainerState& state) {
   const std::initializer_list<parallel::Metrics::Fields> fields{
       objective->metrics(),
       optim::Optimizer::metrics(),
-      {{.name = "ahead", .from_host = true}, {.name = "tokens", .from_host = true}},
-      decoder_.metrics()};
-  parallel::Metrics metrics(decoder_.device(), fields);
+      {{.name = "ahead", .from_host = true, .is_count = true},
+       {.name = "tokens", .from_host = true, .is_count = true}},
+      decoder_.metrics(),
+      fixed_point != nullptr ? parallel::FixedPoint::metrics() : parallel::Metrics::Fields{}};
+  parallel::Metrics metrics(decoder_.device(), fields, layout_.store.exact);
+  // A tied weight gets two terms from a micro-batch, on each rank that has a part of that.
+  if (fixed_point != nullptr)
+    fixed_point->begin_step(state.gradient_range, 2 * ceil_div(config_.global_batch, layout_.micro_batch) *
+                                                      layout_.mesh.tp * layout_.mesh.cp);
   decoder_.train(
       {.objective = objective.get(),
        .metrics = &metrics,
@@ -82,11 +96,22 @@ StepResult Trainer::attempt(const Batch& batch, const TrainerState& state) {
                     .tokens = std::llround(metrics["tokens"][0]),
                     .loss_scale = update.loss_scale,
                     .skipped = !std::isfinite(loss) || !std::isfinite(squares)};
+  if (fixed_point != nullptr) result.exact = fixed_point->outcome();
   for (const parallel::Metrics::Fields& list : fields) {
     for (const parallel::Metrics::Field& field : list)
       result.sums[field.name].assign(metrics[field.name].begin(), metrics[field.name].end());
   }
   return result;
+}
+
+// The second attempt has the terms of the first, and so fits. If a machine is faulty, the step is skipped.
+StepResult Trainer::attempt_in_range(const Batch& batch, TrainerState& state) {
+  for (bool is_first = true;; is_first = false) {
+    StepResult result = attempt(batch, state);
+    if (!result.exact) return result;
+    state.gradient_range = result.exact->next_range;
+    if (result.exact->fits || !is_first) return result;
+  }
 }
 
 StepResult Trainer::step(const Batch& batch, TrainerState& state) {
@@ -100,7 +125,7 @@ StepResult Trainer::step(const Batch& batch, TrainerState& state) {
   StepResult result;
   // After an overflow the same batch is tried again, so that a step sees the same data in every precision.
   for (int64_t overflows = 0;; ++overflows) {
-    result = attempt(batch, state);
+    result = attempt_in_range(batch, state);
     result.overflows = overflows;
     const bool again = rules && result.skipped && scale > rules->min;
     if (rules) state.scaler.record(*rules, result.skipped);
@@ -115,7 +140,7 @@ StepResult Trainer::step(const Batch& batch, TrainerState& state) {
 }
 
 parallel::Metrics Trainer::run_evaluation(model::Objective& objective, const MicroBatchSource& source) {
-  parallel::Metrics metrics(decoder_.device(), {objective.metrics()});
+  parallel::Metrics metrics(decoder_.device(), {objective.metrics()}, layout_.store.exact);
   for (std::vector<model::MicroBatch> micro_batches; source(micro_batches); micro_batches.clear())
     decoder_.evaluate({.objective = &objective, .metrics = &metrics}, micro_batches);
   return metrics;

@@ -42,6 +42,7 @@ struct StepResult {
   double loss_scale = 1;
   bool skipped = false;   // The loss or a gradient was not finite, so no weight has changed.
   int64_t overflows = 0;  // Attempts that were repeated, at a lower loss scale or at the same one.
+  std::optional<parallel::FixedPoint::Outcome> exact{};
   // The named metrics of the objective, the optimiser and the layers, summed over all ranks.
   std::map<std::string_view, std::vector<double>> sums{};
 };
@@ -58,8 +59,8 @@ class Trainer {
 
   void draw_weights();
 
-  // Takes the step after `state.step`, and advances the state. Without expert parallelism the host waits for
-  // the device once for each attempt.
+  // Takes the step after `state.step`, and advances the state. Unless the run is exact or has expert
+  // parallelism, the host waits for the device once for each attempt.
   StepResult step(const Batch& batch, TrainerState& state);
   // The sums of the objective's metrics, over all ranks.
   std::map<std::string_view, double> evaluate(const MicroBatchSource& source);
@@ -82,6 +83,7 @@ class Trainer {
   parallel::Metrics run_evaluation(model::Objective& objective, const MicroBatchSource& source);
   // At the scaler's present scale.
   StepResult attempt(const Batch& batch, const TrainerState& state);
+  StepResult attempt_in_range(const Batch& batch, TrainerState& state);
 
   Layout layout_;
   TrainerConfig config_;

@@ -26,6 +26,7 @@ struct TrainerState {
   int64_t updates = 0;  // Skipped steps do not count.
   int64_t bad_steps_in_a_row = 0;
   optim::LossScaler scaler{};
+  int gradient_range = 0;  // In an exact run, that of `FixedPoint` for the next step.
 };
 
 }  // namespace weft::engine

@@ -25,7 +25,7 @@ DeviceBatch::DeviceBatch(Device& device, const parallel::Mesh& mesh, const Micro
   const parallel::Zigzag& zigzag = layout_.zigzag();
   sequence_bounds_.host.resize(sequences.size() + 1);
   auto sequence = sequences.begin();
-  for (const parallel::Zigzag::Chunk& chunk : zigzag.chunks(mesh.place().cp)) {
+  for (const parallel::Zigzag::Chunk& chunk : layout_.chunks()) {
     const parallel::Document& document = zigzag.document(chunk);
     while (sequence->sample != document.sample) ++sequence;
     for (int64_t offset = chunk.offsets.begin; offset < chunk.offsets.end; ++offset) {

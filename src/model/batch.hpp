@@ -41,7 +41,7 @@ class DeviceBatch {
   const Tensor& targets() { return uploaded(targets_); }
   const Tensor& positions() { return uploaded(positions_); }
   // [tokens, 2]: sample and offset in the sequence.
-  const Tensor& places() { return layout_.places(); }
+  Tensor places() { return layout_.places(); }
   // On the host, for each token: its target, and the number of its document in the micro-batch.
   const std::vector<int32_t>& host_targets() const { return targets_.host; }
   const std::vector<int32_t>& document_numbers() const { return document_numbers_; }

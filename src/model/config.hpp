@@ -213,6 +213,13 @@ struct DecoderConfig {
       divisor = std::gcd(divisor, block.delta_net ? block.delta_net->key_heads : block.attention.heads);
     return divisor;
   }
+  // The same for attention alone. 0 if there is none.
+  int attention_head_divisor() const {
+    int divisor = 0;
+    for (const BlockSpec& block : blocks)
+      divisor = std::gcd(divisor, block.delta_net ? 0 : block.attention.heads);
+    return divisor;
+  }
   // The first MoE, or null. All of a model's have the same count of experts and the same top_k.
   const MoESpec* moe() const {
     for (const BlockSpec& block : blocks) {

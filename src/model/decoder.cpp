@@ -55,12 +55,17 @@ Decoder::Decoder(Device& device, parallel::Mesh& mesh, DecoderConfig config, con
       add(std::move(embedding));
     }
     const int blocks = shape.stages() == 1 ? config_.layers() : options.stage_layers[stage];
-    for (int i = 0; i < blocks; ++i)
-      add(std::make_unique<Block>(BlockPlace{context_, config_, unit(), block++}, micro_batches_));
+    // Declaring the other ranks' experts would be a large part of a dry run, which needs them only to know
+    // which layers have a backward pass.
+    const bool declares =
+        !options.is_dry_run || shape.rank_of(stage) == mesh.place().pp || config_.tuning.freezes_any();
+    for (int i = 0; declares && i < blocks; ++i)
+      add(std::make_unique<Block>(BlockPlace{context_, config_, unit(), block + i}, micro_batches_));
+    block += blocks;
     add_edge({context_, config_, block}, StageEdge::Side::exit);
     if (stage + 1 == shape.stages())
       add(std::make_unique<LmHead>(context_, config_, unit(), micro_batches_, token_table,
-                                   shape.splits_backward()));
+                                   shape.splits_backward() && !store_options.exact));
     stages.emplace_back(store_, layers, options.recompute == Recompute::full);
   }
   store_.allocate();

@@ -87,8 +87,11 @@ std::vector<AdamW> Optimizer::adamw_calls(const Tensor& factor, const Update& up
 
 void Optimizer::step(Group& world, parallel::Metrics& sums, const Update& update) {
   Device& device = store_.device();
-  store_.gradients().add_squares(sums.on_device("gradient_squares"));
+  parallel::FixedPoint* fixed_point = store_.gradients().fixed_point();
+  fixed_point != nullptr ? fixed_point->report(sums)
+                         : store_.gradients().add_squares(sums.on_device("gradient_squares"));
   sums.sum_over(world);
+  if (fixed_point != nullptr) fixed_point->conclude(sums);
   const auto factor_for = [&](double loss_scale, double max_norm) {
     Tensor factor = device.allocate(DType::fp32, 1, 1, Purpose::workspace);
     device.gradient_factor(

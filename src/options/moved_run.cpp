@@ -1,7 +1,6 @@
 #include "options/moved_run.hpp"
 
 #include <algorithm>
-#include <sstream>
 
 #include "base/error.hpp"
 #include "io/files.hpp"
@@ -49,16 +48,7 @@ fs::path followed(const fs::path& path, const fs::path& old_out, const fs::path&
 }  // namespace
 
 std::vector<Json> read_launch_rows(const fs::path& run_folder) {
-  const fs::path path = run_folder / kLaunchesFile;
-  if (std::error_code absent; !fs::exists(path, absent)) return {};
-  std::istringstream lines(io::read_text(path));
-  std::vector<Json> rows;
-  int64_t number = 1;
-  for (std::string line; std::getline(lines, line); ++number) {
-    if (line.find_first_not_of(" \t\r") != std::string::npos)
-      rows.push_back(Json::parse(line, path.string(), number));
-  }
-  return rows;
+  return io::read_json_lines(run_folder / kLaunchesFile);
 }
 
 void follow_moved_run(Options& options, const fs::path& folder) {

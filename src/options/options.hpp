@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <limits>
@@ -14,6 +15,11 @@
 #include "optim/config.hpp"
 
 namespace weft::options {
+
+// They change the rounding, so with train.exact they are part of the run.
+constexpr auto kExactKeys = std::to_array<std::string_view>(
+    {"train.micro_batch", "train.gemm", "optimizer.offload", "parallel.tp", "parallel.tp_mode",
+     "parallel.tp_plan", "parallel.sp", "parallel.ulysses", "parallel.inner_ring", "parallel.ep"});
 
 // Both ends belong to it.
 struct StepRange {
@@ -90,6 +96,7 @@ struct Options {
     std::string device = "auto";
     std::string gemm = "auto";
     bool deterministic = false;
+    bool exact = false;
     std::string recompute = "none";
     int64_t seed = 0;
     int64_t threads = 0;
@@ -136,6 +143,7 @@ struct Options {
     std::string tp_mode = "all_reduce";
     std::string tp_plan = "megatron";
     int64_t cp = 1;
+    int64_t ulysses = 1;
     int64_t inner_ring = 0;
     int64_t ep = 1;
     int64_t pp = 1;

@@ -18,14 +18,15 @@ namespace {
 
 // The largest for which every inner ring lies within a node.
 int natural_inner_ring(const parallel::MeshShape& shape, const std::vector<int>& nodes) {
-  int inner = shape.cp;
+  int inner = shape.ring();
   for (int rank = shape.tp; rank < shape.ranks(); ++rank) {
-    if (nodes[rank] != nodes[rank - shape.tp]) inner = std::gcd(inner, parallel::place_of(rank, shape).cp);
+    if (nodes[rank] != nodes[rank - shape.tp])
+      inner = std::gcd(inner, parallel::place_of(rank, shape).cp / shape.ulysses);
   }
   return inner;
 }
 
-parallel::MeshShape plan_mesh(const Options::Parallel& parallel, const std::vector<int>& nodes) {
+parallel::MeshShape plan_mesh(const Options::Parallel& parallel, const std::vector<int>& nodes, bool exact) {
   const auto ranks = static_cast<int>(nodes.size());
   // Each axis takes its factor from the ranks that the earlier ones have left.
   int left = ranks;
@@ -45,11 +46,19 @@ parallel::MeshShape plan_mesh(const Options::Parallel& parallel, const std::vect
   parallel::MeshShape shape{
       .tp = take("tp", parallel.tp), .cp = take("sp", parallel.cp), .pp = take("pp", parallel.pp)};
   shape.dp = left;
-  shape.inner_ring =
-      parallel.inner_ring > 0 ? static_cast<int>(parallel.inner_ring) : natural_inner_ring(shape, nodes);
-  if (shape.cp % shape.inner_ring != 0) {
-    refuse("parallel.inner_ring is {}, which does not divide parallel.sp={}; use {}", shape.inner_ring,
-           shape.cp, list_divisors(shape.cp));
+  if (shape.cp % parallel.ulysses != 0) {
+    refuse("parallel.ulysses is {}, which does not divide parallel.sp={}; use {}, or raise parallel.sp",
+           parallel.ulysses, shape.cp, list_divisors(shape.cp));
+  }
+  shape.ulysses = static_cast<int>(parallel.ulysses);
+  // The inner ring sets the order of attention's sums, which in an exact run must not follow the nodes.
+  shape.inner_ring = parallel.inner_ring > 0 ? static_cast<int>(parallel.inner_ring)
+                     : exact                 ? shape.ring()
+                                             : natural_inner_ring(shape, nodes);
+  if (shape.ring() % shape.inner_ring != 0) {
+    refuse("parallel.inner_ring is {}, which does not divide parallel.sp={}{}; use {}", shape.inner_ring,
+           shape.cp, shape.ulysses > 1 ? fmt::format(" over parallel.ulysses={}", shape.ulysses) : "",
+           list_divisors(shape.ring()));
   }
   shape.zero_size = parallel.zero_size > 0 ? static_cast<int>(parallel.zero_size) : shape.replicas();
   if (shape.replicas() % shape.zero_size != 0) {
@@ -98,6 +107,15 @@ void plan_tensor_split(const Options::Parallel& parallel, const model::DecoderCo
   }
 }
 
+void check_ulysses(const engine::Layout& layout, const model::DecoderConfig& model) {
+  const parallel::MeshShape& mesh = layout.mesh;
+  const int heads = model.attention_head_divisor() / (layout.decoder.plan.splits_heads() ? mesh.tp : 1);
+  if (heads % mesh.ulysses == 0) return;
+  refuse("parallel.ulysses is {}, which does not divide the {}{}; use {}", mesh.ulysses,
+         count_of(heads, "query head"), mesh.tp > 1 ? " of a tensor rank" : "",
+         list_divisors(std::gcd(heads, mesh.cp)));
+}
+
 parallel::PipelineShape plan_pipeline(const Options::Parallel& parallel, int layers, int ranks) {
   using enum parallel::Schedule;
   const auto schedule = named<parallel::Schedule>(
@@ -143,13 +161,17 @@ int64_t plan_micro_batch(const Options& options, const model::DecoderConfig& mod
   int64_t sequences = options.train.micro_batch;
   if (sequences == 0) {
     sequences = hints.micro_batch_tokens * mesh.cp / seq_len;
-    // Four micro-batches for each pipeline rank keep the bubble of 1F1B below a quarter.
-    if (mesh.pp > 1)
-      sequences = std::min(sequences, options.train.global_batch / (int64_t{4} * mesh.pp * mesh.dp));
+    // Four micro-batches for each pipeline rank keep the bubble of 1F1B below a quarter. An exact run keeps
+    // its size on every layout, so that must leave work for several ranks.
+    constexpr int64_t kExactMicroBatches = 8;
+    if (options.train.exact || mesh.pp > 1) {
+      const int64_t wanted = options.train.exact ? kExactMicroBatches : int64_t{4} * mesh.pp * mesh.dp;
+      sequences = std::min(sequences, options.train.global_batch / wanted);
+    }
     sequences = std::max<int64_t>(1, sequences);
   }
   if (options.train.global_batch > 0)
-    sequences = std::min(sequences, ceil_div(options.train.global_batch, mesh.dp));
+    sequences = std::min(sequences, ceil_div(options.train.global_batch, options.train.exact ? 1 : mesh.dp));
   // Rows are numbered in 32 bits, and a router counts its tokens in fp32.
   const int64_t most_tokens =
       model.experts() > 0 ? std::min(1 << 24, INT32_MAX / model.moe()->top_k) : INT32_MAX;
@@ -196,7 +218,7 @@ engine::Layout plan_layout(const Options& options, const model::DecoderConfig& m
            options.data.seq_len, model.max_positions);
   }
   engine::Layout layout;
-  layout.mesh = plan_mesh(options.parallel, nodes);
+  layout.mesh = plan_mesh(options.parallel, nodes, options.train.exact);
   const int ranks = layout.mesh.ranks();
   layout.mesh.ep = plan_expert_split(options.parallel.ep, model, layout.mesh.dp);
   layout.micro_batch = plan_micro_batch(options, model, layout.mesh, hints);
@@ -207,13 +229,15 @@ engine::Layout plan_layout(const Options& options, const model::DecoderConfig& m
                   .bucket_bytes = static_cast<int64_t>(std::ceil(options.parallel.bucket_mb * (1 << 20))),
                   .overlap = options.parallel.overlap,
                   .muon = options.optimizer.kind == "muon",
-                  .offload = options.optimizer.offload};
+                  .offload = options.optimizer.offload,
+                  .exact = options.train.exact};
   using enum model::Recompute;
   layout.decoder = {.seq_len = options.data.seq_len,
                     .recompute = named<model::Recompute>(
                         options.train.recompute, {{"none", none}, {"selective", selective}, {"full", full}})};
   layout.decoder.takes_pairs = options.train.objective == "dpo";
   plan_tensor_split(options.parallel, model, ranks, layout.decoder);
+  check_ulysses(layout, model);
   layout.decoder.pipeline =
       plan_pipeline(options.parallel, model.layers(), ranks / layout.mesh.tp / layout.mesh.cp);
   std::optional<model::LayerTraces> own_traces;

@@ -14,6 +14,7 @@ namespace {
 constexpr GroupRole kLink{{false, 2, "pp"}, MeshAxis::pp, Cargo::activations};
 constexpr GroupRole kOuterRing{{false, 4, "outer ring"}, MeshAxis::cp, Cargo::activations};
 constexpr GroupRole kRing{{.most_channels = 4, .name = "sp"}, MeshAxis::cp, Cargo::activations};
+constexpr GroupRole kUlysses{{false, 16, "ulysses"}, MeshAxis::cp, Cargo::activations};
 constexpr GroupRole kExperts{{.most_channels = 8, .name = "ep"}, MeshAxis::ep, Cargo::activations};
 constexpr GroupRole kTensor{{.most_channels = 16, .name = "tp"}, MeshAxis::tp, Cargo::activations};
 constexpr GroupRole kSharedHeads{{.most_channels = 4, .name = "shared heads"}, MeshAxis::tp, Cargo::sums};
@@ -56,10 +57,12 @@ Mesh::Mesh(SizedGroupMaker make_group, const MeshShape& shape, int rank, Timelin
       make_group_(std::move(make_group)),
       timeline_(timeline) {
   if (shape_.zero_size == 0) shape_.zero_size = shape.replicas();
-  if (shape_.inner_ring == 0) shape_.inner_ring = shape.cp;
+  if (shape_.inner_ring == 0) shape_.inner_ring = shape.ring();
   WEFT_ASSERT(rank < shape.ranks() && shape.replicas() % shape_.zero_size == 0);
   tp_ = along(kTensor, 1, shape.tp);
   make_rings();
+  ulysses_ = along(kUlysses, shape.tp, shape.ulysses);
+  connect_all(*ulysses_);
   replicas_.shard = along(kReplicas, shape.tp, shape_.zero_size);
   replicas_.across = along(kShardGroups, shape.tp * shape_.zero_size, shape.replicas() / shape_.zero_size);
   ep_ = along(kExperts, shape.tp * shape.cp, shape.ep);
@@ -75,9 +78,10 @@ Group* Mesh::spanning_group() const {
 }
 
 int Mesh::ring_neighbour(int rings, int places) const {
-  const int inner = shape_.inner_ring, count = shape_.cp / inner;
-  return (place_.cp / inner + rings % count + count) % count * inner +
-         (place_.cp % inner + places % inner + inner) % inner;
+  const int inner = shape_.inner_ring, count = shape_.ring() / inner, own = place_.cp / shape_.ulysses;
+  const int place =
+      (own / inner + rings % count + count) % count * inner + (own % inner + places % inner + inner) % inner;
+  return place_.cp + (place - own) * shape_.ulysses;
 }
 
 // Keys and values go one place on, or one ring on. Their gradients go both at once at the end of a lap.
@@ -88,7 +92,7 @@ void Mesh::make_rings() {
   };
   cp_ = along(kRing, shape_.tp, shape_.cp);
   connect(*cp_, 0, 1);
-  if (shape_.inner_ring == shape_.cp) return;
+  if (shape_.inner_ring == shape_.ring()) return;
   connect(*cp_, 1, 1);
   outer_ring_ = along(kOuterRing, shape_.tp, shape_.cp);
   connect(*outer_ring_, 1, 0);

@@ -16,11 +16,13 @@ struct MeshShape {
   int cp = 1;
   int pp = 1;
   int zero_size = 0;   // Replicas in a shard group; 0 for all of them.
-  int inner_ring = 0;  // Ranks in an inner ring; 0 for a single ring.
+  int inner_ring = 0;  // Places in an inner ring; 0 for a single ring.
   int ep = 1;          // Consecutive data ranks that share out the experts. It adds no ranks.
+  int ulysses = 1;     // Consecutive cp ranks that trade tokens for heads, and have one place in the ring.
 
   int ranks() const { return dp * tp * cp * pp; }
   int replicas() const { return dp * cp; }
+  int ring() const { return cp / ulysses; }
 };
 
 struct MeshPlace {
@@ -68,6 +70,7 @@ class Mesh {
   Group& cp() const { return *cp_; }
   // The cp ranks once more, for the slow transfers between inner rings, behind which others must not queue.
   Group& outer_ring() const { return *outer_ring_; }
+  Group& ulysses() const { return *ulysses_; }
   Group& ep() const { return *ep_; }
   // The dp×cp ranks.
   const Replicas& replicas() const { return replicas_; }
@@ -88,7 +91,8 @@ class Mesh {
   // Once: for the ranks that have parts of one weight, and bring them together on one of them.
   void connect_weight_shards();
 
-  // Where a block of ring attention goes: so many inner rings on, and so many places within one.
+  // The cp rank to which a block of ring attention goes: so many inner rings on, and so many places within
+  // one.
   int ring_neighbour(int rings, int places) const;
 
  private:
@@ -105,7 +109,7 @@ class Mesh {
   MeshPlace place_;
   SizedGroupMaker make_group_;
   Timeline* timeline_;
-  std::unique_ptr<Group> world_, tp_, cp_, outer_ring_, ep_, pipeline_ends_;
+  std::unique_ptr<Group> world_, tp_, cp_, outer_ring_, ulysses_, ep_, pipeline_ends_;
   Replicas replicas_, expert_replicas_;
   std::map<int, std::unique_ptr<Group>> tensor_copies_, links_;
   bool tensor_ranks_connected_ = false, context_ranks_connected_ = false;

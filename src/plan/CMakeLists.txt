@@ -1,1 +1,1 @@
-weft_folder(plan PUBLIC weft_options)
+weft_folder(plan PUBLIC weft_options PRIVATE weft_data)

@@ -46,13 +46,7 @@ class MeshLister {
     const int64_t most_cp = std::min(kMostRingRanks, given_.data.seq_len / 2);
     each("parallel.tp", parallel.tp, divisors_up_to(ranks, kMostTensorRanks), [&] {
       each("parallel.sp", parallel.cp, divisors_up_to(ranks / parallel.tp, most_cp), [&] {
-        // Finding the inner ring takes a pass over all ranks, which is needed only once here.
-        parallel.inner_ring = given_.parallel.inner_ring;
-        const int64_t left = ranks / parallel.tp / parallel.cp;
-        each("parallel.pp", parallel.pp, divisors_up_to(left, model_.layers()), [&] {
-          const int64_t both = std::gcd<int64_t>(left / parallel.pp, std::max(1, model_.experts()));
-          each("parallel.ep", parallel.ep, divisors_up_to(both, both), [&] { add_tensor_splits(); });
-        });
+        each("parallel.ulysses", parallel.ulysses, ulysses_sizes(), [&] { add_pipelines_and_experts(); });
       });
     });
     if (meshes_.empty()) throw InputError(first_refusal_);
@@ -67,6 +61,28 @@ class MeshLister {
       place = value;
       next();
     }
+  }
+
+  // The ring alone, and the largest groups that the heads allow: within a node, if that has room for any.
+  std::vector<int64_t> ulysses_sizes() const {
+    const options::Options::Parallel& parallel = trial_.parallel;
+    const int64_t heads =
+        model_.attention_head_divisor() / (model_.head_divisor() % parallel.tp == 0 ? parallel.tp : 1);
+    const int64_t largest = std::gcd(heads, parallel.cp);
+    const int64_t in_node = std::max<int64_t>(1, std::ranges::count(nodes_, nodes_.front()) / parallel.tp);
+    const std::set<int64_t> sizes{1, in_node > 1 ? std::gcd(largest, in_node) : largest};
+    return {sizes.begin(), sizes.end()};
+  }
+
+  void add_pipelines_and_experts() {
+    options::Options::Parallel& parallel = trial_.parallel;
+    // Finding the inner ring takes a pass over all ranks, which is needed only once here.
+    parallel.inner_ring = given_.parallel.inner_ring;
+    const int64_t left = std::ssize(nodes_) / parallel.tp / parallel.cp;
+    each("parallel.pp", parallel.pp, divisors_up_to(left, model_.layers()), [&] {
+      const int64_t both = std::gcd<int64_t>(left / parallel.pp, std::max(1, model_.experts()));
+      each("parallel.ep", parallel.ep, divisors_up_to(both, both), [&] { add_tensor_splits(); });
+    });
   }
 
   // The megatron plan has the least traffic, so another is tried only where that one cannot work.
@@ -131,7 +147,8 @@ std::vector<int64_t> micro_batch_sizes(const options::Options& options, const pa
 }  // namespace
 
 bool is_held(const options::Options& options, std::string_view key) {
-  return std::ranges::count(options.parallel.held_keys, key) > 0;
+  return std::ranges::count(options.parallel.held_keys, key) > 0 ||
+         (options.train.exact && std::ranges::count(options::kExactKeys, key) > 0);
 }
 
 options::Options with_choices_open(options::Options options) {

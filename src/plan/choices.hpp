@@ -8,9 +8,9 @@
 
 namespace weft::plan {
 
-// A run's own values for these count only if they come from the command line.
+// A run's own values for these count only if they come from the command line, or are part of an exact run.
 constexpr auto kChosenKeys = std::to_array<std::string_view>(
-    {"parallel.dp", "parallel.tp", "parallel.tp_mode", "parallel.tp_plan", "parallel.sp",
+    {"parallel.dp", "parallel.tp", "parallel.tp_mode", "parallel.tp_plan", "parallel.sp", "parallel.ulysses",
      "parallel.inner_ring", "parallel.pp", "parallel.schedule", "parallel.chunks", "parallel.stage_layers",
      "parallel.ep", "parallel.zero", "parallel.zero_size", "train.micro_batch", "train.recompute"});
 

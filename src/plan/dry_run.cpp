@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "data/sampling/dataset.hpp"
 #include "model/trace/counting_group.hpp"
 
 namespace weft::plan {
@@ -27,13 +28,14 @@ DryRun::DryRun(const Workload& work, int rank)
 // Of the sizes that `sample_batch` gives them. Every sequence is full, and one document or one pair.
 std::vector<model::MicroBatch> DryRun::first_micro_batches(int64_t sequences, int64_t most) const {
   const int64_t count = micro_batches_of(work_.layout, sequences);
-  const int64_t share = part_of(sequences, work_.layout.mesh.dp, trainer_.mesh().place().dp).size();
+  const data::DpSampler sampler{trainer_.mesh().place().dp, work_.layout.mesh.dp, work_.layout.micro_batch,
+                                work_.layout.store.exact};
   const std::vector<int32_t> ids(work_.layout.decoder.sample_tokens());
   std::vector<int32_t> starts{0};
   if (work_.layout.decoder.takes_pairs) starts.push_back(static_cast<int32_t>(work_.layout.decoder.seq_len));
   std::vector<model::MicroBatch> micro_batches(std::min(count, most));
   for (int64_t i = 0; i < std::ssize(micro_batches); ++i) {
-    for (int32_t sample = 0; sample < part_of(share, count, i).size(); ++sample)
+    for (int32_t sample = 0; sample < sampler.samples(sequences, i).size(); ++sample)
       micro_batches[i].push_back({.sample = sample, .ids = ids, .targets = ids, .document_starts = starts});
   }
   return micro_batches;

@@ -103,9 +103,10 @@ void PassTimes::add(const PassTimes& other, double times) {
 const std::vector<PassTimes>& LayerTimes::by_kind(const engine::Layout& layout, int cp, int ep,
                                                   double tokens) {
   const parallel::MeshShape& mesh = layout.mesh;
-  const std::vector<model::LayerTrace>& layers =
-      traces.on({.tp = mesh.tp, .cp = cp, .inner_ring = cp > 1 ? mesh.inner_ring : 0, .ep = ep},
-                layout.decoder, layout.store);
+  const int ulysses = cp > 1 ? mesh.ulysses : 1, ring = cp / ulysses;
+  const std::vector<model::LayerTrace>& layers = traces.on(
+      {.tp = mesh.tp, .cp = cp, .inner_ring = cp > 1 ? mesh.inner_ring : 0, .ep = ep, .ulysses = ulysses},
+      layout.decoder, layout.store);
   // The layout's cp sets how far apart the expert ranks are.
   std::vector<PassTimes>& kinds = priced_[{layers.data(), ep > 1 ? mesh.cp : 1, tokens}];
   const OperationTime time(cluster, layout);
@@ -116,8 +117,8 @@ const std::vector<PassTimes>& LayerTimes::by_kind(const engine::Layout& layout, 
         .time = time,
         .mesh = mesh,
         .scale = tokens / layer.tokens,
-        .mean_keys = traces.mean_keys(kind, seq_len) / cp,
-        .most_keys = std::min(traces.most_keys(kind, seq_len), static_cast<double>(seq_len) / cp)};
+        .mean_keys = traces.mean_keys(kind, seq_len) / ring,
+        .most_keys = std::min(traces.most_keys(kind, seq_len), static_cast<double>(seq_len) / ring)};
     kinds.push_back(
         {clock.play(layer.forward), clock.play(layer.input_backward), clock.play(layer.weight_backward)});
   }
@@ -128,7 +129,11 @@ std::vector<PassTimes> LayerTimes::by_stage(const engine::Layout& layout, double
   const int cp = layout.mesh.cp, ep = layout.mesh.ep;
   std::vector<PassTimes> kinds = by_kind(layout, 1, ep, tokens);
   // The ring and the experts act on different sublayers, so their effects add, and no pair needs a trace.
-  const std::vector<PassTimes>&ring = by_kind(layout, cp, 1, tokens), &plain = by_kind(layout, 1, 1, tokens);
+  // Nor does the ring's effect depend on the tp mode or the schedule.
+  engine::Layout simple{layout.mesh, layout.store, layout.decoder};
+  simple.decoder.sequence_parallel = false;
+  simple.decoder.pipeline = {};
+  const std::vector<PassTimes>&ring = by_kind(simple, cp, 1, tokens), &plain = by_kind(simple, 1, 1, tokens);
   for (size_t kind = 0; kind < kinds.size(); ++kind) {
     kinds[kind].add(plain[kind], -1);
     kinds[kind].add(ring[kind]);

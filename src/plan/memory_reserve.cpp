@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "model/decoder.hpp"
-
 namespace weft::plan {
 namespace {
 
@@ -59,8 +57,7 @@ int64_t nccl_mib(const Cluster& cluster, const model::DecoderConfig& model, cons
         return std::make_unique<BudgetedGroup>(rank, size, use, cluster, mib);
       },
       layout.mesh, parallel::rank_at({.pp = pipeline_rank}, layout.mesh));
-  model::Decoder::open_groups(mesh, model, layout.decoder);
-  if (layout.store.muon) mesh.connect_weight_shards();
+  engine::open_groups(mesh, model, layout);
   return mib;
 }
 

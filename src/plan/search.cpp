@@ -137,7 +137,7 @@ class Search {
       const int64_t floor = candidate.floor_bytes;
       int64_t& excess =
           excess_[{axes_of(layout), layout.decoder.pipeline.schedule, layout.store.zero, layout.micro_batch,
-                   layout.decoder.recompute, layout.decoder.sequence_parallel}];
+                   layout.decoder.recompute, layout.decoder.sequence_parallel, layout.mesh.ulysses}];
       const int64_t bytes = candidate.memory ? candidate.memory->worst_case_bytes : floor + excess;
       if (floor > room) {
         too_large_[candidate.mesh].push_back(candidate.variant);
@@ -239,7 +239,7 @@ class Search {
   std::vector<std::vector<Variant>> too_large_;  // For each mesh.
   // How far a dry run came out above its floor. Layouts that differ only in chunks or shard groups are taken
   // to do the same.
-  std::map<std::tuple<Axes, parallel::Schedule, int, int64_t, model::Recompute, bool>, int64_t> excess_;
+  std::map<std::tuple<Axes, parallel::Schedule, int, int64_t, model::Recompute, bool, int>, int64_t> excess_;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue_;
   std::vector<Candidate> set_aside_;
   std::set<Axes> taken_;  // The meshes that have their plan.
@@ -296,7 +296,9 @@ int ranks_that_fit(const PlanRequest& request) {
       cluster.memory_bytes > reserve_bytes(cluster, request.model, {}) ? ranks_that_fit(request) : 0;
   refuse("no layout is predicted to fit {} of {} ({}){}: the leanest needs {} on each; {}",
          count_of(request.ranks, "rank"), format_bytes(cluster.memory_bytes), cluster.name,
-         held.empty() ? "" : fmt::format(", with {} held by the command line", fmt::join(held, ", ")),
+         held.empty() ? ""
+                      : fmt::format(", with {} held by the command line{}", fmt::join(held, ", "),
+                                    request.options.train.exact ? " or by train.exact" : ""),
          format_bytes(bytes_that_fit(request)),
          enough > 0 ? fmt::format("{} ranks of that size would do", enough)
                     : fmt::format("weft found none on up to {} ranks either, so {}",
@@ -322,7 +324,7 @@ Json plan_settings(const Plan& plan, const options::Options& given) {
   options::Options chosen = plan.options;
   options::Options::Parallel& parallel = chosen.parallel;
   // These have good defaults, and are named only if the run would otherwise get another value.
-  if (given.parallel.inner_ring > 0 || plan.layout.mesh.inner_ring < plan.layout.mesh.cp)
+  if (given.parallel.inner_ring > 0 || plan.layout.mesh.inner_ring < plan.layout.mesh.ring())
     parallel.inner_ring = plan.layout.mesh.inner_ring;
   if (given.parallel.zero_size == 0 && parallel.zero_size == plan.layout.mesh.replicas())
     parallel.zero_size = 0;

@@ -28,6 +28,7 @@ std::vector<model::LayerSize> rank_sizes(model::LayerTraces& traces, const engin
 
 ParameterBytes::ParameterBytes(const parallel::StoreOptions& store, const DeviceModel& device)
     : weight(static_cast<double>(size_of(store.compute_type))),
+      gradient(static_cast<double>(size_of(store.exact ? DType::i64 : DType::fp32))),
       updated((store.muon ? 2.0 : 3.0) * size_of(DType::fp32)),
       optimizer(store.offloads_from(device) ? 0
                                             : updated - (store.compute_type == DType::fp32 ? weight : 0)) {}

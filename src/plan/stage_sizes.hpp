@@ -36,7 +36,7 @@ struct ParameterBytes {
   ParameterBytes(const parallel::StoreOptions& store, const DeviceModel& device);
 
   double weight;
-  double gradient = size_of(DType::fp32);
+  double gradient;   // As it is summed.
   double updated;    // The master weight and the optimiser's state.
   double optimizer;  // What the device holds of that. In fp32 the weight is its own master.
 };

@@ -24,7 +24,8 @@ class StepClock {
         offloads_(layout.store.offloads_from(layers.cluster.device)),
         micro_batches_(micro_batches_of(layout, global_batch)),
         passes_(static_cast<double>(micro_batches_)),
-        tokens_(static_cast<double>(ceil_div(global_batch, mesh_.dp)) / passes_ *
+        tokens_((layout.store.exact ? static_cast<double>(layout.micro_batch)
+                                    : static_cast<double>(ceil_div(global_batch, mesh_.dp)) / passes_) *
                 static_cast<double>(ceil_div(layout.decoder.sample_tokens(), mesh_.cp))),
         stages_(layers.by_stage(layout, tokens_)),
         ranks_(mesh_.pp) {
@@ -129,6 +130,8 @@ class StepClock {
     if (zero >= 2) bytes += 3 * gradients / shard.size * (repeats_each_pass(2) ? passes_ : 1);
     // Every later micro-batch reads and writes the gradients that it adds to.
     if (!repeats_each_pass(2)) bytes += gradients * (passes_ - 1);
+    // In an exact run each one's are first written in fp32, and read again.
+    if (layout_.store.exact) bytes += 2 * gradients * passes_;
     sync.optimizer += time_.memory_pass(bytes, 2 * calls);
     if (offloads_) sync.optimizer += parameters / (zero > 0 ? shard.size : 1) / kOffloadedPerSecond;
   }

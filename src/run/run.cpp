@@ -70,7 +70,7 @@ class Run {
   // `checkpoints` are those that the folder held before the setup looked at it.
   void open_folder(const std::vector<io::SavedStep>& checkpoints) {
     // Before the folder changes, since it may refuse.
-    if (is_dpo() && keeps_reference()) prepare_reference();
+    if (is_dpo() && setup_.keeps_reference()) prepare_reference();
     folder_.emplace(machine_.job, options_, checkpoints);
     if (!machine_.job.leads()) return;
     setup_.introduce(session_.decoder().store());
@@ -83,7 +83,7 @@ class Run {
     const int64_t last_step = setup_.last_step();
     if (const io::TensorSource* weights = session_.starting_weights())
       folder_->keep_frozen(session_.decoder().store(), *weights, setup_.model, setup_.resumes);
-    if (is_dpo() && !keeps_reference()) prepare_reference();
+    if (is_dpo() && !setup_.keeps_reference()) prepare_reference();
     peak_tokens_per_second_ = peak_tokens_per_second();
     ProgressDisplay display(progress_.step, last_step, options_.train.steps,
                             machine_.job.rank_info().on_terminal, peak_tokens_per_second_);
@@ -112,16 +112,8 @@ class Run {
   }
 
   bool is_dpo() const { return setup_.layout.decoder.takes_pairs; }
-  // A branch that goes on with a DPO run's state also goes on with its reference.
-  bool keeps_reference() const {
-    return setup_.loads_moments() && setup_.model.checkpoint()->documents().contains(kReferenceDocument);
-  }
-
   void prepare_reference() {
-    const io::CheckpointReader* saved = keeps_reference() ? setup_.model.checkpoint() : nullptr;
-    const auto gives_way = [&] { return halts(); };
-    if (session_.prepare_reference(setup_.training_data, saved, gives_way) && setup_.validation_data)
-      session_.prepare_reference(*setup_.validation_data, saved, gives_way);
+    setup_.prepare_reference(session_, [&] { return halts(); });
   }
 
   double peak_tokens_per_second() const {

@@ -74,6 +74,19 @@ void note_slower_kernels(const model::DecoderConfig& model, const parallel::Para
                     fmt::join(causes, " or ")));
 }
 
+// Collective.
+void check_one_processor(const options::Options& options, const engine::Machine& machine) {
+  const std::vector<std::string> all = machine.job.all_gather(processor_in(machine.device.description()));
+  const auto other = std::ranges::adjacent_find(all, std::not_equal_to());
+  if (other == all.end()) return;
+  const std::string finding =
+      fmt::format("train.exact needs one kind of processor, but rank 0 has {} and rank {} has {}",
+                  all.front(), other + 1 - all.begin(), other[1]);
+  if (!options.train.allow_changes)
+    refuse("{}; use nodes of one kind, or give train.allow_changes=true", finding);
+  if (machine.job.leads()) log_line("warning: " + finding);
+}
+
 void branch(RunSetup& run, bool speaks) {
   const options::Options& options = run.options;
   const std::string origin = run.model.path().string();
@@ -154,7 +167,8 @@ RunSetup::RunSetup(const options::Options& given, const engine::Machine& machine
   options = options::as_recorded(options, layout, trainer);
   state = {.precision = options.train.precision,
            .total_steps = options.train.steps,
-           .settings = result_settings(options, training_data)};
+           .settings = result_settings(options, training_data, machine.device.description())};
+  if (options.train.exact) check_one_processor(options, machine);
   if (resumes) {
     resume(*this, machine.job.leads());
   } else if (loads_moments()) {
@@ -167,6 +181,12 @@ RunSetup::RunSetup(const options::Options& given, const engine::Machine& machine
   // An id outside the vocabulary usually shows in the very first sequence.
   training_data.sequence(progress.sequences_taken);
   if (validation_data) validation_data->sequence(0);
+}
+
+void RunSetup::prepare_reference(Session& session, const std::function<bool()>& halts) const {
+  const io::CheckpointReader* saved = keeps_reference() ? model.checkpoint() : nullptr;
+  if (session.prepare_reference(training_data, saved, halts) && validation_data)
+    session.prepare_reference(*validation_data, saved, halts);
 }
 
 void RunSetup::introduce(const parallel::ParameterStore& store) const {
@@ -190,6 +210,11 @@ void RunSetup::introduce(const parallel::ParameterStore& store) const {
     log_line("note: DPO's loss is the whole objective, so the routers' balance loss is only reported");
   for (const std::string& note : model.config_file.architecture.notes) log_line("note: " + note);
   note_slower_kernels(model.config(), store);
+  if (const int64_t count = ceil_div(trainer.global_batch, layout.micro_batch);
+      layout.store.exact && count % layout.mesh.dp != 0) {
+    log_line(fmt::format("note: with train.exact a step is {}, which {} data ranks cannot share evenly",
+                         count_of(count, "micro-batch", "micro-batches"), layout.mesh.dp));
+  }
   const Progress at_end =
       SkipList(options.data.skip, trainer.global_batch).advanced_to(trainer.steps, state.progress);
   for (const std::string& line : describe_data(training_data, at_end.sequences_taken))

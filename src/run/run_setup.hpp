@@ -23,6 +23,13 @@ struct RunSetup {
   // Adam's moments come from the model's checkpoint: on a resume, or by model.carry.
   bool loads_moments() const { return resumes || options.model.carry != "weights"; }
 
+  // A resume of DPO goes on with its reference, and so does a branch that takes such a run's state.
+  bool keeps_reference() const {
+    return loads_moments() && model.checkpoint()->documents().contains(kReferenceDocument);
+  }
+  // Collective. For all the run's pairs, as `Session::prepare_reference`.
+  void prepare_reference(Session& session, const std::function<bool()>& halts = {}) const;
+
   bool resumes;
   hf::ModelSource model;
   options::Options options;  // As they are recorded in the run folder.

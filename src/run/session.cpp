@@ -67,7 +67,8 @@ void Session::load(const hf::ModelSource& model, const SessionStart& start) {
 }
 
 data::DpSampler Session::sampler() const {
-  return {trainer_.mesh().place().dp, trainer_.mesh().shape().dp, trainer_.layout().micro_batch};
+  return {trainer_.mesh().place().dp, trainer_.mesh().shape().dp, trainer_.layout().micro_batch,
+          trainer_.layout().store.exact};
 }
 
 int64_t Session::own_term(int64_t tokens) const {

@@ -28,6 +28,7 @@ DEFAULTS = {
     "parallel.pp": 1,
     "parallel.schedule": "1f1b",
     "parallel.chunks": 1,
+    "parallel.ulysses": 1,
     "parallel.ep": 1,
     "parallel.zero": 0,
 }
@@ -52,6 +53,9 @@ LAYOUTS = [
     ("mixtral", 2, "tp=2 recompute=selective"),
     ("mixtral", 2, "ep=2 zero=1 precision=bf16"),
     ("mixtral", 4, "ep=2 pp=2 zero=3"),
+    ("llama", 4, "sp=4 ulysses=2"),
+    ("gpt2", 2, "train.exact=true zero=2 micro_batch=3"),
+    ("llama", 4, "train.exact=true tp=4 precision=bf16"),
     ("llama", 2, "zero=3 precision=fp8"),
     ("gpt2", 2, "pp=2 schedule=zb1p recompute=selective precision=fp8"),
     ("mixtral", 2, "ep=2 precision=fp8"),

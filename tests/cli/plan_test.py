@@ -88,6 +88,16 @@ class PlanTest(WeftTest):
         within, across = (self.plans(8, *words, f"--ranks-per-node={node}")[0] for node in (8, 2))
         self.assertGreater(across["seconds"]["tp"], 2 * within["seconds"]["tp"])
 
+    def test_ulysses_sends_less_than_the_ring_with_many_key_heads_and_is_chosen(self) -> None:
+        self.write("config.json", json.dumps(LLAMA_8B | {"num_key_value_heads": 32}))
+        held = ("--gpu=h100", "--data.seq_len=16384", "--parallel.sp=8", "--train.recompute=none")
+        ring, ulysses = (self.plans(8, *held, f"--parallel.ulysses={size}")[0] for size in (1, 8))
+        # A rank's q in one layer is the unit. Four of them travel in the forward pass, and seven in the backward.
+        unit = 4 * 32 * 2048 * 4096 * 2
+        self.assertAlmostEqual(ulysses["sent_bytes"]["sp"] / unit, 11 * 7 / 8, delta=0.1)
+        self.assertEqual(ring["sent_bytes"]["sp"] / unit, 4 * 7 + 4 * 8)
+        self.assertEqual(self.plans(8, *held)[0]["settings"]["parallel.ulysses"], 8)
+
     def test_the_largest_llama_fits_with_its_reserve_and_needs_no_data(self) -> None:
         self.write("config.json", json.dumps(LLAMA_405B))
         words = (

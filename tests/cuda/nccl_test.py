@@ -20,6 +20,7 @@ LAYOUTS = (
     (4, "pp=2 schedule=zbv ep=2 zero=3"),
     (4, "pp=2 chunks=2 tp=2 tp_mode=reduce_scatter"),
     (4, "sp=4 inner_ring=2 zero=2 zero_size=2"),
+    (4, "sp=4 ulysses=2"),
     (4, "ep=4"),
 )
 SMALL = (

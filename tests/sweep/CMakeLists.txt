@@ -5,4 +5,5 @@ set(sweep ${PROJECT_SOURCE_DIR}/scripts/sweep --seed 1 --driver $<TARGET_FILE:sw
 add_test(NAME sweep COMMAND ${sweep} --draws 48)
 add_test(NAME sweep_fp8 COMMAND ${sweep} --draws 32 --precision fp8)
 add_test(NAME sweep_tuning COMMAND ${sweep} --draws 64 --tuning)
-set_tests_properties(sweep sweep_fp8 sweep_tuning PROPERTIES TIMEOUT 600 LABELS sweep)
+add_test(NAME sweep_exact COMMAND ${sweep} --draws 48 --exact)
+set_tests_properties(sweep sweep_fp8 sweep_tuning sweep_exact PROPERTIES TIMEOUT 600 LABELS sweep)

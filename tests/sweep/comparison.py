@@ -12,6 +12,7 @@ Row = dict[str, Any]
 
 # A key bias has no true gradient and hardly moves, so each element counts as having moved this far.
 LEAST_UPDATE = 3e-5
+MEASUREMENTS = {"time", "tokens_per_s", "mfu", "peak_memory_mib"}
 
 
 class Mismatch(Exception):
@@ -84,9 +85,28 @@ def compare_updates(start: Path, reference: Path, run: Path, limits: dict[str, f
     return {key: worst}
 
 
-def compare(start: Path, reference: Path, run: Path, limits: dict[str, float]) -> dict[str, float]:
-    """Takes three exported run folders, and returns the worst error of each kind."""
+def check_resumed(run: Path) -> None:
     if (run / "metrics-earlier-1.jsonl").exists():
         raise Mismatch("the second leg started over instead of resuming")
+
+
+def compare_bits(reference: Path, run: Path) -> None:
+    """Takes two exported run folders."""
+    check_resumed(run)
+    for want, got in zip(read_rows(reference), read_rows(run), strict=True):
+        if want.get("skipped"):
+            raise Mismatch(f"step {want['step']} was skipped")
+        for key in sorted((want.keys() | got.keys() | {"gradient_checksum"}) - MEASUREMENTS):
+            if got.get(key) != want.get(key, "absent"):
+                raise Mismatch(f"step {want['step']} has {key} {got.get(key)}, not {want.get(key)}")
+    weights = read_weights(run)
+    for name, values in read_weights(reference).items():
+        if weights[name].tobytes() != values.tobytes():
+            raise Mismatch(f"{name} has other bits")
+
+
+def compare(start: Path, reference: Path, run: Path, limits: dict[str, float]) -> dict[str, float]:
+    """Takes three exported run folders, and returns the worst error of each kind."""
+    check_resumed(run)
     worst = compare_steps(read_rows(reference), read_rows(run), limits)
     return worst | compare_updates(start, reference, run, limits)

@@ -23,6 +23,7 @@ from models import (
 PLANS = ("megatron", "column", "row", "mixed")
 SCHEDULES = ("1f1b", "afab", "zb1p", "zbv")
 RECOMPUTATIONS = ("none", "selective", "full")
+EXACT_KEYS = ("tp", "tp_mode", "tp_plan", "sp", "ulysses", "inner_ring", "ep")
 RANK_WEIGHTS = {1: 3, 2: 16, 3: 9, 4: 31, 5: 2, 6: 14, 7: 1, 8: 17, 9: 1, 10: 1, 12: 2, 16: 3}
 STEPS = 3
 BYTE_IDS = 257
@@ -63,6 +64,7 @@ class Draw:
     layouts: list[Layout]  # With two, the second resumes the first.
     stop_after: int
     pairs: list[Settings]  # DPO's data.
+    reference: Layout | None = None  # That of an exact draw. Otherwise it is one rank.
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True)
@@ -83,6 +85,8 @@ class Draw:
         lines = [json.dumps(self.config), json.dumps(self.run | {"imported": self.imported})]
         for layout, stop in zip(self.layouts, (self.stop_after, STEPS), strict=False):
             lines.append(f"to step {stop} on {layout.ranks} ranks: {' '.join(layout.overrides())}")
+        if self.reference:
+            lines.append(f"against {self.reference.ranks} ranks: {' '.join(self.reference.overrides())}")
         return "\n".join(f"  {line}" for line in lines)
 
 
@@ -133,24 +137,52 @@ def draw_pipeline(random: Random, model: Model, pp: int) -> Settings:
     return settings
 
 
+def draw_free_keys(random: Random, model: Model, replicas: int, pp: int) -> Settings:
+    """With dp, those that an exact run may change."""
+    return {
+        "pp": pp,
+        "zero": random.randrange(4),
+        "zero_size": max(random.choices(divisors(replicas), k=2)),
+        "bucket_mb": random.choice((0.0001, 0.001, 32)),
+        "overlap": chance(random, 0.6),
+        **draw_pipeline(random, model, pp),
+    }
+
+
 def draw_layout(random: Random, model: Model, other_ranks: int = 0) -> Layout:
     """Obeys the size rules of docs/layouts.md, on any rank count but `other_ranks`."""
     counts = [count for count in RANK_WEIGHTS if count != other_ranks]
     axes = draw_axes(random, model, random.choices(counts, [RANK_WEIGHTS[count] for count in counts])[0])
-    dp = axes.pop("dp")
-    expert_splits = divisors(math.gcd(dp, model.experts or 1))
+    dp, tp, sp = axes["dp"], axes["tp"], axes["sp"]
+    split = draw_tensor_split(random, model, tp)
+    heads = model.heads // tp if split.get("tp_plan") == "megatron" else model.heads
+    ulysses = random.choice(divisors(math.gcd(sp, heads)))
     parallel: Settings = {
-        **axes,
-        "ep": max(random.choices(expert_splits, k=2)),
-        "inner_ring": random.choice(divisors(axes["sp"])),
-        "zero": random.randrange(4),
-        "zero_size": max(random.choices(divisors(dp * axes["sp"]), k=2)),
-        "bucket_mb": random.choice((0.0001, 0.001, 32)),
-        "overlap": chance(random, 0.6),
-        **draw_tensor_split(random, model, axes["tp"]),
-        **draw_pipeline(random, model, axes["pp"]),
+        "tp": tp,
+        "sp": sp,
+        "ep": max(random.choices(divisors(math.gcd(dp, model.experts or 1)), k=2)),
+        "ulysses": ulysses,
+        "inner_ring": random.choice(divisors(sp // ulysses)),
+        **split,
+        **draw_free_keys(random, model, dp * sp, axes["pp"]),
     }
     return Layout(dp, parallel, random.choice((0, 1, 1, 2, 3, 5)), random.choice(RECOMPUTATIONS))
+
+
+def draw_exact_twin(random: Random, model: Model, layout: Layout) -> Layout:
+    """A layout on another rank count, on which an exact run has the same bits."""
+    kept = {key: value for key, value in layout.parallel.items() if key in EXACT_KEYS}
+    fixed = kept["tp"] * kept["sp"] * kept["ep"]
+    shapes = [
+        (groups, pp)
+        for groups in range(1, 6)
+        for pp in range(1, min(4, model.layers) + 1)
+        if layout.ranks != fixed * groups * pp <= max(12, 2 * fixed)
+    ]
+    groups, pp = random.choice(shapes)
+    dp = groups * kept["ep"]
+    free = draw_free_keys(random, model, dp * kept["sp"], pp)
+    return Layout(dp, kept | free, layout.micro_batch, random.choice(RECOMPUTATIONS))
 
 
 def draw_documents(random: Random, vocabulary: int, least_tokens: int) -> list[list[int]]:
@@ -239,3 +271,24 @@ def make_draw(seed: int, number: int, precision: str, tunes: bool = False) -> Dr
     imported = chance(random, 0.5)
     tuning, pairs = draw_tuning(random, model, seq_len) if tunes else ({}, [])
     return Draw(number, model, config, run | tuning, documents, imported, layouts, stop_after, pairs)
+
+
+def make_exact_draw(seed: int, number: int, precision: str) -> Draw:
+    """Every second one resumes. Half are tuned, and fp32 stands for the 16-bit types too."""
+    random = Random(f"{seed} {number} exact")
+    draw = make_draw(seed, number, precision, tunes=chance(random, 0.5))
+    reference = draw_layout(random, draw.model)
+    while math.prod(int(reference.parallel[axis]) for axis in ("tp", "sp", "ep")) > 8:
+        reference = draw_layout(random, draw.model)
+    layouts = [draw_exact_twin(random, draw.model, reference)]
+    if number % 2 == 1:
+        layouts.append(draw_exact_twin(random, draw.model, layouts[0]))
+    if precision == "fp32":
+        precision = random.choice(("fp32", "fp32", "bf16", "fp16"))
+    return replace(
+        draw,
+        run=draw.run | {"train.exact": True, "train.precision": precision},
+        layouts=layouts,
+        stop_after=random.randrange(1, STEPS) if len(layouts) > 1 else STEPS,
+        reference=reference,
+    )

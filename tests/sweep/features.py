@@ -34,7 +34,7 @@ def switches(draw: Draw, layout: Layout) -> dict[str, bool]:
     model, parallel, batch = draw.model, layout.parallel, draw.run["train.global_batch"]
     return {
         "dp": layout.dp > 1,
-        **{axis: parallel[axis] > 1 for axis in ("tp", "sp", "pp", "ep")},
+        **{axis: parallel[axis] > 1 for axis in ("tp", "sp", "ulysses", "pp", "ep")},
         "expert_replicas": 1 < parallel["ep"] < layout.dp * parallel["sp"],
         "mlp_only_layers": bool(draw.config.get("mlp_only_layers")),
         "sliding_window": model.window > 0,
@@ -45,7 +45,7 @@ def switches(draw: Draw, layout: Layout) -> dict[str, bool]:
         "imported": draw.imported,
         "reduce_scatter": parallel.get("tp_mode") == "reduce_scatter",
         "shared_kv_heads": parallel.get("tp_plan") == "megatron" and model.kv_heads % parallel["tp"] != 0,
-        "inner_ring": 1 < parallel["inner_ring"] < parallel["sp"],
+        "inner_ring": 1 < parallel["inner_ring"] < parallel["sp"] // parallel["ulysses"],
         "chunks": parallel.get("chunks", 1) > 1,
         "stage_layers": "stage_layers" in parallel,
         "zero_size": 1 < parallel["zero_size"] < layout.dp * parallel["sp"],

@@ -6,10 +6,11 @@ import shutil
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from comparison import Mismatch, compare, limits_for
-from draws import STEPS, Draw, make_draw
+from comparison import Mismatch, compare, compare_bits, limits_for
+from draws import STEPS, Draw, make_draw, make_exact_draw
 from features import coverage_report
 from launcher import Command, Launcher
 
@@ -26,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=("cpu", "cuda"), default="cpu", help="cuda also works under scripts/gpusim")
     add("--precision", choices=("fp32", "fp8"), default="fp32", help="fp8 draws wider models")
     add("--tuning", action="store_true", help="also draw frozen tensors, LoRA, NF4, Muon, DPO and the like")
+    add("--exact", action="store_true", help="with train.exact, and for equal bits between random layouts")
     add("--keep", type=Path, metavar="FOLDER", help="leave the runs in this new folder")
     add("--limit", type=float, default=120, metavar="SECONDS", help="a longer leg has hung (default: 120)")
     add("--jobs", type=int, default=2, help="launches at a time (default: 2)")
@@ -42,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def plan_waves(draw: Draw, folder: Path) -> list[list[Command]]:
-    """The draw's commands in four waves: one rank, the first leg, the resume, and the export."""
+    """The draw's commands in four waves: the start, the reference and the first leg, the resume, the exports."""
     run_file = "imported.toml" if draw.imported else "fresh.toml"
 
     def train(ranks: int, file: str, out: str, *overrides: str) -> Command:
@@ -57,17 +59,16 @@ def plan_waves(draw: Draw, folder: Path) -> list[list[Command]]:
     # weights, a step at a rate of 0 shows what they were.
     rate = 0.01 if draw.run["train.precision"] == "fp8" else 0.1
     first_step = f"optimizer.lr={rate}" if draw.imported else "schedule.init_steps=1"
-    alone = [
-        train(1, "fresh.toml", "start", "train.stop_after=1", first_step),
-        export("start"),
-        train(1, run_file, "reference"),
-        export("reference"),
-    ]
+    start = [train(1, "fresh.toml", "start", "train.stop_after=1", first_step), export("start")]
+    other = draw.reference
+    reference = train(
+        other.ranks if other else 1, run_file, "reference", *(other.overrides() if other else [])
+    )
     legs = [
         train(layout.ranks, run_file, "run", f"train.stop_after={stop}", *layout.overrides())
         for layout, stop in zip(draw.layouts, (draw.stop_after, STEPS), strict=False)
     ]
-    return [alone, legs[:1], legs[1:], [export("run")]]
+    return [start, [reference, legs[0]], legs[1:], [export("reference"), export("run")]]
 
 
 def run_draws(draws: list[Draw], folder: Path, launcher: Launcher, worst: dict[str, float]) -> None:
@@ -84,6 +85,9 @@ def run_draws(draws: list[Draw], folder: Path, launcher: Launcher, worst: dict[s
         # A GPU's attention and GEMMs cut their sums by the size of the micro-batch.
         limits = limits_for(draw.run["train.precision"], draw.splits_sums() or launcher.device == "cuda")
         try:
+            if draw.reference:
+                compare_bits(home / "reference", home / "run")
+                continue
             for key, error in compare(home / "start", home / "reference", home / "run", limits).items():
                 worst[key] = max(worst.get(key, 0), error)
         except (Mismatch, OSError, ValueError) as error:
@@ -93,7 +97,8 @@ def run_draws(draws: list[Draw], folder: Path, launcher: Launcher, worst: dict[s
 def main() -> int:
     arguments, started = parse_arguments(), time.monotonic()
     numbers = range(arguments.draws) if arguments.only is None else [arguments.only]
-    draws = [make_draw(arguments.seed, number, arguments.precision, arguments.tuning) for number in numbers]
+    make = make_exact_draw if arguments.exact else partial(make_draw, tunes=arguments.tuning)
+    draws = [make(arguments.seed, number, arguments.precision) for number in numbers]
     launcher = Launcher(
         shlex.split(arguments.mpiexec),
         arguments.driver.resolve(),
@@ -113,7 +118,7 @@ def main() -> int:
     repeat = (
         f"scripts/sweep --seed {arguments.seed} --device {arguments.device} --precision {arguments.precision}"
     )
-    repeat += " --tuning" if arguments.tuning else ""
+    repeat += " --exact" if arguments.exact else " --tuning" if arguments.tuning else ""
     print(draws[0].describe() if arguments.only is not None else coverage_report(draws))
     for draw in draws:
         if draw.number in failures:

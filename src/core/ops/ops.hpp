@@ -16,6 +16,7 @@
 #include "core/ops/attention.hpp"
 #include "core/ops/delta_net.hpp"
 #include "core/ops/embedding.hpp"
+#include "core/ops/fixed_point.hpp"
 #include "core/ops/fp8.hpp"
 #include "core/ops/gemm.hpp"
 #include "core/ops/loss.hpp"
@@ -67,6 +68,8 @@
   X(Unpermute, unpermute)                   \
   X(UnpermuteBackward, unpermute_backward)  \
   X(FillNormal, fill_normal)                \
+  X(FixedPointAdd, fixed_point_add)         \
+  X(FixedPointRead, fixed_point_read)       \
   X(SumSquares, add_squares)                \
   X(GradientFactor, gradient_factor)        \
   X(AdamW, adamw)

@@ -105,17 +105,23 @@ model::Sequence Dataset::sequence(int64_t number) const {
   return place.source.sequences.sequence(place.sequence);
 }
 
+// Dealt round, the micro-batches that meet in an expert group are the same for any number of groups.
+Range DpSampler::samples(int64_t sequences, int64_t index) const {
+  if (exact)
+    return Range{0, micro_batch}.shifted((index * dp_size + dp_rank) * micro_batch).overlap({0, sequences});
+  const Range share = part_of(sequences, dp_size, dp_rank);
+  return part_of(share.size(), micro_batches(sequences), index).shifted(share.begin);
+}
+
 std::vector<model::MicroBatch> sample_batch(const Dataset& dataset, Range numbers, const DpSampler& sampler) {
   return sample_batch([&](int64_t number) { return dataset.sequence(number); }, numbers, sampler);
 }
 
 std::vector<model::MicroBatch> sample_batch(const std::function<model::Sequence(int64_t)>& sequence_of,
                                             Range numbers, const DpSampler& sampler) {
-  const Range share = part_of(numbers.size(), sampler.dp_size, sampler.dp_rank);
-  std::vector<model::MicroBatch> micro_batches(
-      ceil_div(ceil_div(numbers.size(), sampler.dp_size), sampler.micro_batch));
+  std::vector<model::MicroBatch> micro_batches(sampler.micro_batches(numbers.size()));
   for (int64_t i = 0; i < std::ssize(micro_batches); ++i) {
-    const Range samples = part_of(share.size(), std::ssize(micro_batches), i).shifted(share.begin);
+    const Range samples = sampler.samples(numbers.size(), i);
     for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
       micro_batches[i].push_back(sequence_of(numbers.begin + sample));
       micro_batches[i].back().sample = static_cast<int32_t>(sample);

@@ -73,10 +73,17 @@ struct DpSampler {
   int dp_rank = 0;
   int dp_size = 1;
   int64_t micro_batch = 1;
+  // The step is cut into full micro-batches whatever the ranks, and those are dealt round. Otherwise a rank's
+  // are of nearly equal sizes.
+  bool exact = false;
+
+  // All ranks get equally many, some of which may be empty.
+  int64_t micro_batches(int64_t sequences) const { return ceil_div(sequences, dp_size * micro_batch); }
+  // Of a step's `sequences`, those in one of this rank's micro-batches.
+  Range samples(int64_t sequences, int64_t index) const;
 };
 
-// This rank's share of the sequences `numbers`. All ranks get equally many micro-batches, of nearly equal
-// sizes.
+// This rank's share of the sequences `numbers`.
 std::vector<model::MicroBatch> sample_batch(const Dataset& dataset, Range numbers, const DpSampler& sampler);
 std::vector<model::MicroBatch> sample_batch(const std::function<model::Sequence(int64_t)>& sequence_of,
                                             Range numbers, const DpSampler& sampler);

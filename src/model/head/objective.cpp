@@ -23,8 +23,7 @@ Tensor NextTokenLoss::consume(const parallel::ParallelContext& context, ForwardC
   Tensor dlogits = logits.gradient;
   // Every tensor rank arrives at the same loss, and the first one reports it.
   const auto total = [&](std::string_view name) {
-    return context.mesh.place().tp == 0 ? forward.pass.metrics->on_device(name)
-                                        : device.zeros(DType::fp64, 1, 1);
+    return context.mesh.place().tp == 0 ? forward.pass.metrics->term(name) : device.zeros(DType::fp64, 1, 1);
   };
   device.cross_entropy(
       {.logits = values,

@@ -36,6 +36,12 @@ uint64_t ReferenceScores::key_of(const Sequence& pair) {
   return key;
 }
 
+// A pair that comes twice may be rounded in two ways. Which of those stays must not depend on the layout.
+void ReferenceScores::keep(uint64_t key, const Scores& scores) {
+  Scores& kept = scores_.try_emplace(key, scores).first->second;
+  kept = std::min(kept, scores);
+}
+
 ReferenceScores::Scores ReferenceScores::of(const Sequence& pair) const {
   const auto found = scores_.find(key_of(pair));
   return found != scores_.end() ? found->second : Scores{NAN, NAN};
@@ -55,7 +61,7 @@ void ReferenceScores::add_bytes(std::string_view bytes, const std::string& origi
   bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&version), sizeof version));
   if (version != kScoresVersion)
     refuse("{} has DPO's reference in version {}; use a newer weft", origin, version);
-  for (StoredScores stored{}; !bytes.empty(); scores_.try_emplace(stored.key, stored.scores))
+  for (StoredScores stored{}; !bytes.empty(); keep(stored.key, stored.scores))
     bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&stored), sizeof stored));
 }
 
@@ -83,11 +89,17 @@ std::vector<double> PreferenceLoss::log_probabilities(const parallel::ParallelCo
         sums[forward.batch.document_numbers()[row]] += log_probability(stats, rows.size(), row - first);
     }
   }
-  if (context.mesh.cp().size() == 1 || sums.empty()) return sums;
-  const Tensor shared = context.device.allocate(DType::fp64, 1, std::ssize(sums), Purpose::workspace);
-  context.device.upload(sums.data(), shared);
-  context.mesh.cp().all_reduce(shared).wait();
-  context.device.download(shared, sums.data());
+  Group& group = context.mesh.cp();
+  if (group.size() == 1 || sums.empty()) return sums;
+  // The host adds the ranks' terms, so that their order is fixed.
+  const Tensor shared =
+      context.device.allocate(DType::fp64, group.size(), std::ssize(sums), Purpose::workspace);
+  context.device.upload(sums.data(), group.own_part(shared));
+  group.all_gather(shared).wait();
+  std::vector<double> terms(shared.size());
+  context.device.download(shared, terms.data());
+  std::ranges::fill(sums, 0);
+  for (size_t i = 0; i < terms.size(); ++i) sums[i % sums.size()] += terms[i];
   return sums;
 }
 
@@ -102,9 +114,9 @@ void PreferenceLoss::end_preview(const parallel::ParallelContext& context, Forwa
     if (!reports) continue;
     own_scores_.add(forward.sequences[i], {sums[2 * i], sums[2 * i + 1]});
     parallel::Metrics& metrics = *forward.pass.metrics;
-    metrics["loss"][0] += std::log1p(std::exp(-std::abs(margin))) + std::max(-margin, 0.0);
-    metrics["reward_margin"][0] += margin;
-    metrics["reward_accuracy"][0] += margin > 0 ? 1 : 0;
+    metrics.add("loss", std::log1p(std::exp(-std::abs(margin))) + std::max(-margin, 0.0));
+    metrics.add("reward_margin", margin);
+    metrics.add("reward_accuracy", margin > 0 ? 1 : 0);
   }
   // Cross entropy is −log p, so a rejected answer's counts against the loss.
   row_scales_.clear();

@@ -18,14 +18,15 @@ class ReferenceScores {
   bool has(const Sequence& pair) const { return scores_.contains(key_of(pair)); }
   // NaN for an unknown pair.
   Scores of(const Sequence& pair) const;
-  void add(const Sequence& pair, const Scores& scores) { scores_.try_emplace(key_of(pair), scores); }
+  void add(const Sequence& pair, const Scores& scores) { keep(key_of(pair), scores); }
 
-  // docs/checkpoints.md has the format. A pair that is known already keeps its scores.
+  // docs/checkpoints.md has the format.
   std::string bytes() const;
   void add_bytes(std::string_view bytes, const std::string& origin);
 
  private:
   static uint64_t key_of(const Sequence& pair);
+  void keep(uint64_t key, const Scores& scores);
 
   std::map<uint64_t, Scores> scores_;
 };

@@ -28,7 +28,7 @@ Tensor AuxLoss::forward(ForwardContext& forward, const Tensor& probabilities, co
   context_.mesh.cp().all_reduce(call.sums).wait();
   if (has_gradient) call.slopes = device.allocate(DType::fp32, sequences, count);
   if (is_first_pass && context_.mesh.place().cp == 0) {
-    call.loss = forward.pass.metrics->on_device("aux_loss");
+    call.loss = forward.pass.metrics->term("aux_loss");
     call.load =
         forward.pass.metrics->on_device("expert_load").slice_cols(Range{0, count}.shifted(layer_ * count));
   }

@@ -11,7 +11,8 @@ class AuxLoss {
   // "expert_load": [layers, experts], the tokens sent to each. "aux_loss": before its coefficient, summed
   // over the sequences and averaged over the MoE layers.
   static parallel::Metrics::Fields metrics(const DecoderConfig& config) {
-    return {{"expert_load", int64_t{config.layers()} * config.experts()}, {"aux_loss"}};
+    return {{.name = "expert_load", .size = int64_t{config.layers()} * config.experts(), .is_count = true},
+            {"aux_loss"}};
   }
 
   AuxLoss(const BlockPlace& place, const MoESpec& spec);

@@ -90,6 +90,9 @@ Tensor MoE::backward(ForwardContext& forward, const GemmOperand& x, std::unique_
   const Tensor input = norm_ ? norm_->forward(all_x, normed) : all_x;
   const Tensor dsorted = device.allocate_like(doutputs);
   parallel::WgradQueue at_once(false);  // Further rounds must not pile up.
+  // In an exact run all rounds are one term.
+  parallel::WgradQueue& first_queue =
+      dispatcher.rounds() > 1 && context_.store.options().exact ? at_once : queue;
   for (int round = 0; round < dispatcher.rounds(); ++round) {
     GroupedExperts::Pool pool = round == 0
                                     ? std::move(record.first_pool)
@@ -100,7 +103,7 @@ Tensor MoE::backward(ForwardContext& forward, const GemmOperand& x, std::unique_
     dispatcher.round_trip(
         pool.round, out, back,
         [&](const parallel::PoolPart& part) { experts_.dgrad(pool, part, gradients, back.pool); },
-        [&] { experts_.queue_wgrad(pool, gradients, round == 0 ? queue : at_once); });
+        [&] { experts_.queue_wgrad(pool, gradients, round == 0 ? first_queue : at_once); });
   }
 
   const Tensor dx = device.allocate_like(all_x);

@@ -28,6 +28,7 @@ std::vector<LayerTrace> trace_layers(const DecoderConfig& config, const std::vec
   parallel::Mesh mesh(counting_groups(log), shape, 0);
   store_options.zero = 0;
   store_options.trains = true;
+  store_options.exact = false;  // Its cost does not grow with the tokens.
   parallel::ParameterStore store(device, mesh, config.tuning.applied_to(store_options));
   const parallel::ParallelContext context{device, mesh, store, options.sequence_parallel, options.plan};
 
@@ -208,7 +209,7 @@ double LayerTraces::mean_keys(int kind, int64_t seq_len) const {
 const std::vector<LayerTrace>& LayerTraces::on(const parallel::MeshShape& mesh, const DecoderOptions& options,
                                                const parallel::StoreOptions& store) {
   std::vector<LayerTrace>& traces = traces_[{
-      {mesh.tp, mesh.cp, mesh.inner_ring, mesh.ep},
+      {mesh.tp, mesh.cp, mesh.inner_ring, mesh.ep, mesh.ulysses},
       options.plan.qkv,
       options.plan.mlp_up,
       options.recompute,
@@ -216,10 +217,14 @@ const std::vector<LayerTrace>& LayerTraces::on(const parallel::MeshShape& mesh, 
       {options.sequence_parallel, options.pipeline.splits_backward(), store.overlap, store.fp8, store.muon}}];
   if (!traces.empty()) return traces;
   const auto trace = [&](int64_t tokens) {
-    return trace_layers(
-        sample_, examples_, first_trained_,
-        {.dp = mesh.ep, .tp = mesh.tp, .cp = mesh.cp, .inner_ring = mesh.inner_ring, .ep = mesh.ep}, options,
-        store, tokens);
+    return trace_layers(sample_, examples_, first_trained_,
+                        {.dp = mesh.ep,
+                         .tp = mesh.tp,
+                         .cp = mesh.cp,
+                         .inner_ring = mesh.inner_ring,
+                         .ep = mesh.ep,
+                         .ulysses = mesh.ulysses},
+                        options, store, tokens);
   };
   traces = trace(kTracedTokens);
   if (!store.fp8 || sample_.experts() == 0) return traces;

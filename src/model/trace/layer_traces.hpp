@@ -71,7 +71,7 @@ class LayerTraces {
 
  private:
   using Key =
-      std::tuple<std::array<int, 4>, parallel::Split, parallel::Split, Recompute, DType, std::array<bool, 5>>;
+      std::tuple<std::array<int, 5>, parallel::Split, parallel::Split, Recompute, DType, std::array<bool, 5>>;
 
   DecoderConfig sample_;
   std::vector<int> kinds_;

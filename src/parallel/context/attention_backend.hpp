@@ -1,4 +1,5 @@
-// How a micro-batch's queries meet their keys: on this rank alone, round a ring, or in a KV cache.
+// How a micro-batch's queries meet their keys: on this rank alone, round a ring, by Ulysses, or in a KV
+// cache.
 #pragma once
 
 #include "core/ops/attention.hpp"

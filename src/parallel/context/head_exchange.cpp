@@ -36,7 +36,7 @@ void HeadExchange::exchange(const std::vector<Tensor>& parts, const Tensor& by_r
   Range rows, own_rows;
   for (int rank = 0; rank < group_.size(); ++rank) {
     packed.push_back(allocate(parts, rank, parts.front().rows));
-    rows = Range{0, layout_.zigzag().tokens(rank)}.shifted(rows.end);
+    rows = Range{0, layout_.rows_of(rank).size()}.shifted(rows.end);
     if (rank == group_.rank()) {
       own_rows = rows;
       continue;

@@ -1,5 +1,7 @@
 #include "parallel/context/ring_attention.hpp"
 
+#include "parallel/context/ulysses.hpp"
+
 namespace weft::parallel {
 namespace {
 
@@ -7,11 +9,11 @@ namespace {
 // round an inner ring, and only then on to the next, so most hops stay within a node.
 struct DoubleRing {
   const Mesh& mesh;
-  int size = mesh.shape().cp, inner = mesh.shape().inner_ring;
+  int size = mesh.shape().ring(), inner = mesh.shape().inner_ring;
 
   int moved(int rings, int places) const { return mesh.ring_neighbour(rings, places); }
-  // Whose block this rank has at a hop. After the last hop it is its own again.
-  int source(int hop) const { return moved(-(hop / inner), -(hop % inner)); }
+  // The place in the ring whose block this rank has at a hop. After the last hop it is its own again.
+  int source(int hop) const { return moved(-(hop / inner), -(hop % inner)) / mesh.shape().ulysses; }
   bool ends_a_lap(int hop) const { return (hop + 1) % inner == 0; }
 };
 
@@ -102,8 +104,15 @@ void RingAttention::backward(const AttentionBackward& call, int64_t sliding_wind
 }
 
 std::unique_ptr<AttentionBackend> make_attention(const ParallelContext& context, TokenLayout& layout) {
-  if (context.mesh.shape().cp == 1) return std::make_unique<LocalAttention>(context.device, layout);
-  return std::make_unique<RingAttention>(context, layout);
+  const MeshShape& shape = context.mesh.shape();
+  std::unique_ptr<AttentionBackend> ring;
+  if (shape.ring() == 1) {
+    ring = std::make_unique<LocalAttention>(context.device, layout);
+  } else {
+    ring = std::make_unique<RingAttention>(context, layout);
+  }
+  if (shape.ulysses == 1) return ring;
+  return std::make_unique<UlyssesAttention>(context, layout, std::move(ring));
 }
 
 }  // namespace weft::parallel

@@ -23,7 +23,7 @@ class RingAttention final : public AttentionBackend {
   TokenLayout& layout_;
 };
 
-// A ring, or with one cp rank `LocalAttention`.
+// A ring or `LocalAttention`, inside `UlyssesAttention` if the mesh has that.
 std::unique_ptr<AttentionBackend> make_attention(const ParallelContext& context, TokenLayout& layout);
 
 }  // namespace weft::parallel

@@ -12,6 +12,17 @@ bool sees_anything(const std::vector<int32_t>& bounds) {
 
 }  // namespace
 
+std::vector<Zigzag::Chunk> TokenLayout::chunks() const {
+  std::vector<Zigzag::Chunk> all = zigzag_.chunks(rank_ / ulysses_);
+  Range own = rows_of(rank_);  // From the next chunk's first row.
+  for (Zigzag::Chunk& chunk : all) {
+    const Range whole = chunk.offsets;
+    chunk.offsets = own.shifted(whole.begin).overlap(whole);
+    own = own.shifted(-whole.size());
+  }
+  return all;
+}
+
 const Tensor& TokenLayout::places_of(int source) {
   Tensor& places = places_[source];
   if (!places) places = device_.indices(zigzag_.places(source), 2);
@@ -41,12 +52,12 @@ const TokenLayout::TextOrder& TokenLayout::text_order() {
 AttentionInputs TokenLayout::against(AttentionInputs in, int source, int64_t sliding_window) {
   const auto [entry, is_new] = visible_.try_emplace({source, sliding_window});
   if (is_new) {
-    const std::vector<int32_t> bounds = zigzag_.visible(rank_, source, sliding_window);
+    const std::vector<int32_t> bounds = zigzag_.visible(rank_ / ulysses_, source, sliding_window);
     if (sees_anything(bounds)) entry->second = device_.indices(bounds, 2);
   }
   in.visible = entry->second;
   if (in.visible && in.dropout.rate > 0) {
-    in.query_places = places();
+    in.query_places = places_of(rank_ / ulysses_);
     in.key_places = places_of(source);
   }
   return in;

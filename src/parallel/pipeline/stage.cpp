@@ -9,6 +9,7 @@ Tensor Stage::forward(int micro_batch, Tensor x, Record* record) {
     if (i + 1 < layers_.size()) store_->weights().fetch(layers_[i + 1]->unit());
     LayerOutput output = layer.forward(micro_batch, x, record != nullptr ? Mode::train : Mode::evaluate);
     store_->weights().release(layer.unit());
+    store_->gradients().end_term(layer.unit());  // A head has made its wgrad by now.
     if (record != nullptr && layer.is_inert) {
       record->emplace_back();
     } else if (record != nullptr) {
@@ -34,6 +35,7 @@ Tensor Stage::backward(int micro_batch, Record record, Tensor dy, WgradQueue& qu
     if (recomputes_ && layer.is_block()) kept.saved = layer.forward(micro_batch, kept.x, Mode::replay).saved;
     dy = layer.backward(micro_batch, *kept.saved, dy, queue);
     if (layer.is_block()) store_->weights().release(layer.unit());
+    store_->gradients().end_term(layer.unit());
     queue.add([store = store_, unit = layer.unit()] { store->gradients().finish_unit(unit); });
   }
   return dy;

@@ -28,6 +28,7 @@ struct StoreOptions {
   bool nf4 = false;           // For the blocks' matrices that it `freezes`.
   bool muon = false;          // For the blocks' matrices, which then have buckets of their own.
   bool offload = false;       // A GPU's masters and optimiser state lie in host memory.
+  bool exact = false;         // Gradients are summed in `FixedPoint`.
   std::string glob_prefix{};  // What a parameter's name starts with in a user's globs.
 
   bool offloads_from(const DeviceModel& device) const {

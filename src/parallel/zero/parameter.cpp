@@ -17,7 +17,8 @@ LocalShape::LocalShape(const ParameterSpec& spec, int tp_rank, int tp_size)
   places.clear();
   const Box whole{{0, rows}, {0, cols}};
   int64_t first = 0, held = 0;
-  for (const int64_t size : placement.sections.empty() ? std::vector{extent} : placement.sections) {
+  for (const int64_t size :
+       placement.sections.empty() ? std::span<const int64_t>(&extent, 1) : placement.sections) {
     const Range shard = part_of(size, placement.shards, tp_rank / (tp_size / placement.shards));
     boxes.emplace_back(whole).*along = shard.shifted(first);
     places.emplace_back(whole).*along = {held, held + shard.size()};

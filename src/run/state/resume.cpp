@@ -14,6 +14,13 @@ constexpr const char* kNotGiven = "not given";
 // No key of the run file. It stands among the settings of a run for as long as that reads the first ids.
 constexpr const char* kFirstRules = "data.first_rules";
 
+// Nor is this one, of exact runs.
+constexpr const char* kProcessor = "the processor";
+
+bool is_exact_key(std::string_view key) {
+  return key == kProcessor || std::ranges::count(options::kExactKeys, key) > 0;
+}
+
 // What the order depends on, apart from the paths.
 std::string identity_of(const std::vector<options::DataSource>& sources, const data::Dataset& data) {
   if (sources.size() == 1) return data.sources()[0].sequences.corpus().identity();
@@ -37,7 +44,7 @@ void check_shape(const hf::ModelSource& saved, const hf::ModelSource& named) {
 Settings settings_of(options::Options options) {
   Settings settings;
   for (const options::Option& option : options::option_table(options)) {
-    if (option.on_resume.is_kept)
+    if (option.on_resume.is_kept || (options.train.exact && is_exact_key(option.key)))
       settings[std::string(option.key)] = {option.given() ? option.text() : kNotGiven};
   }
   return settings;
@@ -72,8 +79,22 @@ void refuse_own_earlier_checkpoint(const options::Options& options, const io::Ch
 
 }  // namespace
 
-Settings result_settings(const options::Options& options, const data::Dataset& training_data) {
+std::string processor_in(std::string_view device) {
+  device.remove_prefix(device.find('(') + 1);
+  return std::string(device.substr(0, device.find(',')));
+}
+
+Settings result_settings(const options::Options& options, const data::Dataset& training_data,
+                         std::string_view device) {
   Settings settings = settings_of(options);
+  if (options.train.exact) settings[kProcessor] = {processor_in(device)};
+  // Where these do nothing, they may change.
+  for (const char* key : {"parallel.tp_mode", "parallel.tp_plan"}) {
+    if (options.parallel.tp == 1) settings.erase(key);
+  }
+  for (const char* key : {"train.gemm", "optimizer.offload"}) {
+    if (options.train.device == "cpu") settings.erase(key);
+  }
   // The data is known by its tokens, which also speak for the tokenizer. The model may move with the run
   // folder.
   settings["data.train"].identity = identity_of(options.data.train, training_data);
@@ -103,7 +124,7 @@ std::vector<Change> changed_settings(const Settings& before, const Settings& aft
   const Settings defaults = settings_of({});
   std::vector<Change> changes;
   for (const auto& [key, now] : after) {
-    if (key == kFirstRules) continue;
+    if (key == kFirstRules || (is_exact_key(key) && !before.contains(key))) continue;
     const Setting& then = before.contains(key) ? before.at(key) : defaults.at(key);
     const bool same_thing = !now.identity.empty() && now.identity == then.identity;
     // The name of a folder that has been deleted since reads as a Hub name.
@@ -148,6 +169,11 @@ std::vector<Change> accept_changes(const options::Options& options, const Settin
     std::string list;
     for (const auto& [key, before, after] : changes)
       list += fmt::format("\n  {} was {} and is now {}", key, before, after);
+    if (std::ranges::any_of(changes, is_exact_key, &Change::key)) {
+      list +=
+          "\nWith train.exact, whatever changes the rounding is part of the run. dp, pp, ZeRO and the "
+          "threads are free.";
+    }
     if (has_first_rules(then) && std::ranges::count(changes, "data.train", &Change::key) > 0) {
       list +=
           "\nIf the data is unchanged: the tokens that an earlier release cached for this run are gone, and "

@@ -16,7 +16,11 @@ struct Change {
 };
 
 // The resolved settings that affect the result.
-Settings result_settings(const options::Options& options, const data::Dataset& training_data);
+// `device` is its description, whose kind of processor is part of an exact run.
+Settings result_settings(const options::Options& options, const data::Dataset& training_data,
+                         std::string_view device);
+// The instruction set or the GPU's model in a device's description.
+std::string processor_in(std::string_view device);
 
 // Whether the run took its ids from raw data by the rules of the first release.
 bool has_first_rules(const Settings& settings);

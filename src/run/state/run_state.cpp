@@ -62,6 +62,7 @@ std::string format_run_state(const RunState& state) {
       .set("loss_scale", progress.scaler.scale)
       .set("loss_scale_good", progress.scaler.good)
       .set("loss_scale_bad", progress.scaler.bad)
+      .set("gradient_range", progress.gradient_range)
       .set("owes_validation", progress.owes_validation)
       .set("last_unmarked_step", progress.last_unmarked_step)
       .set("tokens_seen", progress.tokens_seen)
@@ -90,6 +91,7 @@ RunState read_run_state(const io::CheckpointReader& checkpoint) {
   progress.scaler = {.scale = json.get_double("loss_scale"),
                      .good = json.get_int("loss_scale_good"),
                      .bad = json.get_int("loss_scale_bad")};
+  progress.gradient_range = static_cast<int>(json.get_int("gradient_range", 0));
   progress.owes_validation = json.get_bool("owes_validation", false);
   progress.blend = read_blend_state(json["mixture"]);
   progress.last_unmarked_step = json.get_int("last_unmarked_step", progress.step);

@@ -68,6 +68,7 @@ Json step_metrics(engine::Trainer& trainer, int64_t step, const engine::StepResu
   if (const model::MoESpec* moe = trainer.decoder().config().moe())
     add_expert_metrics(result, *moe, trainer.config().global_batch, row);
   if (trainer.config().loss_scale) row.set("loss_scale", result.loss_scale);
+  if (result.exact) row.set("gradient_checksum", fmt::format("{:016x}", result.exact->checksum));
   if (result.overflows > 0) row.set("overflows", result.overflows);
   if (result.skipped) row.set("skipped", true);
   return row;
