@@ -24,7 +24,7 @@ constexpr float kWeightScale = 2.5F;
 
 // The `count` of `among` with the largest values, the largest first.
 std::vector<int64_t> largest(std::vector<int64_t> among, int64_t count, const auto& value_of) {
-  std::ranges::stable_sort(among, std::greater(), value_of);
+  std::ranges::sort(among, {}, [&](int64_t one) { return std::pair{-value_of(one), one}; });
   among.resize(count);
   return among;
 }

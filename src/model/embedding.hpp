@@ -18,7 +18,7 @@ class Embedding final : public parallel::Layer {
 
   parallel::ParameterId token_table() const { return tokens_; }
   parallel::LayerOutput forward(int micro_batch, const Tensor& x, parallel::Mode mode) override;
-  Tensor backward(int micro_batch, parallel::Saved& saved, const Tensor& dy,
+  Tensor backward(int micro_batch, parallel::Saved& saved, const Tensor& dstream,
                   parallel::WgradQueue& queue) override;
   bool is_block() const override { return layer_inputs_.has_value(); }
 

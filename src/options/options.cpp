@@ -117,7 +117,7 @@ std::vector<Option> option_table_with_aliases(Options& options) {
       {"train.z_loss", kKept, &train.z_loss, "The coefficient of the mean squared logsumexp of the logits.", 0, 1e6},
       {"train.freeze", kKept, &train.freeze, "Globs, such as `model.layers.0.*`, for the tensors that get no update."},
       {.key = "train.precision", .on_resume = kKept, .value = &train.precision,
-       .help = "The type of weights and activations. Master weights, moments and gradient sums are always fp32. `fp8` is bf16 with the blocks' GEMMs in e4m3.",
+       .help = "The type of weights and activations. Master weights, moments and gradients are always fp32. `fp8` is bf16 with the blocks' GEMMs in e4m3.",
        .choices = {"fp32", "bf16", "fp16", "fp8"}, .when_absent = "fp32 on a CPU, bf16 on a GPU"},
       {.key = "train.device", .on_resume = kFree, .value = &train.device, .help = "Where to compute.",
        .choices = {"auto", "cpu", "cuda"}},

@@ -92,7 +92,7 @@ class PlanTest(WeftTest):
         self.write("config.json", json.dumps(LLAMA_8B | {"num_key_value_heads": 32}))
         held = ("--gpu=h100", "--data.seq_len=16384", "--parallel.sp=8", "--train.recompute=none")
         ring, ulysses = (self.plans(8, *held, f"--parallel.ulysses={size}")[0] for size in (1, 8))
-        # A rank's q in one layer is the unit. Four of them travel in the forward pass, and seven in the backward.
+        # The unit is a rank's q. Four such tensors travel in the forward pass, and seven in the backward.
         unit = 4 * 32 * 2048 * 4096 * 2
         self.assertAlmostEqual(ulysses["sent_bytes"]["sp"] / unit, 11 * 7 / 8, delta=0.1)
         self.assertEqual(ring["sent_bytes"]["sp"] / unit, 4 * 7 + 4 * 8)

@@ -16,3 +16,8 @@ simulated_tests(simulated Kernels Accesses Transports Training Experts DeviceCho
 simulated_tests(nccl Order Hangs Memory)
 simulated_tests(hopper Kernels Training Fp8 SelfTest)
 simulated_tests(kernel_times Table)
+
+add_test(NAME simulated_sweep_exact
+         COMMAND ${WEFT_GPUSIM} ${PROJECT_SOURCE_DIR}/scripts/sweep --seed 1 --draws 12 --exact --device cuda
+                 --driver $<TARGET_FILE:sweep_driver> --mpiexec ${launcher})
+set_tests_properties(simulated_sweep_exact PROPERTIES TIMEOUT 900 LABELS cuda)

@@ -284,7 +284,9 @@ def make_exact_draw(seed: int, number: int, precision: str) -> Draw:
     if number % 2 == 1:
         layouts.append(draw_exact_twin(random, draw.model, layouts[0]))
     if precision == "fp32":
-        precision = random.choice(("fp32", "fp32", "bf16", "fp16"))
+        # A padding row is zero, and norms of zero give gradients beyond fp16.
+        pads = draw.config.get("text_config", draw.config).get("pad_token_id") is not None
+        precision = random.choice(("fp32", "fp32", "bf16", "bf16" if pads else "fp16"))
     return replace(
         draw,
         run=draw.run | {"train.exact": True, "train.precision": precision},

@@ -154,7 +154,7 @@ def draw_gemma4(random: Random, model: Model, fp8: bool) -> Settings:
         "hidden_size_per_layer_input": random.choice((0, 6, 9)),
         "vocab_size_per_layer_input": model.vocabulary,
         "final_logit_softcapping": random.choice((None, 2.0)),
-        # Its scores are unscaled. With q and k of full length, each softmax would magnify the last's rounding.
+        # Its scores are unscaled. With q and k of full length, each softmax would magnify rounding.
         "rms_norm_eps": 0.9,
     }
 

@@ -44,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def plan_waves(draw: Draw, folder: Path) -> list[list[Command]]:
-    """The draw's commands in four waves: the start, the reference and the first leg, the resume, the exports."""
+    """Four waves of commands: the start, the reference and the first leg, the resume, and the exports."""
     run_file = "imported.toml" if draw.imported else "fresh.toml"
 
     def train(ranks: int, file: str, out: str, *overrides: str) -> Command:
