@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 # FindHDF5 needs the C language.
-project(weft VERSION 0.1.0 LANGUAGES C CXX)
+project(weft VERSION 0.2.0 LANGUAGES C CXX)
 
 option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
 option(WEFT_TESTS "Build the tests" ON)

@@ -16,7 +16,11 @@ static_assert(std::endian::native == std::endian::little);
 constexpr int kEventWallTime = 1, kEventStep = 2, kEventFileVersion = 3, kEventSummary = 5,
               kEventSessionLog = 7;
 constexpr int kSessionStatus = 1, kStatusStart = 1;
-constexpr int kSummaryValue = 1, kValueTag = 1, kValueNumber = 2;
+constexpr int kSummaryValue = 1, kValueTag = 1, kValueNumber = 2, kValueMetadata = 9;
+constexpr int kMetadataPlugin = 1, kPluginName = 1, kPluginContent = 2;
+// Those of the HParams plug-in's plugin_data.proto, and of google.protobuf.Value.
+constexpr int kHparamsSessionStart = 3, kSessionHparams = 1, kEntryKey = 1, kEntryValue = 2;
+constexpr int kNumberValue = 2, kStringValue = 3, kBoolValue = 4;
 
 template <class Number>
 std::string bytes_of(Number number) {
@@ -82,6 +86,29 @@ void add_points(const std::string& tag, const Json& value, Message& summary) {
   }
 }
 
+Message protobuf_value(const Json& value) {
+  if (value.is_bool()) return Message().add_integer(kBoolValue, value.as_bool() ? 1 : 0);
+  if (value.is_number()) return Message().add_double(kNumberValue, value.as_double());
+  return Message().add_text(kStringValue, value.as_string());
+}
+
+Message hparams_summary(const Json& settings) {
+  Message session;
+  for (const std::string& key : settings.keys()) {
+    session.add_message(
+        kSessionHparams,
+        Message().add_text(kEntryKey, key).add_message(kEntryValue, protobuf_value(settings[key])));
+  }
+  const Message plugin =
+      Message()
+          .add_text(kPluginName, "hparams")
+          .add_message(kPluginContent, Message().add_message(kHparamsSessionStart, session));
+  const Message value = Message()
+                            .add_text(kValueTag, "_hparams_/session_start_info")
+                            .add_message(kValueMetadata, Message().add_message(kMetadataPlugin, plugin));
+  return Message().add_message(kSummaryValue, value);
+}
+
 // TensorBoard reads the files in the order of their names. A count keeps that order where the usual time
 // stamp would not: between two starts in one second, or two nodes whose clocks differ.
 fs::path next_file(const fs::path& folder) {
@@ -101,11 +128,12 @@ fs::path next_file(const fs::path& folder) {
 }  // namespace
 
 // The first start has its mark too, because TensorBoard drops points only from the second mark on.
-EventFile::EventFile(const fs::path& folder, int64_t steps_done)
+EventFile::EventFile(const fs::path& folder, int64_t steps_done, const Json& settings)
     : file_(next_file(folder), OutputFile::Mode::append) {
   const Message start = Message().add_integer(kSessionStatus, kStatusStart);
   file_.write(record_of(event_at(0).add_text(kEventFileVersion, "brain.Event:2")) +
-              record_of(event_at(steps_done + 1).add_message(kEventSessionLog, start)));
+              record_of(event_at(steps_done + 1).add_message(kEventSessionLog, start)) +
+              record_of(event_at(steps_done).add_message(kEventSummary, hparams_summary(settings))));
 }
 
 void EventFile::append(const Json& row) {

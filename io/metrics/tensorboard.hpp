@@ -11,7 +11,8 @@ namespace weft::io {
 class EventFile {
  public:
   // Adds a file to the folder, and tells TensorBoard to drop the earlier files' points after `steps_done`.
-  EventFile(const fs::path& folder, int64_t steps_done);
+  // `settings` is an object of numbers, booleans and strings, for the HParams tab.
+  EventFile(const fs::path& folder, int64_t steps_done, const Json& settings);
 
   // A point at the row's "step" for each of its other numbers. Nested ones get tags such as "expert_load/0".
   void append(const Json& row);

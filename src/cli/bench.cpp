@@ -124,14 +124,16 @@ int run_bench(const Arguments& arguments, Runtime& runtime) {
 }  // namespace
 
 Command bench_command() {
-  return {.name = "bench",
-          .summary = "Time the kernels against the hardware's peak, and under mpiexec the collectives.",
-          .flags = {{"device", "D", "auto (the default), cpu or cuda"},
-                    {"precision", "P", "fp32, bf16, fp16 or fp8; by default what training would use"},
-                    {"small", "", "tiny shapes, which only show that everything runs"},
-                    {"json", "", "print one JSON object"}},
-          .collective = true,
-          .run = run_bench};
+  return {
+      .name = "bench",
+      .summary = "Time the kernels against the hardware's peak, and under mpiexec the collectives.",
+      .examples = {"mpiexec -n 8 weft bench --precision bf16", "mpiexec -n 2 weft bench --json > bench.json"},
+      .flags = {{"device", "D", "auto (the default), cpu or cuda"},
+                {"precision", "P", "fp32, bf16, fp16 or fp8; by default what training would use"},
+                {"small", "", "tiny shapes, which only show that everything runs"},
+                {"json", "", "print one JSON object"}},
+      .collective = true,
+      .run = run_bench};
 }
 
 }  // namespace weft::cli

@@ -119,11 +119,16 @@ std::string help_text(const Command& command) {
   if (!command.flags.empty()) text += '\n';
   for (const Flag& flag : command.flags)
     text += help_lines(fmt::format("  --{} {}", flag.name, flag.value_name), kIndent, flag.help);
-  if (!command.takes_overrides) return text;
-  return text +
-         "\nThe run file's keys. --section.key=value replaces one, and an empty value gives it its "
-         "default.\n\n" +
-         options::describe_options();
+  if (command.takes_overrides) {
+    text +=
+        "\nThe run file's keys. --section.key=value replaces one, and an empty value gives it its "
+        "default.\n\n" +
+        options::describe_options();
+  }
+  // Last, so that they stay on the screen below a long list of keys.
+  text += command.examples.size() == 1 ? "\nExample:\n" : "\nExamples:\n";
+  for (const std::string& example : command.examples) text += fmt::format("  $ {}\n", example);
+  return text;
 }
 
 }  // namespace weft::cli

@@ -37,6 +37,7 @@ struct Arguments {
 struct Command {
   std::string name;
   std::string summary;
+  std::vector<std::string> examples;  // Whole command lines, for --help and the manual.
   std::vector<std::string> operands;  // A last one that ends in "..." may be repeated.
   std::vector<Flag> flags;
   bool takes_overrides = false;

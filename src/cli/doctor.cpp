@@ -20,6 +20,7 @@ int run_doctor(const Arguments& arguments, Runtime& runtime) {
 Command doctor_command() {
   return {.name = "doctor",
           .summary = "Describe this machine, and check every kernel and collective on it.",
+          .examples = {"weft doctor", "mpiexec -n 8 weft doctor --quick"},
           .flags = {{"device", "D", "auto (the default), cpu or cuda"},
                     {"kernel", "NAME", "of the kernels, check only this one"},
                     {"quick", "", "take only a few cases of each kernel"}},

@@ -85,6 +85,7 @@ int run_eval(const Arguments& arguments, Runtime& runtime) {
 Command eval_command() {
   return {.name = "eval",
           .summary = "Score data.valid with a run's newest checkpoint, or with --model.from.",
+          .examples = {"weft eval runs/run", "weft eval run.toml --model.from=my-model"},
           .operands = {"RUN.toml|RUN_DIR|CHECKPOINT"},
           .takes_overrides = true,
           .collective = true,

@@ -26,6 +26,8 @@ int run_export(const Arguments& arguments, Runtime& /*runtime*/) {
 Command export_command() {
   return {.name = "export",
           .summary = "Write a checkpoint as a Hugging Face model folder.",
+          .examples = {"weft export runs/run my-model",
+                       "weft export runs/run/checkpoints/step-000400 my-adapter --adapter"},
           .operands = {"RUN_DIR|CHECKPOINT", "OUT_DIR"},
           .flags = {{"dtype",
                      "TYPE",

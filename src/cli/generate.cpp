@@ -63,6 +63,8 @@ int run_generate(const Arguments& arguments, Runtime& runtime) {
 Command generate_command() {
   return {.name = "generate",
           .summary = "Continue a text, or answer a message, with a run folder, checkpoint or model.",
+          .examples = {"weft generate runs/run --prompt \"Once upon a time\"",
+                       "weft generate my-model --chat --prompt \"Why is the sky blue?\" --top-p 0.9"},
           .operands = {"MODEL"},
           .flags = {{"prompt", "TEXT", "the text to continue"},
                     {"chat", "", "take the prompt as a user's message, and print the answer"},

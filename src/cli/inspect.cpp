@@ -79,6 +79,7 @@ Command inspect_command() {
   return {
       .name = "inspect",
       .summary = "Describe a run folder, checkpoint, model or token file, or show a step's data.",
+      .examples = {"weft inspect runs/run --check", "weft inspect run.toml --step 1"},
       .operands = {"PATH"},
       .flags = {{"json", "", "print one JSON object"},
                 {"step", "N", "print that step's sequences and loss mask, for a run folder or a run file"},

@@ -38,7 +38,8 @@ int dispatch(const std::vector<std::string>& words, Runtime& runtime) {
   if (words[0] == "help" && words.size() > 1) return dispatch({words[1], "--help"}, runtime);
   if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") return print(overview(commands));
   if (words[0] == "--version") return print("weft " WEFT_VERSION "\n");
-  if (words[0] == "--key-table") return print(options::tabulate_options());  // For scripts/update-key-table.
+  if (words[0] == "--key-table")
+    return print(options::tabulate_options());  // For scripts/update_reference.py.
 
   for (const Command& command : commands) {
     if (command.name != words[0]) continue;

@@ -95,6 +95,8 @@ Command plan_command() {
   return {
       .name = "plan",
       .summary = "List the layouts that fit, best first, with their predicted memory and speed.",
+      .examples = {"weft plan run.toml --ranks 32 --gpu h100",
+                   "weft plan run.toml --ranks 32 --gpu h100 --parallel.pp=4 --explain"},
       .operands = {"RUN.toml"},
       .flags = {{"ranks", "N", "the ranks to plan for; required"},
                 {"gpu", "NAME", "a card, such as a100, h100 or b200, or cpu for this machine",

@@ -14,6 +14,11 @@ namespace {
 
 double in_mib(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
+// "products" is a released key of the JSON, and stays there.
+const char* label_of(plan::Spent part) {
+  return part == plan::Spent::gemm ? "GEMMs" : plan::kSpentNames.at(static_cast<size_t>(part));
+}
+
 double seconds_to_finish(const Outline& outline, const plan::Plan& plan) {
   return static_cast<double>(outline.steps) * plan.time.seconds.total();
 }
@@ -89,8 +94,8 @@ std::string time_lines(const Outline& outline, const plan::Plan& plan) {
   std::vector<std::string> shares;
   for (size_t i = 0; i < plan::kSpentNames.size(); ++i) {
     if (seconds.parts.at(i) > 0)
-      shares.push_back(
-          fmt::format("{} {:.1f}%", plan::kSpentNames.at(i), 100 * seconds.parts.at(i) / seconds.total()));
+      shares.push_back(fmt::format("{} {:.1f}%", label_of(static_cast<plan::Spent>(i)),
+                                   100 * seconds.parts.at(i) / seconds.total()));
   }
   const engine::Layout& layout = plan.layout;
   const int64_t batch = plan.options.train.global_batch;

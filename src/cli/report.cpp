@@ -43,6 +43,7 @@ int run_report(const Arguments& arguments, Runtime& /*runtime*/) {
 Command report_command() {
   return {.name = "report",
           .summary = "Draw one or more runs on an HTML page.",
+          .examples = {"weft report runs/run", "weft report runs/base runs/low-lr --out lr.html"},
           .operands = {"RUN_DIR..."},
           .flags = {{"out", "FILE", "where the page goes; by default report.html in the first run's folder"}},
           .run = run_report};

@@ -19,6 +19,7 @@ int run_rewind(const Arguments& arguments, Runtime& /*runtime*/) {
 Command rewind_command() {
   return {.name = "rewind",
           .summary = "Go back to a checkpoint, moving later checkpoints and metrics aside.",
+          .examples = {"weft rewind runs/run --to 400"},
           .operands = {"RUN_DIR"},
           .flags = {{"to", "STEP", "the step of the checkpoint (required)"}},
           .run = run_rewind};

@@ -50,6 +50,7 @@ int run_stop(const Arguments& arguments, Runtime& /*runtime*/) {
 Command stop_command() {
   return {.name = "stop",
           .summary = "Make a running job save and end, with no requeue.",
+          .examples = {"weft stop runs/run --wait"},
           .operands = {"RUN_DIR"},
           .flags = {{"wait", "", "return only when the job has ended"}},
           .run = run_stop};

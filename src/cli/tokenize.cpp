@@ -107,20 +107,23 @@ int run_tokenize(const Arguments& arguments, Runtime& runtime) {
 }  // namespace
 
 Command tokenize_command() {
-  return {.name = "tokenize",
-          .summary = "Turn text or conversations into a token file: from files, folders, globs or \"-\".",
-          .operands = {"INPUT..."},
-          .flags =
-              {{"tokenizer", "PATH", "a tokenizer.json, its folder, a Hub name or \"bytes\" (required)"},
-               {"out", "PREFIX", "write PREFIX.bin and PREFIX.idx (required)"},
-               {"field", "KEY", "the key of each record's text (default: text, or a conversation's)"},
-               {"columns", "NAME=KEY,...", "read the data's keys under weft's names, as in output=reply"},
-               {"bad-records", "stop|skip", "skip counts them and goes on (default: stop)", {"stop", "skip"}},
-               {"eos", "TOKEN|none", "what follows each text (default: the tokenizer's end token)"},
-               {"chat-template", "NAME", "chatml, qwen3, llama3, mistral or a file (default: the model's)"},
-               {"threads", "N", "for each rank (default: its share of the cores)"}},
-          .collective = true,
-          .run = run_tokenize};
+  return {
+      .name = "tokenize",
+      .summary = "Turn text or conversations into a token file: from files, folders, globs or \"-\".",
+      .examples = {"weft tokenize data/raw --tokenizer openai-community/gpt2 --out data/web",
+                   "weft tokenize faq.csv --tokenizer my-model --columns instruction=Q,output=A --out faq"},
+      .operands = {"INPUT..."},
+      .flags =
+          {{"tokenizer", "PATH", "a tokenizer.json, its folder, a Hub name or \"bytes\" (required)"},
+           {"out", "PREFIX", "write PREFIX.bin and PREFIX.idx (required)"},
+           {"field", "KEY", "the key of each record's text (default: text, or a conversation's)"},
+           {"columns", "NAME=KEY,...", "read the data's keys under weft's names, as in output=reply"},
+           {"bad-records", "stop|skip", "skip counts them and goes on (default: stop)", {"stop", "skip"}},
+           {"eos", "TOKEN|none", "what follows each text (default: the tokenizer's end token)"},
+           {"chat-template", "NAME", "chatml, qwen3, llama3, mistral or a file (default: the model's)"},
+           {"threads", "N", "for each rank (default: its share of the cores)"}},
+      .collective = true,
+      .run = run_tokenize};
 }
 
 }  // namespace weft::cli

@@ -23,6 +23,8 @@ int run_train(const Arguments& arguments, Runtime& runtime) {
 Command train_command() {
   return {.name = "train",
           .summary = "Train a model, or go on from the checkpoint in train.out.",
+          .examples = {"weft train run.toml",
+                       "mpiexec -n 8 weft train run.toml --parallel.tp=2 --optimizer.lr=1e-4"},
           .operands = {"RUN.toml"},
           .flags = {{"print-settings", "",
                      "print the settings, with the overrides applied, and do nothing else"}},

@@ -74,6 +74,8 @@ Command verify_command() {
   return {
       .name = "verify",
       .summary = "Run a few steps on this layout and on one rank, and compare the loss and every gradient.",
+      .examples = {"mpiexec -n 8 weft verify run.toml --parallel.tp=2 --parallel.pp=2",
+                   "weft verify --replay runs/run"},
       .operands = {"RUN.toml|RUN_DIR"},
       .flags = {{"steps", "N", "the steps to compare (default 3; with --replay, all)"},
                 {"replay", "",

@@ -266,11 +266,30 @@ ColumnNames parse_columns(std::string_view text, std::string_view what) {
   return columns;
 }
 
+namespace {
+
+bool is_recorded(const Option& option) {
+  return option.given() && !std::holds_alternative<Secret*>(option.value);
+}
+
+}  // namespace
+
+Json flat_settings(Options options) {
+  Json settings = Json::object();
+  for (const Option& option : option_table(options)) {
+    if (!is_recorded(option)) continue;
+    const std::string text = option.text();
+    settings.set(option.key,
+                 text.starts_with('[') || text.starts_with('{') ? Json(text) : Json::parse(text, option.key));
+  }
+  return settings;
+}
+
 std::string format_run_file(Options options) {
   std::string text(kResolvedHeader);
   std::string_view section;
   for (const Option& option : option_table(options)) {
-    if (!option.given() || std::holds_alternative<Secret*>(option.value)) continue;
+    if (!is_recorded(option)) continue;
     const size_t dot = option.key.find('.');
     if (option.key.substr(0, dot) != section) {
       section = option.key.substr(0, dot);

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/json.hpp"
 #include "options/options.hpp"
 
 namespace weft::options {
@@ -26,5 +27,7 @@ ColumnNames parse_columns(std::string_view text, std::string_view what);
 constexpr std::string_view kResolvedHeader = "# Written by weft: every setting of this run, resolved.\n";
 
 std::string format_run_file(Options options);
+// The same settings as one flat object, by "section.key". A list or a table is its TOML text.
+Json flat_settings(Options options);
 
 }  // namespace weft::options

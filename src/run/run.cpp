@@ -76,7 +76,7 @@ class Run {
     setup_.introduce(session_.decoder().store());
     folder_->begin(progress_.step, setup_.changes);
     record_launch(options_, progress_, engine::describe(setup_.layout), machine_.device.description());
-    monitor_.start(progress_.step, options_.train.steps);
+    monitor_.start(options_, progress_.step);
   }
 
   Outcome execute() {

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import tomllib
 import unittest
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -24,15 +25,20 @@ except ImportError:
 SECRET = "s3cret-token"
 LINT_PYTHON = Path(__file__).parents[2] / "build/lint-venv/bin/python"
 NO_READER = 77
-# The reader behind TensorBoard's pages. It prints each tag's points.
+# The reader behind TensorBoard's pages. It prints each tag's points, and the settings.
 READ_EVENTS = f"""
 import importlib.util, json, sys
 if not importlib.util.find_spec("tensorboard"):
     sys.exit({NO_READER})
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 events = EventAccumulator(sys.argv[1], size_guidance=dict(tensors=0)).Reload()
 points = lambda tag: [(point.step, point.tensor_proto.float_val[0]) for point in events.Tensors(tag)]
-json.dump(dict((tag, points(tag)) for tag in events.Tags()["tensors"]), sys.stdout)
+curves = dict((tag, points(tag)) for tag in events.Tags()["tensors"] if not tag.startswith("_hparams_"))
+content = events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+values = metadata.parse_session_start_info_plugin_data(content).hparams
+settings = dict((key, getattr(value, value.WhichOneof("kind"))) for key, value in values.items())
+json.dump(dict(curves=curves, settings=settings), sys.stdout)
 """
 MIXTRAL = LLAMA | {"model_type": "mixtral", "num_local_experts": 4}
 
@@ -46,7 +52,7 @@ def numbers(tag, value):
 
 
 class TensorBoard(WeftTest):
-    def curves(self):
+    def events(self):
         for python in filter(
             os.path.exists, (os.environ.get("WEFT_TENSORBOARD_PYTHON", LINT_PYTHON), sys.executable)
         ):
@@ -69,13 +75,31 @@ class TensorBoard(WeftTest):
                 wanted.setdefault(tag, []).append((row["step"], value))
         del wanted["step"]
         self.assertLessEqual({"valid_loss", "expert_load/3", "layer_grad_norms/model.layers.1"}, set(wanted))
-        curves = {tag: points for tag, points in self.curves().items() if points}
+        curves = {tag: points for tag, points in self.events()["curves"].items() if points}
         self.assertEqual([step for step, _ in curves["loss"]], [1, 2, 3, 4, 5, 6])
         self.assertEqual(set(curves), set(wanted))
         for tag, points in curves.items():
             for (step, value), (wanted_step, wanted_value) in zip(points, wanted[tag], strict=True):
                 self.assertEqual(step, wanted_step, tag)
                 self.assertAlmostEqual(value, wanted_value, delta=abs(wanted_value) * 2**-23, msg=tag)
+
+    def test_events_carry_every_setting_but_the_webhook(self):
+        secret = f"monitor.webhook=http://127.0.0.1:{self.closed_port()}/{SECRET}"
+        self.train("train.stop_after=1", "data.skip=3-4", "data.shuffle=false", secret)
+        settings = self.events()["settings"]
+        written = tomllib.loads((self.folder / "out/run.toml").read_text())
+        self.assertEqual(set(settings), {f"{section}.{key}" for section in written for key in written[section]})
+        self.assertEqual(settings["optimizer.lr"], 0.01)
+        self.assertEqual(settings["train.precision"], "fp32")
+        self.assertIs(settings["data.shuffle"], False)
+        self.assertEqual(settings["data.skip"], "[[3, 4]]")
+        self.assertNotIn(SECRET, json.dumps(settings))
+
+    def closed_port(self):
+        """Bound, so that no other program has it, and not listening."""
+        held = self.enterContext(socket.socket())
+        held.bind(("127.0.0.1", 0))
+        return held.getsockname()[1]
 
     def test_events_can_be_off_and_cannot_stop_a_run(self):
         self.train("monitor.tensorboard=false", "train.stop_after=1")

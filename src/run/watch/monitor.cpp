@@ -14,6 +14,7 @@
 #include "base/strings.hpp"
 #include "io/metrics/tensorboard.hpp"
 #include "io/metrics/webhook.hpp"
+#include "options/run_file.hpp"
 
 namespace weft::run {
 namespace {
@@ -143,10 +144,13 @@ Monitor::Monitor(const options::Options& options) : state_(std::make_unique<Stat
 
 Monitor::~Monitor() = default;
 
-void Monitor::start(int64_t steps_done, int64_t total_steps) {
+void Monitor::start(const options::Options& resolved, int64_t steps_done) {
   State& state = *state_;
-  if (!state.events_folder.empty())
-    state.write_events([&] { state.events.emplace(state.events_folder, steps_done); });
+  const int64_t total_steps = resolved.train.steps;
+  if (!state.events_folder.empty()) {
+    state.write_events(
+        [&] { state.events.emplace(state.events_folder, steps_done, options::flat_settings(resolved)); });
+  }
   if (!state.webhook) return;
   state.webhook->post(steps_done > 0 ? fmt::format("resumed after step {} of {}", steps_done, total_steps)
                                      : fmt::format("started, with {} to go", count_of(total_steps, "step")));

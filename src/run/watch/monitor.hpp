@@ -18,7 +18,7 @@ class Monitor {
 
   // The run folder exists and is this job's. Hides the curves' points after `steps_done`, and sends the start
   // alert.
-  void start(int64_t steps_done, int64_t total_steps);
+  void start(const options::Options& resolved, int64_t steps_done);
   // A row of metrics.jsonl. Alerts on a loss spike, an overflow, and a skipped step.
   void record(const Json& row);
   // Returns at once. For any thread.
