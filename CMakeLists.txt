@@ -15,7 +15,7 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 12)
 endif()
 find_package(Threads REQUIRED)
 
-# Each may build only on those above it: see docs/architecture.md.
+# Each may build only on those above it: see docs/internals/architecture.md.
 add_subdirectory(src/base)
 add_subdirectory(src/core)
 add_subdirectory(src/job)

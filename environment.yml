@@ -1,4 +1,4 @@
-# Everything that weft needs to build, run and pass its tests, with no root. See docs/install.md.
+# Everything that weft needs to build, run and pass its tests, with no root. See docs/guide/install.md.
 #
 #   micromamba create -f environment.yml && micromamba activate weft      (or conda env create -f environment.yml)
 #

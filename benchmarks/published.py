@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Set `weft plan`'s predictions beside the published speeds in published.toml, as a Markdown table.
 
-It needs no GPU. docs/predictions.md has the sources.
+It needs no GPU. benchmarks/README.md has the sources.
 """
 
 import argparse

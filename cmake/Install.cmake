@@ -17,15 +17,21 @@ endif()
 
 # share/weft is laid out like the checkout, so the manual's links and paths hold in both.
 install(FILES README.md DESTINATION share/weft)
+install(FILES environment.yml DESTINATION share/weft)
+install(FILES benchmarks/README.md DESTINATION share/weft/benchmarks)
 install(DIRECTORY docs DESTINATION share/weft)
 install(DIRECTORY slurm DESTINATION share/weft USE_SOURCE_PERMISSIONS
         FILES_MATCHING PATTERN *.sbatch PATTERN job.sh PATTERN site.sh.example)
 # By name, since an example that has been run holds data and run folders.
 file(GLOB examples RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
-     examples/README.md examples/*/*.toml examples/*/config*.json)
+     examples/README.md examples/*/*.toml examples/*/config*.json examples/*/*.py)
 foreach(example IN LISTS examples)
   get_filename_component(folder ${example} DIRECTORY)
-  install(FILES ${example} DESTINATION share/weft/${folder})
+  if(example MATCHES "\\.py$")
+    install(PROGRAMS ${example} DESTINATION share/weft/${folder})
+  else()
+    install(FILES ${example} DESTINATION share/weft/${folder})
+  endif()
 endforeach()
 
 install(FILES completion/weft.bash DESTINATION share/bash-completion/completions RENAME weft)

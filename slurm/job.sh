@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What the batch scripts share; docs/cluster.md describes it. No message may show the arguments, since one of them
+# What the batch scripts share; docs/guide/clusters.md describes it. No message may show the arguments, since one of them
 # can be a webhook address.
 
 # For the first task of an array, the plain number would mean the whole array.

@@ -35,7 +35,7 @@ function(weft_unit_test name)
 endfunction()
 
 # A folder for each folder of the product, and then the tests that cross them.
-foreach(folder base core job io cpu mpi text parallel model hf data optim engine options plan run tools fuzz ranks cli golden slurm sweep)
+foreach(folder base core job io cpu mpi text parallel model hf data optim engine options plan run tools fuzz ranks cli manual golden slurm sweep)
   add_subdirectory(${folder})
 endforeach()
 if(WEFT_HAS_CUDA)

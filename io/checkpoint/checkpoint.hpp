@@ -1,5 +1,5 @@
 // One checkpoint: a shard file from each rank, and index.h5, which lists their pieces. It holds global
-// tensors, so any layout can read it. docs/checkpoints.md describes the format.
+// tensors, so any layout can read it. docs/reference/formats.md describes the format.
 //
 // To save: every rank fills a ShardWriter in the staging folder of io/checkpoint/checkpoint_folder.hpp; rank
 // 0 gathers their tables, calls write_checkpoint_index, and commits the folder.

@@ -1,4 +1,4 @@
-// DPO's data: records of a prompt, a chosen answer and a rejected one. See docs/dpo.md.
+// DPO's data: records of a prompt, a chosen answer and a rejected one. See docs/reference/formats.md.
 #pragma once
 
 #include "data/open_corpus.hpp"

@@ -1,4 +1,4 @@
-// A layout's predicted memory, with no ranks and no GPU. See docs/planning-memory.md.
+// A layout's predicted memory, with no ranks and no GPU. See docs/internals/architecture.md.
 #pragma once
 
 #include <array>

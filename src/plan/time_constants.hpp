@@ -1,4 +1,4 @@
-// The few constants of the time model that no data sheet gives. docs/predictions.md says how good they are.
+// The few constants of the time model that no data sheet gives. benchmarks/README.md says how good they are.
 #pragma once
 
 namespace weft::plan {

@@ -111,7 +111,7 @@ class CardTest(WeftTest):
                 self.assertEqual(f"warning: weft has no data sheet for the {card}," in errors, warns, errors)
 
     def test_the_manual_lists_every_card_with_the_figures_that_plans_use(self) -> None:
-        manual = (Path(__file__).parents[2] / "docs/planning.md").read_text().replace(",", "")
+        manual = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text().replace(",", "")
         rows = re.findall(r"^\| `(\S+)` \| ([\d.]+) \|.*\| ([\d.]+) \| [\d.]+ \| (\d+) \|$", manual, re.M)
         refusal = self.weft("plan", "run.toml", "--ranks=1", "--gpu=none", status=2).stderr
         self.assertIn(f"use {', '.join(row[0] for row in rows)} or cpu", refusal)

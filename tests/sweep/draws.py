@@ -150,7 +150,7 @@ def draw_free_keys(random: Random, model: Model, replicas: int, pp: int) -> Sett
 
 
 def draw_layout(random: Random, model: Model, other_ranks: int = 0) -> Layout:
-    """Obeys the size rules of docs/layouts.md, on any rank count but `other_ranks`."""
+    """Obeys the size rules of docs/reference/limits.md, on any rank count but `other_ranks`."""
     counts = [count for count in RANK_WEIGHTS if count != other_ranks]
     axes = draw_axes(random, model, random.choices(counts, [RANK_WEIGHTS[count] for count in counts])[0])
     dp, tp, sp = axes["dp"], axes["tp"], axes["sp"]

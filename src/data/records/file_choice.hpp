@@ -1,4 +1,4 @@
-// Which files of a folder or a glob are the data. See docs/tokenize.md.
+// Which files of a folder or a glob are the data. See docs/reference/formats.md.
 #pragma once
 
 #include "data/records/record_shape.hpp"

@@ -1,4 +1,4 @@
-// The shapes in which data sets come, brought to those that the encoders read. See docs/tokenize.md.
+// The shapes in which data sets come, brought to those that the encoders read. See docs/reference/formats.md.
 #pragma once
 
 #include <map>

@@ -20,7 +20,7 @@ class ReferenceScores {
   Scores of(const Sequence& pair) const;
   void add(const Sequence& pair, const Scores& scores) { keep(key_of(pair), scores); }
 
-  // docs/checkpoints.md has the format.
+  // docs/reference/formats.md has the format.
   std::string bytes() const;
   void add_bytes(std::string_view bytes, const std::string& origin);
 

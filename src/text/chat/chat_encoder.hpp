@@ -1,4 +1,4 @@
-// Conversations to token ids, and their loss mask. See docs/chat.md.
+// Conversations to token ids, and their loss mask. See docs/reference/models.md.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// The part of Jinja that chat templates use, set up as `transformers` sets it up. docs/chat.md lists it.
+// The part of Jinja that chat templates use, set up as `transformers` sets it up. docs/reference/models.md
+// lists it.
 #pragma once
 
 #include <cstdint>

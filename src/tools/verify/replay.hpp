@@ -1,4 +1,5 @@
-// An exact run's steps once more, compared bit for bit with what the run recorded. See docs/exact.md.
+// An exact run's steps once more, compared bit for bit with what the run recorded. See
+// docs/reference/commands.md.
 #pragma once
 
 #include <optional>

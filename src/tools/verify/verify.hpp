@@ -1,4 +1,4 @@
-// A few steps of a run on the launched layout and on one rank, compared. See docs/verify.md.
+// A few steps of a run on the launched layout and on one rank, compared. See docs/reference/commands.md.
 #pragma once
 
 #include <string>

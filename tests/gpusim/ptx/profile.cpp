@@ -1,4 +1,4 @@
-// The rules of shared-memory banks and global sectors, as docs/simulator.md states them.
+// The rules of shared-memory banks and global sectors, as docs/internals/testing.md states them.
 #include "profile.hpp"
 
 #include <algorithm>

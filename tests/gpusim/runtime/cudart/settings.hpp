@@ -1,4 +1,4 @@
-// The simulated machine, as the WEFT_GPUSIM_* variables describe it (docs/simulator.md).
+// The simulated machine, as the WEFT_GPUSIM_* variables describe it (docs/internals/testing.md).
 #pragma once
 
 #include <cstdint>
