@@ -70,7 +70,7 @@ std::string memory_lines(const plan::PlanRequest& request, const plan::Plan& pla
                   fmt::join(parts, ", "), format_bytes(memory.peak_bytes - memory.used_bytes()));
   if (memory.host_bytes > 0)
     text +=
-        fmt::format("  host     {} for that rank's offloaded optimiser\n", format_bytes(memory.host_bytes));
+        fmt::format("  host     {} for that rank's offloaded optimizer\n", format_bytes(memory.host_bytes));
   if (request.model.moe() != nullptr) {
     const model::MoESpec& experts = *request.model.moe();
     const double skew =

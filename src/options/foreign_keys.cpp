@@ -1,5 +1,5 @@
-// The names that settings have in Hugging Face's Trainer, TRL, axolotl and Megatron-LM, and weft's answer to
-// each.
+// The names that settings have in Hugging Face's Trainer, TRL, axolotl, torchtitan and Megatron-LM, and
+// weft's answer to each.
 #include <algorithm>
 #include <cctype>
 
@@ -19,7 +19,7 @@ struct ForeignKeys {
 constexpr ForeignKeys kForeignKeys[] = {
     // The model
     {"model model_name model_name_or_path name_or_path pretrained_model_name_or_path base_model model_id model_path "
-     "pretrained_checkpoint finetune init_from",
+     "pretrained_checkpoint finetune init_from initial_load_path",
      "weft's key is model.from"},
     {"config_name base_model_config model_config config_path reinit_weights", "weft's key is model.config"},
     {"model_revision revision", "weft has no such key; give that revision's folder as model.from"},
@@ -44,11 +44,12 @@ constexpr ForeignKeys kForeignKeys[] = {
      "weft's key is data.valid"},
     {"split val_set_size test_size val_size validation_split validation_split_percentage",
      "weft's key is data.valid_fraction, a share such as 0.05"},
-    {"tokenizer_name tokenizer_name_or_path tokenizer_path tokenizer_model tokenizer_type tokenizer_config vocab_file merge_file",
+    {"tokenizer_name tokenizer_name_or_path tokenizer_path tokenizer_model tokenizer_type tokenizer_config vocab_file merge_file "
+     "hf_assets_path",
      "weft's key is data.tokenizer, which names a tokenizer.json or its folder"},
     {"template chat_template_path chat_template_jinja", "weft's key is data.chat_template"},
     {"max_length max_len max_seq_length max_seq_len seq_length sequence_len sequence_length block_size cutoff_len "
-     "model_max_length context_length encoder_seq_length",
+     "model_max_length *context_length encoder_seq_length",
      "weft's key is data.seq_len"},
     {"min_sample_len", "weft's key is data.min_length"},
     {"truncation truncation_mode excess_length_strategy", "weft's key is data.too_long"},
@@ -72,23 +73,25 @@ constexpr ForeignKeys kForeignKeys[] = {
     {"special_tokens additional_special_tokens new_special_tokens", "weft's key is data.special_tokens, a list of the new ones"},
 
     // The run
-    {"output_dir output out_dir save save_dir run_name logging_dir", "weft's key is train.out"},
+    {"output_dir output out_dir save save_dir run_name logging_dir dump_folder", "weft's key is train.out"},
     {"resume resume_from_checkpoint auto_resume_from_checkpoints load overwrite_output_dir",
      "weft has no such key: a run always goes on from the newest checkpoint in train.out, and model.from starts a new "
      "one from another's"},
     {"max_steps num_steps train_steps total_steps train_iters max_iters", "weft's key is train.steps"},
     {"num_train_epochs num_epochs max_epochs n_epochs", "weft's key is train.epochs"},
     {"train_samples train_tokens max_tokens", "weft's key is train.tokens, which counts tokens"},
-    {"global_batch_size batch_size train_batch_size total_batch_size batch",
+    {"global_batch_size batch_size train_batch_size total_batch_size batch num_tokens_per_train_step",
      "weft's key is train.global_batch, for a step over all ranks; train.micro_batch is for one pass on one rank"},
-    {"per_device_*batch_size micro_batch_size train_micro_batch_size_per_gpu eval_batch_size auto_find_batch_size",
+    {"per_device_*batch_size micro_batch_size train_micro_batch_size_per_gpu eval_batch_size auto_find_batch_size "
+     "num_tokens_per_microbatch*",
      "weft's key is train.micro_batch, for one pass on one rank; train.global_batch is for a step over all ranks"},
     {"gradient_accumulation* grad_accum* num_microbatches",
      "weft has no such key: it accumulates passes of train.micro_batch until a step has train.global_batch"},
-    {"bf16* fp16* fp8* float8* tf32 bfloat16 float16 float32 dtype torch_dtype mixed_precision",
+    {"bf16* fp16* fp8* float8* tf32 bfloat16 float16 float32 dtype torch_dtype mixed_precision*",
      "weft's key is train.precision: fp32, bf16, fp16 or fp8"},
     {"use_cpu no_cuda device_map", "weft's key is train.device"},
-    {"gradient_checkpointing* activation_checkpointing checkpoint_activations selective_checkpointing recompute_*",
+    {"gradient_checkpointing* activation_checkpointing checkpoint_activations selective_checkpointing recompute_* "
+     "activation_remat",
      "weft's key is train.recompute: none, selective or full"},
     {"full_determinism deterministic_mode", "weft's key is train.deterministic"},
     {"data_seed random_seed", "weft's key is train.seed"},
@@ -103,11 +106,11 @@ constexpr ForeignKeys kForeignKeys[] = {
     {"adam_beta2", "weft's key is optimizer.beta2"},
     {"betas", "weft's keys are optimizer.beta1 and optimizer.beta2"},
     {"adam_eps adam_epsilon epsilon", "weft's key is optimizer.eps"},
-    {"max_grad_norm clip_grad grad_clip gradient_clipping", "weft's key is optimizer.clip_grad_norm"},
+    {"max_grad_norm max_norm clip_grad grad_clip gradient_clipping", "weft's key is optimizer.clip_grad_norm"},
     {"optim optim_* optimizer", "weft's key is optimizer.kind: adamw or muon"},
     {"lr_groups embedding_lr* no_decay", "weft's key is optimizer.groups"},
     {"*offload*", "weft's key is optimizer.offload"},
-    {"lr_scheduler lr_scheduler_type scheduler lr_decay_style lr_schedule", "weft's key is schedule.decay"},
+    {"lr_scheduler lr_scheduler_type scheduler lr_decay_style lr_schedule decay_type", "weft's key is schedule.decay"},
     {"warmup warmup_iters lr_warmup_iters lr_warmup_steps num_warmup_steps", "weft's key is schedule.warmup_steps"},
     {"lr_warmup_fraction", "weft's key is schedule.warmup_ratio"},
     {"lr_warmup_samples", "weft's key is schedule.warmup_steps, which counts steps"},
@@ -120,17 +123,20 @@ constexpr ForeignKeys kForeignKeys[] = {
 
     // The layout
     {"tensor_model_parallel_size tensor_parallel* tp_size", "weft's key is parallel.tp"},
-    {"sequence_parallel", "weft's key is parallel.tp_mode = \"reduce_scatter\"; parallel.sp, or parallel.cp, is context parallelism"},
+    {"cp_comm_type ulysses_size", "weft's key is parallel.ulysses"},
+    {"sequence_parallel enable_sequence_parallel", "weft's key is parallel.tp_mode = \"reduce_scatter\"; parallel.sp, or parallel.cp, is context parallelism"},
     {"context_parallel* sequence_parallel_* cp_size", "weft's key is parallel.sp, also named parallel.cp"},
     {"num_layers_per_virtual_pipeline_stage num_virtual_stages_per_pipeline_rank virtual_pipeline_model_parallel_size",
      "weft's key is parallel.chunks, the stages on each rank"},
+    {"pipeline_parallel_schedule", "weft's key is parallel.schedule"},
     {"pipeline_model_parallel_layout decoder_*_pipeline_num_layers", "weft's key is parallel.stage_layers"},
     {"pipeline_model_parallel_size pipeline_parallel* pp_size", "weft's key is parallel.pp"},
     {"expert_model_parallel_size expert_parallel* ep_size", "weft's key is parallel.ep"},
-    {"data_parallel_size dp_size dp_replicate_size", "weft's key is parallel.dp"},
-    {"dp_shard_size", "weft's key is parallel.zero_size"},
-    {"deepspeed* fsdp* zero_stage zero_optimization use_distributed_optimizer use_torch_fsdp2",
-     "weft's key is parallel.zero: 1 shards the optimiser's state, 2 also gradients, 3 also weights"},
+    {"data_parallel_size dp_size dp_replicate_size data_parallel_replicate_degree", "weft's key is parallel.dp"},
+    {"dp_shard_size data_parallel_shard_degree num_distributed_optimizer_instances",
+     "weft's key is parallel.zero_size, the ranks of one shard group"},
+    {"deepspeed* fsdp* zero_stage zero_optimization use_distributed_optimizer use_torch_fsdp2 use_megatron_fsdp",
+     "weft's key is parallel.zero: 1 shards the optimizer's state, 2 also gradients, 3 also weights"},
     {"parallelism_config accelerator_config", "weft's keys are parallel.tp and the others of [parallel]; weft plan chooses them"},
     {"overlap_grad_reduce overlap_param_gather tp_comm_overlap", "weft's key is parallel.overlap"},
     {"ddp_bucket_cap_mb ddp_bucket_size", "weft's key is parallel.bucket_mb"},
@@ -140,7 +146,7 @@ constexpr ForeignKeys kForeignKeys[] = {
     // Saving and watching
     {"save_steps save_interval save_every saves_per_epoch", "weft's key is checkpoint.every, in steps"},
     {"save_strategy", "weft's keys are checkpoint.every, checkpoint.every_minutes and checkpoint.enabled"},
-    {"save_total_limit", "weft's key is checkpoint.keep"},
+    {"save_total_limit keep_latest_k", "weft's key is checkpoint.keep"},
     {"save_retain_interval", "weft's key is checkpoint.keep_every"},
     {"save_only_model save_safetensors push_to_hub hub_*", "weft has no such key; weft export writes a Hugging Face model folder"},
     {"report_to use_tensorboard tensorboard_* wandb* use_wandb mlflow* comet* trackio* project",

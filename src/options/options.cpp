@@ -163,7 +163,7 @@ std::vector<Option> option_table_with_aliases(Options& options) {
       {"optimizer.groups", kKept, &optimizer.groups,
        "A list of `{match, lr_scale, weight_decay}`. The first whose glob matches a tensor applies to it."},
       {"optimizer.offload", kFree, &optimizer.offload,
-       "Keep a GPU's master weights and optimiser state in host memory, where a CPU's always are."},
+       "Keep a GPU's master weights and optimizer state in host memory, where a CPU's always are."},
 
       {.key = "schedule.decay", .on_resume = kKept, .value = &schedule.decay,
        .help = "How the learning rate falls after the warm-up. `wsd` stays level, then falls in a line.",
@@ -211,7 +211,7 @@ std::vector<Option> option_table_with_aliases(Options& options) {
       {"parallel.stage_layers", kFree, &parallel.stage_layers, "A list of the layers in each stage.", 1, 4096, {}, "by cost"},
       {"parallel.ep", kFree, &parallel.ep, "The data ranks among which the experts are shared out.", 1, 1 << 24},
       {"parallel.zero", kFree, &parallel.zero,
-       "ZeRO stage. 1 shards the optimiser's state, 2 also gradients, 3 also weights.", 0, 3},
+       "ZeRO stage. 1 shards the optimizer's state, 2 also gradients, 3 also weights.", 0, 3},
       {"parallel.zero_size", kFree, &parallel.zero_size, "The replicas that share one copy of the sharded state.", 1, 1 << 24,
        {}, "all of them"},
       {"parallel.overlap", kFree, &parallel.overlap, "Communicate while computing. The result is the same."},

@@ -12,6 +12,8 @@ FILES = [file for pattern in PATTERNS for file in ROOT.glob(pattern)]
 # They look like keys, but are files or tensors.
 NOT_KEYS = re.compile(r"model\.(layers|embed_tokens|norm|safetensors)|train\.sbatch|\w+\.toml")
 DELIBERATE_MISTAKE = "--learning_rate"
+# In the table of other trainers, these stand for no single key.
+WITHOUT_ONE_KEY = {"fsdp_config", "sample_packing"}
 
 
 class Names(WeftTest):
@@ -47,3 +49,16 @@ class Names(WeftTest):
                     known = f"\n  {flag} " in self.help[command] or flag in {"--help", DELIBERATE_MISTAKE}
                     self.assertTrue(known, f"{file}: weft {command} {flag}")
         self.assertGreater(count, 50)
+
+    def test_other_trainers_names_are_answered_with_a_key_of_their_row(self):
+        page = (ROOT / "docs/guide/coming-from.md").read_text()
+        rows = re.findall(r"^\| (`.*?)\|(.*)\|$", page, re.MULTILINE)
+        self.assertGreater(len(rows), 30)
+        for ours, theirs in rows:
+            keys = re.findall(r"`(\w+\.\w+)", ours)
+            for name in re.findall(r"`-*([a-z0-9]+[-_][a-z0-9_-]+)[` ]", theirs):
+                if name in WITHOUT_ONE_KEY:
+                    continue
+                with self.subTest(name):
+                    errors = self.weft("train", "run.toml", f"--{name}=1", status=2).stderr
+                    self.assertRegex(errors.partition(";")[2], "|".join(map(re.escape, keys)), name)
