@@ -88,7 +88,8 @@ class TensorBoard(WeftTest):
         self.train("train.stop_after=1", "data.skip=3-4", "data.shuffle=false", secret)
         settings = self.events()["settings"]
         written = tomllib.loads((self.folder / "out/run.toml").read_text())
-        self.assertEqual(set(settings), {f"{section}.{key}" for section in written for key in written[section]})
+        keys = {f"{section}.{key}" for section in written for key in written[section]}
+        self.assertEqual(set(settings), keys)
         self.assertEqual(settings["optimizer.lr"], 0.01)
         self.assertEqual(settings["train.precision"], "fp32")
         self.assertIs(settings["data.shuffle"], False)
